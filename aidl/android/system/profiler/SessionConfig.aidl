@@ -1,0 +1,42 @@
+package android.system.profiler;
+
+/**
+ * What to record. Name exactly one target: pid, processName or systemWide. Any other field left
+ * at zero or empty takes the default from the daemon's config. New fields go at the end.
+ */
+parcelable SessionConfig {
+    /** The process to profile, with the children it starts. */
+    int pid = 0;
+    /** The same, by name. It must match exactly one process. */
+    @utf8InCpp String processName = "";
+    /** Every process that the caller may profile. */
+    boolean systemWide = false;
+
+    /** How long to record. */
+    long durationMillis = 0;
+    /** With no duration, record until the target exits or the duration's ceiling is reached. */
+    boolean untilExit = false;
+    /** Keep no sample from before the target's next exec. For launchers. */
+    boolean fromExec = false;
+
+    /** Samples a second, for each running thread. */
+    int frequencyHz = 0;
+    /** "cpu-cycles", "cpu-clock" or "task-clock". By default cycles where there is a PMU. */
+    @utf8InCpp String event = "";
+    /** "dwarf" (the default), "fp" or "none". */
+    @utf8InCpp String callGraph = "";
+    /** Bytes of stack to unwind for "dwarf": a multiple of 8, by default and at most 65528. */
+    int stackBytes = 0;
+
+    /** The capture's greatest size. */
+    long maxFileKb = 0;
+    /** The most memory that the session may take, kernel rings included. */
+    int maxMemoryMb = 0;
+    /** The share of one core that the daemon may spend on the session. */
+    int maxCpuPercent = 0;
+    /** Lets the session start while the default number is running, up to the ceiling. */
+    boolean urgent = false;
+
+    /** Free text of at most 128 bytes, kept with the capture. */
+    @utf8InCpp String tag = "";
+}

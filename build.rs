@@ -1,0 +1,23 @@
+//! Generates the protobuf and AIDL code for Cargo builds. Soong has its own modules for both.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let mut protos = Vec::new();
+    for entry in std::fs::read_dir("proto")? {
+        protos.push(entry?.path());
+    }
+    protos.sort();
+    protobuf_codegen::Codegen::new()
+        .pure()
+        .include("proto")
+        .inputs(protos)
+        .cargo_out_dir("proto")
+        .run()?;
+
+    #[cfg(feature = "rsbinder")]
+    {
+        println!("cargo::rerun-if-changed=aidl");
+        rsbinder_aidl::Builder::new().source("aidl").output("aidl.rs").generate()?;
+    }
+    Ok(())
+}
