@@ -1,0 +1,159 @@
+//! Binder through rsbinder: the kernel's driver, or binder RPC on a Unix socket.
+
+use super::{CaptureInfo, Console, IProfilerCallback, IProfilerService, SERVICE_NAME};
+use aidl::IProfilerCallback::BnProfilerCallback;
+use aidl::IProfilerService::BnProfilerService;
+use rsbinder::rpc::transport::UnixTransport;
+use rsbinder::rpc::{FileDescriptorTransportMode, RpcServer};
+use rsbinder::{ExceptionCode, Interface, ProcessState};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use generated::android::system::profiler as aidl;
+pub use rsbinder::{BinderResult as Result, ParcelFileDescriptor, Status, Strong};
+
+pub(in crate::platform) mod generated {
+    include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
+}
+
+/// Android 16's.
+const RPC_WIRE_VERSION: u32 = 2;
+/// Each connection has a thread, and a client has two connections.
+const MAX_CONNECTIONS: usize = 256;
+
+pub fn service_error(code: i32, message: &str) -> Status {
+    Status::new_service_specific_error(code, Some(message.to_owned()))
+}
+
+pub fn error_message(status: &Status) -> String {
+    match status.message() {
+        Some(message) if status.exception_code() == ExceptionCode::ServiceSpecific => message.into(),
+        _ => format!("the call to profilerd failed ({status}); check that it is still running"),
+    }
+}
+
+pub fn calling_uid() -> u32 {
+    rsbinder::get_calling_uid()
+}
+
+/// Zero if the caller made the call one-way.
+pub fn calling_pid() -> u32 {
+    u32::try_from(rsbinder::get_calling_pid()).unwrap_or(0)
+}
+
+pub fn new_callback(
+    on_finished: impl Fn(&CaptureInfo) + Send + Sync + 'static,
+) -> Strong<dyn IProfilerCallback> {
+    struct Callback<F>(F);
+    impl<F: Send + Sync> Interface for Callback<F> {}
+    impl<F: Fn(&CaptureInfo) + Send + Sync> IProfilerCallback for Callback<F> {
+        fn onFinished(&self, info: &CaptureInfo) -> Result<()> {
+            self.0(info);
+            Ok(())
+        }
+    }
+    BnProfilerCallback::new_binder(Callback(on_finished))
+}
+
+macro_rules! implement_interface {
+    ($service:ty) => {
+        impl rsbinder::Interface for $service {
+            fn dump(&self, out: &mut dyn std::io::Write, _: &[String]) -> rsbinder::Result<()> {
+                Ok($crate::platform::binder::Console::dump_text(self, out)?)
+            }
+        }
+    };
+}
+pub(crate) use implement_interface;
+
+pub fn has_kernel_binder() -> bool {
+    [rsbinder::DEFAULT_BINDER_PATH, rsbinder::LEGACY_BINDER_PATH].iter().any(|path| Path::new(path).exists())
+}
+
+fn start_kernel_binder() -> std::result::Result<(), String> {
+    ProcessState::init_default().map_err(|error| format!("cannot open the binder driver: {error}"))?;
+    ProcessState::start_thread_pool();
+    Ok(())
+}
+
+/// Registers with the service manager, and serves on background threads.
+pub fn publish(
+    service: impl IProfilerService + Console + Clone + Sync + 'static,
+) -> std::result::Result<(), String> {
+    start_kernel_binder()?;
+    rsbinder::hub::add_service(SERVICE_NAME, BnProfilerService::new_binder(service).as_binder())
+        .map_err(|error| format!("the service manager did not take \"{SERVICE_NAME}\": {error}"))
+}
+
+/// Listens on a Unix socket, and serves on background threads.
+pub fn publish_on_socket(
+    service: impl IProfilerService + Sync + 'static,
+    path: &Path,
+) -> std::io::Result<()> {
+    // rsbinder's own accept loop wakes every 5 ms, so its listener is a throwaway and ours blocks.
+    let unused = format!("profilerd-{}-{}", std::process::id(), crate::sys::clock::realtime());
+    let server = RpcServer::setup_unix_server_abstract(unused.as_bytes())?;
+    server.set_android13plus(RPC_WIRE_VERSION);
+    server.set_supported_fd_modes(&[FileDescriptorTransportMode::Unix]);
+    server.set_handshake_timeout(Some(Duration::from_secs(10)));
+    server.add_service(SERVICE_NAME, BnProfilerService::new_binder(service).as_binder())?;
+
+    let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+    if is_socket && UnixStream::connect(path).is_err() {
+        std::fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    // Anyone may connect, so that a refusal can name the uid.
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
+    std::thread::Builder::new().name("accept".into()).spawn(move || accept(&listener, &server))?;
+    Ok(())
+}
+
+fn accept(listener: &UnixListener, server: &Arc<RpcServer>) {
+    for stream in listener.incoming() {
+        // Every connection's thread holds the server.
+        if Arc::strong_count(server) > MAX_CONNECTIONS {
+            log::warn!("dropped a connection: {MAX_CONNECTIONS} are open");
+            continue;
+        }
+        match stream.and_then(|stream| UnixTransport::from_stream(stream).map_err(std::io::Error::other)) {
+            Ok(transport) => server.serve_connection(Box::new(transport)),
+            Err(error) => {
+                log::warn!("dropped a connection: {error}");
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+    }
+}
+
+/// A daemon in another process.
+#[cfg(feature = "host")]
+pub struct Connection {
+    pub service: Strong<dyn IProfilerService>,
+    _rpc_session: Option<rsbinder::Client>,
+}
+
+#[cfg(feature = "host")]
+impl Connection {
+    pub fn over_kernel_binder() -> std::result::Result<Self, String> {
+        start_kernel_binder()?;
+        match rsbinder::hub::check_interface(SERVICE_NAME) {
+            Ok(service) => Ok(Self { service, _rpc_session: None }),
+            Err(error) => Err(format!("the service manager has no \"{SERVICE_NAME}\" ({error})")),
+        }
+    }
+
+    pub fn over_socket(path: &Path) -> rsbinder::Result<Self> {
+        use rsbinder::entry::{WireProfile, WireVersion};
+        let version = WireVersion::new(RPC_WIRE_VERSION).map_err(|_| rsbinder::StatusCode::BadValue)?;
+        let uri = rsbinder::Uri::new(rsbinder::Endpoint::unix(path));
+        let client = rsbinder::Client::open_with(uri.with_wire(WireProfile::Android13Plus(version)), |options, _| {
+            options.fd_mode = Some(FileDescriptorTransportMode::Unix);
+            options.incoming_connections = Some(1);
+        })?;
+        Ok(Self { service: client.get(SERVICE_NAME)?, _rpc_session: Some(client) })
+    }
+}

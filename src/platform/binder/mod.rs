@@ -1,0 +1,36 @@
+//! Every difference between libbinder_rs (Soong) and rsbinder (Cargo). Each half has these items:
+//!
+//! - `aidl`, the generated package, and `Result`, `Status`, `Strong` and `ParcelFileDescriptor`;
+//! - `service_error` and `error_message`, to make and read a refusal;
+//! - `calling_uid` and `calling_pid`;
+//! - `new_callback`, which makes a binder object of a closure;
+//! - `implement_interface!(Type)`, which answers `dumpsys` through the type's `Console`;
+//! - `has_kernel_binder`, `publish` and `publish_on_socket`.
+
+#[cfg(not(soong))]
+#[path = "cargo.rs"]
+mod library;
+#[cfg(soong)]
+#[path = "soong.rs"]
+mod library;
+
+pub use library::aidl::{
+    Ability::Ability, CaptureInfo::CaptureInfo, IProfilerCallback::IProfilerCallback,
+    IProfilerService as codes, IProfilerService::IProfilerService, ServiceStatus::ServiceStatus,
+    SessionConfig::SessionConfig, SessionInfo::SessionInfo,
+};
+pub use library::*;
+
+use std::io::Write;
+
+pub const SERVICE_NAME: &str = "profiler";
+
+/// A service's text interfaces. Both run on the caller's binder thread, under its identity.
+pub trait Console {
+    /// `dumpsys profiler`.
+    fn dump_text(&self, out: &mut dyn Write) -> std::io::Result<()>;
+
+    /// `cmd profiler ARGUMENTS`; returns the exit code. rsbinder refuses that transaction.
+    #[cfg(soong)]
+    fn run_command(&self, arguments: &[String], out: &mut dyn Write, err: &mut dyn Write) -> u8;
+}
