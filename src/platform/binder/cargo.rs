@@ -30,7 +30,9 @@ pub fn service_error(code: i32, message: &str) -> Status {
 
 pub fn error_message(status: &Status) -> String {
     match status.message() {
-        Some(message) if status.exception_code() == ExceptionCode::ServiceSpecific => message.into(),
+        Some(message) if status.exception_code() == ExceptionCode::ServiceSpecific => {
+            message.into()
+        }
         _ => format!("the call to profilerd failed ({status}); check that it is still running"),
     }
 }
@@ -70,11 +72,14 @@ macro_rules! implement_interface {
 pub(crate) use implement_interface;
 
 pub fn has_kernel_binder() -> bool {
-    [rsbinder::DEFAULT_BINDER_PATH, rsbinder::LEGACY_BINDER_PATH].iter().any(|path| Path::new(path).exists())
+    [rsbinder::DEFAULT_BINDER_PATH, rsbinder::LEGACY_BINDER_PATH]
+        .iter()
+        .any(|path| Path::new(path).exists())
 }
 
 fn start_kernel_binder() -> std::result::Result<(), String> {
-    ProcessState::init_default().map_err(|error| format!("cannot open the binder driver: {error}"))?;
+    ProcessState::init_default()
+        .map_err(|error| format!("cannot open the binder driver: {error}"))?;
     ProcessState::start_thread_pool();
     Ok(())
 }
@@ -95,11 +100,14 @@ pub fn publish_on_socket(
 ) -> std::io::Result<()> {
     // rsbinder's own accept loop wakes every 5 ms, so its listener is a throwaway and ours blocks.
     let unused = format!("profilerd-{}-{}", std::process::id(), crate::sys::clock::realtime());
-    let server = RpcServer::setup_unix_server_abstract(unused.as_bytes())?;
+    let server =
+        RpcServer::setup_unix_server_abstract(unused.as_bytes()).map_err(std::io::Error::other)?;
     server.set_android13plus(RPC_WIRE_VERSION);
     server.set_supported_fd_modes(&[FileDescriptorTransportMode::Unix]);
     server.set_handshake_timeout(Some(Duration::from_secs(10)));
-    server.add_service(SERVICE_NAME, BnProfilerService::new_binder(service).as_binder())?;
+    server
+        .add_service(SERVICE_NAME, BnProfilerService::new_binder(service).as_binder())
+        .map_err(std::io::Error::other)?;
 
     let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
     if is_socket && UnixStream::connect(path).is_err() {
@@ -119,7 +127,9 @@ fn accept(listener: &UnixListener, server: &Arc<RpcServer>) {
             log::warn!("dropped a connection: {MAX_CONNECTIONS} are open");
             continue;
         }
-        match stream.and_then(|stream| UnixTransport::from_stream(stream).map_err(std::io::Error::other)) {
+        match stream
+            .and_then(|stream| UnixTransport::from_stream(stream).map_err(std::io::Error::other))
+        {
             Ok(transport) => server.serve_connection(Box::new(transport)),
             Err(error) => {
                 log::warn!("dropped a connection: {error}");
@@ -148,12 +158,16 @@ impl Connection {
 
     pub fn over_socket(path: &Path) -> rsbinder::Result<Self> {
         use rsbinder::entry::{WireProfile, WireVersion};
-        let version = WireVersion::new(RPC_WIRE_VERSION).map_err(|_| rsbinder::StatusCode::BadValue)?;
+        let version =
+            WireVersion::new(RPC_WIRE_VERSION).map_err(|_| rsbinder::StatusCode::BadValue)?;
         let uri = rsbinder::Uri::new(rsbinder::Endpoint::unix(path));
-        let client = rsbinder::Client::open_with(uri.with_wire(WireProfile::Android13Plus(version)), |options, _| {
-            options.fd_mode = Some(FileDescriptorTransportMode::Unix);
-            options.incoming_connections = Some(1);
-        })?;
+        let client = rsbinder::Client::open_with(
+            uri.with_wire(WireProfile::Android13Plus(version)),
+            |options, _| {
+                options.fd_mode = Some(FileDescriptorTransportMode::Unix);
+                options.incoming_connections = Some(1);
+            },
+        )?;
         Ok(Self { service: client.get(SERVICE_NAME)?, _rpc_session: Some(client) })
     }
 }

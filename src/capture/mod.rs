@@ -1,0 +1,3 @@
+//! The capture file: one perf.data.
+
+pub mod format;

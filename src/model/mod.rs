@@ -1,0 +1,36 @@
+//! Plain types that every floor shares.
+
+mod error;
+mod hash;
+pub mod proto;
+mod sample;
+mod space;
+mod stop;
+mod text;
+
+pub use error::{Error, ErrorKind, Result};
+pub use hash::{IntMap, IntSet};
+pub use sample::{Arch, CallGraph, Cut, Sample, Stack};
+pub use space::{AddressSpace, MappedFile, Mapping};
+pub use stop::StopReason;
+pub use text::{printable, printable_path};
+
+/// A time or a span, on the monotonic clock unless its name says otherwise.
+pub type Nanos = u64;
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000_000_000;
+
+pub const KB: u64 = 1 << 10;
+pub const MB: u64 = 1 << 20;
+
+/// One process. Its pid alone may come to name another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    pub pid: u32,
+    pub started_boottime: Nanos,
+}
+
+/// Locks a mutex. Devices abort on a panic, so only a failing test can have poisoned it.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

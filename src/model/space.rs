@@ -1,0 +1,235 @@
+//! A process's executable mappings, shared in chunks with its forked children.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+
+/// What a mapping shows. Anonymous memory has no inode.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MappedFile {
+    pub path: Box<[u8]>,
+    /// The major number, then the minor, in 32 bits each.
+    pub device: u64,
+    pub inode: u64,
+    /// Tells apart files that got the same inode number. Zero where /proc is the source.
+    pub generation: u64,
+}
+
+impl MappedFile {
+    /// How perf spells anonymous memory.
+    pub const ANONYMOUS: &'static [u8] = b"//anon";
+
+    pub fn named(path: &[u8]) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.inode == 0 && *self.path == *b"[vdso]"
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// The file offset of `start`.
+    pub offset: u64,
+    pub file: Arc<MappedFile>,
+}
+
+impl Mapping {
+    pub fn contains(&self, address: u64) -> bool {
+        self.start <= address && address < self.end
+    }
+
+    pub fn file_offset(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.offset)
+    }
+
+    /// Whether an address in both would show the same byte of the same file.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.file == other.file && self.file_offset(0) == other.file_offset(0)
+    }
+}
+
+/// Mappings in address order, none overlapping.
+#[derive(Clone, Debug)]
+pub struct AddressSpace {
+    /// None is empty.
+    chunks: Vec<Arc<Vec<Mapping>>>,
+    epoch: u64,
+}
+
+/// A change copies one chunk, so a child that loads a library costs about a kilobyte.
+const CHUNK_MAPPINGS: usize = 32;
+/// Splitting leaves chunks half full, so this holds the kernel's default `vm.max_map_count`.
+const MAX_CHUNKS: usize = 4096;
+
+fn new_epoch() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Default for AddressSpace {
+    fn default() -> Self {
+        Self { chunks: Vec::new(), epoch: new_epoch() }
+    }
+}
+
+impl AddressSpace {
+    /// Rebuilds a space from `chunks()`, unless they are empty or out of order.
+    pub fn from_chunks(chunks: Vec<Arc<Vec<Mapping>>>) -> Option<Self> {
+        let mut floor = 0;
+        for mapping in chunks.iter().flat_map(|chunk| chunk.iter()) {
+            if mapping.start < floor || mapping.end <= mapping.start {
+                return None;
+            }
+            floor = mapping.end;
+        }
+        chunks.iter().all(|chunk| !chunk.is_empty()).then(|| Self { chunks, epoch: new_epoch() })
+    }
+
+    pub fn chunks(&self) -> &[Arc<Vec<Mapping>>] {
+        &self.chunks
+    }
+
+    /// Never zero. While it stays the same, every mapped address keeps its meaning.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// A copy that may go its own way.
+    pub fn fork(&self) -> Self {
+        Self { chunks: self.chunks.clone(), epoch: new_epoch() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        let (chunk, index) = self.first_ending_after(address)?;
+        Some(&self.chunks[chunk][index]).filter(|mapping| mapping.start <= address)
+    }
+
+    /// Adds a mapping in place of whatever it overlaps. False if the space is full.
+    pub fn insert(&mut self, mapping: Mapping) -> bool {
+        if mapping.start >= mapping.end {
+            return true;
+        }
+        self.carve(mapping.start, mapping.end, Some(&mapping));
+        if self.chunks.len() >= MAX_CHUNKS {
+            self.epoch = new_epoch();
+            return false;
+        }
+        self.place(mapping);
+        true
+    }
+
+    pub fn remove(&mut self, start: u64, end: u64) {
+        if start < end {
+            self.carve(start, end, None);
+        }
+    }
+
+    fn first_ending_after(&self, address: u64) -> Option<(usize, usize)> {
+        let ends_by = |mapping: &Mapping| mapping.end <= address;
+        let chunk = self.chunks.partition_point(|chunk| chunk.last().is_some_and(ends_by));
+        Some((chunk, self.chunks.get(chunk)?.partition_point(ends_by)))
+    }
+
+    fn carve(&mut self, start: u64, end: u64, successor: Option<&Mapping>) {
+        while let Some((chunk, index)) = self.first_ending_after(start) {
+            if self.chunks[chunk][index].start >= end {
+                break;
+            }
+            let old = Arc::make_mut(&mut self.chunks[chunk]).remove(index);
+            if self.chunks[chunk].is_empty() {
+                self.chunks.remove(chunk);
+            }
+            // A JIT's mprotect reports the same mapping again and again; that changes nothing.
+            if !successor.is_some_and(|new| new.agrees_with(&old)) {
+                self.epoch = new_epoch();
+            }
+            if old.end > end {
+                self.place(Mapping { start: end, offset: old.file_offset(end), ..old.clone() });
+            }
+            if old.start < start {
+                self.place(Mapping { end: start, ..old });
+            }
+        }
+    }
+
+    /// Adds a mapping that overlaps none.
+    fn place(&mut self, mapping: Mapping) {
+        let at_end = || self.chunks.last().map(|last| (self.chunks.len() - 1, last.len()));
+        let Some((chunk, index)) = self.first_ending_after(mapping.start).or_else(at_end) else {
+            self.chunks.push(Arc::new(vec![mapping]));
+            return;
+        };
+        let mappings = Arc::make_mut(&mut self.chunks[chunk]);
+        mappings.reserve_exact(1);
+        mappings.insert(index, mapping);
+        if mappings.len() > CHUNK_MAPPINGS {
+            let upper = mappings.split_off(CHUNK_MAPPINGS / 2);
+            mappings.shrink_to_fit();
+            self.chunks.insert(chunk + 1, Arc::new(upper));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mapping(start: u64, end: u64, offset: u64, path: &str) -> Mapping {
+        Mapping { start, end, offset, file: Arc::new(MappedFile::named(path.as_bytes())) }
+    }
+
+    #[test]
+    fn agrees_with_a_flat_model_and_leaves_its_parent_alone() {
+        const PAGES: u64 = 600;
+        let mut seed = 1u64;
+        let mut below = |bound: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (seed >> 33) % bound
+        };
+        let view = |space: &AddressSpace| -> Vec<_> {
+            let at = |page| space.find(page).map(|m| (m.file.clone(), m.file_offset(page)));
+            (0..PAGES).map(at).collect()
+        };
+        let (mut space, mut model) = (AddressSpace::default(), vec![None; PAGES as usize]);
+        for step in 0..1500 {
+            let (parent, parent_model) = (space.clone(), model.clone());
+            let start = below(PAGES);
+            let longest = if step % 100 == 99 { 200 } else { 5 };
+            let end = PAGES.min(start + 1 + below(longest));
+            let new = mapping(start, end, below(9), &format!("lib{step}"));
+            let removes = below(6) == 0;
+            for page in start..end {
+                model[page as usize] =
+                    (!removes).then(|| (new.file.clone(), new.file_offset(page)));
+            }
+            if removes {
+                space.remove(start, end);
+            } else {
+                assert!(space.insert(new));
+            }
+            assert_eq!(view(&space), model, "step {step}");
+            assert_eq!(view(&parent), parent_model, "step {step}");
+        }
+        assert!(space.chunks().len() > 2);
+        assert!(AddressSpace::from_chunks(space.chunks().to_vec()).is_some());
+    }
+
+    #[test]
+    fn the_epoch_moves_only_when_an_address_changes_meaning() {
+        let mut space = AddressSpace::default();
+        let first = space.epoch();
+        space.insert(mapping(0x1000, 0x5000, 0, "a"));
+        space.insert(mapping(0x2000, 0x3000, 0x1000, "a"));
+        assert_eq!(space.epoch(), first);
+        assert_ne!(space.fork().epoch(), first);
+        space.insert(mapping(0x2000, 0x3000, 0x1000, "b"));
+        assert_ne!(space.epoch(), first);
+    }
+}

@@ -1,0 +1,11 @@
+//! Android's services, and what stands in for them elsewhere.
+
+#[cfg(any(soong, feature = "rsbinder"))]
+pub mod binder;
+#[cfg(any(soong, feature = "rsbinder"))]
+pub mod dropbox;
+pub mod logging;
+pub mod packages;
+pub mod properties;
+
+pub const ON_ANDROID: bool = cfg!(target_os = "android");

@@ -1,0 +1,54 @@
+//! `packages.list`: which app has which uid, and whether it lets itself be profiled.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+/// A phone with a thousand apps has a list of 150 KB.
+const MAX_LIST_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Package {
+    pub name: String,
+    /// Its uid in the first user.
+    pub app_id: u32,
+    pub debuggable: bool,
+    pub profileable_from_shell: bool,
+    pub profileable: bool,
+}
+
+/// Malformed lines are left out, so their apps are allowed nothing.
+pub fn read(path: &Path) -> io::Result<Vec<Package>> {
+    let mut list = Vec::new();
+    std::fs::File::open(path)?.take(MAX_LIST_BYTES).read_to_end(&mut list)?;
+    Ok(String::from_utf8_lossy(&list).lines().filter_map(parse).collect())
+}
+
+fn parse(line: &str) -> Option<Package> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let is_set = |index: usize| fields.get(index) == Some(&"1");
+    Some(Package {
+        name: fields.first()?.to_string(),
+        app_id: fields.get(1)?.parse().ok()?,
+        debuggable: is_set(2),
+        profileable_from_shell: is_set(6),
+        profileable: is_set(8),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn flags_come_from_their_columns() {
+        let flags =
+            |line| parse(line).map(|p| (p.debuggable, p.profileable_from_shell, p.profileable));
+        assert_eq!(
+            flags("a 10001 0 /data/a default none 1 7 0 @null\r"),
+            Some((false, true, false))
+        );
+        assert_eq!(flags("a 10001 1 /data/a default 3003 0 1 1 @null"), Some((true, false, true)));
+        assert_eq!(flags("a 10001"), Some((false, false, false)));
+        assert_eq!(flags("a uid 1"), None);
+    }
+}

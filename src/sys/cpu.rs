@@ -1,0 +1,127 @@
+//! Which CPUs there are, and when that may have changed.
+
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+/// More than any kernel is built for.
+const MAX_CPUS: u32 = 8192;
+
+/// The numbers may have gaps.
+pub fn online() -> io::Result<Vec<u32>> {
+    read_list("/sys/devices/system/cpu/online")
+}
+
+/// Those that are online or could come online.
+pub fn present() -> io::Result<Vec<u32>> {
+    read_list("/sys/devices/system/cpu/present")
+}
+
+fn read_list(path: &str) -> io::Result<Vec<u32>> {
+    parse_list(&std::fs::read_to_string(path)?)
+        .ok_or_else(|| io::Error::other(format!("{path} is not a list of CPUs")))
+}
+
+fn parse_list(text: &str) -> Option<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for range in text.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>().ok()?..=last.parse::<u32>().ok()?.min(MAX_CPUS));
+    }
+    Some(cpus)
+}
+
+/// The bits of a return address that are not its pointer authentication code.
+pub fn code_address_mask() -> u64 {
+    #[cfg(target_arch = "aarch64")]
+    {
+        // Bit 55 is clear, as in any user address, so stripping clears the code's bits.
+        let mut pointer: u64 = (1 << 55) - 1;
+        // SAFETY: XPACLRI touches only x30, and is a no-op without pointer authentication.
+        unsafe { std::arch::asm!("hint #7", inout("x30") pointer, options(nomem, nostack)) };
+        pointer
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    u64::MAX
+}
+
+/// Readable when the kernel announces a device change, a CPU's among them.
+pub struct Uevents(OwnedFd);
+
+impl Uevents {
+    pub fn open() -> io::Result<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let protocol = SockProtocol::NetlinkKObjectUEvent;
+        let fd = socket::socket(AddressFamily::Netlink, SockType::Datagram, flags, protocol)?;
+        socket::bind(fd.as_raw_fd(), &socket::NetlinkAddr::new(0, 1))?;
+        Ok(Self(fd))
+    }
+
+    /// Discards what is queued, and says whether any of it was about a CPU.
+    pub fn take_cpu_change(&self) -> bool {
+        const CPU: &[u8] = b"@/devices/system/cpu/";
+        let mut head = [0; 64];
+        let mut changed = false;
+        loop {
+            match socket::recv(self.0.as_raw_fd(), &mut head, MsgFlags::empty()) {
+                Ok(length) => changed |= head[..length].windows(CPU.len()).any(|part| part == CPU),
+                Err(errno) => return changed || errno == nix::errno::Errno::ENOBUFS,
+            }
+        }
+    }
+}
+
+impl AsFd for Uevents {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Readable after a resume from suspend, which takes CPUs down and back with no uevent.
+pub struct Resumes(OwnedFd);
+
+impl Resumes {
+    pub fn open() -> io::Result<Self> {
+        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+        // SAFETY: no pointers are passed.
+        let fd = unsafe { libc::timerfd_create(libc::CLOCK_REALTIME, flags) };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+        // A resume moves the wall clock against the monotonic one, which cancels this timer.
+        const CANCEL_ON_SET: i32 = 1 << 1;
+        let at = |tv_sec| libc::timespec { tv_sec, tv_nsec: 0 };
+        let never = libc::itimerspec { it_interval: at(0), it_value: at(u32::MAX.into()) };
+        let flags = libc::TFD_TIMER_ABSTIME | CANCEL_ON_SET;
+        // SAFETY: `never` outlives the call, and the old value may be null.
+        match unsafe { libc::timerfd_settime(fd.as_raw_fd(), flags, &never, std::ptr::null_mut()) }
+        {
+            0 => Ok(Self(fd)),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Whether there was a resume, or a step of the wall clock, since the last call.
+    pub fn take(&self) -> bool {
+        nix::unistd::read(self.0.as_raw_fd(), &mut [0; 8]) == Err(nix::errno::Errno::ECANCELED)
+    }
+}
+
+impl AsFd for Resumes {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_list;
+
+    #[test]
+    fn cpu_numbers_may_have_gaps() {
+        assert_eq!(parse_list("0,2-4,7\n"), Some(vec![0, 2, 3, 4, 7]));
+        assert_eq!(parse_list("0-x"), None);
+    }
+}

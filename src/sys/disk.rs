@@ -1,0 +1,41 @@
+//! Disk space and durable writes.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+/// Sets blocks aside for the file's first `bytes`, without changing its length.
+pub fn preallocate(file: &File, bytes: u64) -> io::Result<()> {
+    let bytes = i64::try_from(bytes).map_err(io::Error::other)?;
+    // SAFETY: no pointers are passed.
+    if unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, bytes) } == 0 {
+        return Ok(());
+    }
+    match io::Error::last_os_error() {
+        error if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(()),
+        error => Err(error),
+    }
+}
+
+pub fn free_bytes(file: &File) -> io::Result<u64> {
+    let stats = nix::sys::statvfs::fstatvfs(file)?;
+    Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
+}
+
+/// Gives a finished file its name, so that a power cut leaves it whole or unnamed.
+pub fn publish(file: &File, from: &Path, to: &Path) -> io::Result<()> {
+    file.sync_all()?;
+    fs::rename(from, to)?;
+    to.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+}
+
+/// Replaces a private file at once. It outlives the daemon, but perhaps not a power cut.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(bytes)?;
+    fs::rename(draft, path)
+}

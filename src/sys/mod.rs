@@ -1,0 +1,13 @@
+//! The kernel's interfaces, behind safe functions.
+
+pub mod clock;
+pub mod cpu;
+pub mod disk;
+#[cfg(feature = "host")]
+pub mod launch;
+pub mod memory;
+pub mod perf;
+pub mod procfs;
+pub mod ring;
+pub mod signal;
+pub mod wait;

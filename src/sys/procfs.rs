@@ -1,0 +1,196 @@
+//! What /proc says of processes and of the kernel. Any of it may be refused, or vanish.
+
+use crate::model::{AddressSpace, MappedFile, Mapping, Nanos, ProcessId, SECOND};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The unit of times in /proc, on every architecture that Android runs on.
+const TICK: Nanos = SECOND / 100;
+/// A longer name is cut to this in `comm`.
+const COMM_BYTES: usize = 15;
+const MAX_NAME_BYTES: u64 = 255;
+
+pub struct Stat {
+    pub id: ProcessId,
+    /// The main thread's name.
+    pub comm: Vec<u8>,
+    /// The CPU time of all its threads.
+    pub cpu_time: Nanos,
+}
+
+pub fn stat(pid: u32) -> io::Result<Stat> {
+    parse_stat(pid, &fs::read(format!("/proc/{pid}/stat"))?)
+        .ok_or(io::ErrorKind::InvalidData.into())
+}
+
+fn parse_stat(pid: u32, line: &[u8]) -> Option<Stat> {
+    // The name may hold spaces and brackets of its own.
+    let open = line.iter().position(|&byte| byte == b'(')?;
+    let close = line.iter().rposition(|&byte| byte == b')')?;
+    let fields: Vec<_> = std::str::from_utf8(&line[close + 1..]).ok()?.split_whitespace().collect();
+    let time = |field: usize| fields.get(field - 3)?.parse::<u64>().ok()?.checked_mul(TICK);
+    Some(Stat {
+        id: ProcessId { pid, started_boottime: time(22)? },
+        comm: line.get(open + 1..close)?.to_vec(),
+        cpu_time: time(14)?.checked_add(time(15)?)?,
+    })
+}
+
+/// The first number on a line of /proc/PID/status, such as `Uid` (the real one) or `Tgid`.
+pub fn status_number(pid: u32, key: &str) -> io::Result<u64> {
+    let status = fs::read(format!("/proc/{pid}/status"))?;
+    let number = |line: &str| {
+        line.strip_prefix(key)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok()
+    };
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(number)
+        .ok_or(io::ErrorKind::InvalidData.into())
+}
+
+pub fn uid(pid: u32) -> io::Result<u32> {
+    status_number(pid, "Uid").map(|uid| uid as u32)
+}
+
+pub fn thread_name(pid: u32, tid: u32) -> io::Result<Vec<u8>> {
+    let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm"))?;
+    name.pop();
+    Ok(name)
+}
+
+/// The last part of the process's `argv[0]`. For an Android app, that is its process name.
+pub fn command_name(pid: u32) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline"))?.take(MAX_NAME_BYTES).read_to_end(&mut line)?;
+    let program = line.split(|&byte| byte == 0).next().unwrap_or_default();
+    Ok(program.rsplit(|&byte| byte == b'/').next().unwrap_or_default().to_vec())
+}
+
+/// Undoes the cut in a main thread's name: the kernel keeps its start, and Android its end.
+pub fn full_name(pid: u32, comm: &[u8]) -> Vec<u8> {
+    (comm.len() == COMM_BYTES)
+        .then(|| command_name(pid).ok())
+        .flatten()
+        .filter(|name| name.starts_with(comm) || name.ends_with(comm))
+        .unwrap_or_else(|| comm.to_vec())
+}
+
+pub fn pids() -> io::Result<Vec<u32>> {
+    numbered_entries("/proc")
+}
+
+pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+fn numbered_entries(directory: &str) -> io::Result<Vec<u32>> {
+    let entries = fs::read_dir(directory)?.map_while(Result::ok);
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// A process's executable mappings.
+pub fn maps(pid: u32) -> io::Result<AddressSpace> {
+    let space = read_maps(File::open(format!("/proc/{pid}/maps"))?)?;
+    if !space.is_empty() {
+        return Ok(space);
+    }
+    // Once the main thread has exited, only the other threads show them.
+    let of_thread = |tid| read_maps(File::open(format!("/proc/{pid}/task/{tid}/maps")).ok()?).ok();
+    let mut others = threads(pid)?.into_iter().filter(|&tid| tid != pid).filter_map(of_thread);
+    Ok(others.find(|space| !space.is_empty()).unwrap_or(space))
+}
+
+pub fn read_maps(maps: impl Read) -> io::Result<AddressSpace> {
+    let mut space = AddressSpace::default();
+    for line in BufReader::new(maps).split(b'\n') {
+        if let Some(mapping) = parse_executable_mapping(&line?) {
+            space.insert(mapping);
+        }
+    }
+    Ok(space)
+}
+
+fn parse_executable_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || std::str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = text()?.split_once('-')?;
+    text().filter(|permissions| permissions.contains('x'))?;
+    let (start, offset) = (hex(start)?, hex(text()?)?);
+    let (major, minor) = text()?.split_once(':')?;
+    let inode = text()?.parse().ok()?;
+    let path = match fields.next().unwrap_or_default().trim_ascii_start() {
+        b"" => MappedFile::ANONYMOUS,
+        path => path,
+    };
+    let file =
+        MappedFile { device: (hex(major)? << 32) | hex(minor)?, inode, ..MappedFile::named(path) };
+    // The kernel's records give anonymous memory its address as its offset.
+    let offset = if inode == 0 && !file.is_vdso() { start } else { offset };
+    Some(Mapping { start, end: hex(end)?, offset, file: Arc::new(file) })
+}
+
+/// Whether the descriptor is that process's real `maps`, and not a file of the lender's making.
+pub fn is_maps_of(file: &File, pid: u32) -> bool {
+    use nix::sys::statfs::fstatfs;
+    let on_proc = match (fstatfs(file), nix::sys::statfs::statfs("/proc/self")) {
+        (Ok(lent), Ok(proc)) => lent.filesystem_type() == proc.filesystem_type(),
+        _ => false,
+    };
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    on_proc && path.is_ok_and(|path| path == Path::new(&format!("/proc/{pid}/maps")))
+}
+
+/// A setting under /proc/sys/kernel.
+pub fn kernel_setting<T: std::str::FromStr>(name: &str) -> Option<T> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+pub fn boot_id() -> Option<String> {
+    kernel_setting("random/boot_id")
+}
+
+/// The daemon's SELinux domain, where it has one.
+pub fn selinux_domain() -> Option<String> {
+    let context = fs::read_to_string("/proc/self/attr/current").ok()?;
+    Some(context.trim_end_matches(['\0', '\n']).split(':').nth(2)?.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let line = b"7 (a) R 9 (\xff) S 1 7 7 0 -1 0 0 0 0 0 30 12 0 0 20 0 1 0 555 0 0\n";
+        let stat = parse_stat(7, line).unwrap();
+        assert_eq!(stat.comm, b"a) R 9 (\xff");
+        assert_eq!((stat.id.started_boottime, stat.cpu_time), (555 * TICK, 42 * TICK));
+        assert!(parse_stat(7, b"7 ) (").is_none());
+    }
+
+    #[test]
+    fn only_executable_mappings_are_kept_and_paths_keep_their_spaces() {
+        let maps = b"1000-2000 r--p 00000000 fe:01 9     /lib/a b.so\n\
+                     2000-3000 r-xp 00001000 fe:01 9     /lib/a b.so (deleted)\n\
+                     5000-6000 rwxp 00000000 00:00 0 \n";
+        let space = read_maps(&maps[..]).unwrap();
+        assert!(space.find(0x1000).is_none());
+        let library = space.find(0x2004).unwrap();
+        assert_eq!(&*library.file.path, b"/lib/a b.so (deleted)");
+        assert_eq!((library.file_offset(0x2004), library.file.inode), (0x1004, 9));
+        assert_eq!(&*space.find(0x5000).unwrap().file.path, MappedFile::ANONYMOUS);
+    }
+
+    #[test]
+    fn only_a_real_maps_file_of_that_process_passes_as_one() {
+        let me = std::process::id();
+        let open = |path| File::open(path).unwrap();
+        assert!(is_maps_of(&open("/proc/self/maps"), me));
+        assert!(!is_maps_of(&open("/proc/self/maps"), me + 1));
+        assert!(!is_maps_of(&open("/proc/self/status"), me));
+    }
+}

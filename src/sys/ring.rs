@@ -1,0 +1,104 @@
+//! The ring into which the kernel writes an event's records.
+
+use super::perf::PerfEvent;
+use nix::sys::mman::{mmap, munmap, MapFlags, ProtFlags};
+use std::ffi::c_void;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Offsets in `perf_event_mmap_page`.
+const HEAD: usize = 1024;
+const TAIL: usize = 1032;
+
+/// Positions count bytes since the ring was made, and never wrap.
+pub struct Ring {
+    map: NonNull<c_void>,
+    page_bytes: usize,
+    data_bytes: usize,
+    /// The kernel leaves `tail..head` alone. These are our copies; only they bound reads.
+    tail: u64,
+    head: u64,
+}
+
+// SAFETY: the mapping belongs to this value alone, and to no thread in particular.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// `data_bytes` must be a power of two, and at least a page.
+    pub fn map(event: &PerfEvent, data_bytes: u64) -> io::Result<Self> {
+        let (page_bytes, data_bytes) = (super::memory::page_bytes() as usize, data_bytes as usize);
+        let length =
+            NonZeroUsize::new(page_bytes + data_bytes).ok_or(io::ErrorKind::InvalidInput)?;
+        // Mapping it writable tells the kernel to respect the tail.
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is touched.
+        let map = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, event, 0) }?;
+        Ok(Self { map, page_bytes, data_bytes, tail: 0, head: 0 })
+    }
+
+    fn control_word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: both offsets are aligned and inside the control page, which lives as long as
+        // `self`; the kernel too treats these words as atomic.
+        unsafe { AtomicU64::from_ptr(self.map.as_ptr().byte_add(offset).cast()) }
+    }
+
+    /// Takes in the records published since the last call.
+    pub fn refresh(&mut self) {
+        // Acquire: the records were written before the head moved.
+        let head = self.control_word(HEAD).load(Ordering::Acquire);
+        self.head = head.clamp(self.head, self.tail + self.data_bytes as u64);
+    }
+
+    pub fn tail(&self) -> u64 {
+        self.tail
+    }
+
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// Lets the kernel reuse everything before `position`.
+    pub fn release(&mut self, position: u64) {
+        self.tail = position.clamp(self.tail, self.head);
+        // Release: our reads are over before the kernel writes there again.
+        self.control_word(TAIL).store(self.tail, Ordering::Release);
+    }
+
+    /// Published bytes, in place unless they wrap round the end; then `scratch` joins them.
+    pub fn bytes<'a>(
+        &'a self,
+        at: u64,
+        length: usize,
+        scratch: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
+        if at < self.tail || at.checked_add(length as u64)? > self.head {
+            return None;
+        }
+        let start = (at % self.data_bytes as u64) as usize;
+        let before_end = length.min(self.data_bytes - start);
+        let part = |offset: usize, length: usize| {
+            // SAFETY: the range is inside the data pages and inside `tail..head`, which the kernel
+            // does not write. `release` needs `&mut self`, so it cannot run while this is borrowed.
+            unsafe {
+                let data = self.map.as_ptr().cast::<u8>().add(self.page_bytes + offset);
+                std::slice::from_raw_parts(data, length)
+            }
+        };
+        if before_end == length {
+            return Some(part(start, length));
+        }
+        scratch.clear();
+        scratch.extend_from_slice(part(start, before_end));
+        scratch.extend_from_slice(part(0, length - before_end));
+        Some(scratch)
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping that `map` made, and nothing borrows it any more.
+        let _ = unsafe { munmap(self.map, self.page_bytes + self.data_bytes) };
+    }
+}
