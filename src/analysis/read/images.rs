@@ -1,0 +1,146 @@
+//! Turns an address in a process, or in the kernel, into a frame.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use linux_perf_data::PerfFile;
+
+use super::record::RawMapping;
+use super::symbols::{self, Placement, SymbolTable};
+use super::{elf_file, Parsed};
+use crate::analysis::catalog::{Catalog, Frame, FrameId};
+use crate::capture::format::TRUNCATED;
+use crate::model::{AddressSpace, IntMap, MappedFile, Mapping};
+
+const KERNEL: &[u8] = b"[kernel.kallsyms]";
+/// About 25 MB. A full cache starts again.
+const MAX_CACHED_ADDRESSES: usize = 900_000;
+
+#[derive(Default)]
+struct Image {
+    symbols: Option<SymbolTable>,
+    /// Taken when the file on disk is tried.
+    build_id: Option<Vec<u8>>,
+}
+
+pub struct Images {
+    by_path: HashMap<Box<[u8]>, Image>,
+    kernel: AddressSpace,
+    /// By a space's epoch, and an address in it.
+    frames: IntMap<(u64, u64), FrameId>,
+    /// Files on disk that are not the build that was sampled.
+    rebuilt: BTreeSet<String>,
+}
+
+impl Images {
+    pub(super) fn new(file: &PerfFile) -> Parsed<Self> {
+        let mut by_path = HashMap::<Box<[u8]>, Image>::new();
+        for (path, table) in symbols::embedded(file)? {
+            by_path.entry(path.into()).or_default().symbols = Some(table);
+        }
+        for image in file.build_ids().unwrap_or_default().into_values() {
+            by_path.entry(image.path.into()).or_default().build_id = Some(image.build_id);
+        }
+        // Whatever no module claims is the kernel's, mapped or not.
+        let mut kernel = AddressSpace::default();
+        let file = Arc::new(MappedFile::named(KERNEL));
+        kernel.insert(Mapping { start: 0, end: u64::MAX, offset: 0, file });
+        Ok(Self { by_path, kernel, frames: IntMap::default(), rebuilt: BTreeSet::new() })
+    }
+
+    pub fn map_kernel(&mut self, raw: &RawMapping) {
+        if !raw.path.starts_with(KERNEL) {
+            self.kernel.insert(mapping(raw));
+        }
+    }
+
+    pub fn map(&mut self, space: &mut AddressSpace, raw: &RawMapping) {
+        if raw.is_jit || raw.build_id.is_some() {
+            let image = self.by_path.entry(raw.path.into()).or_default();
+            match &mut image.symbols {
+                Some(symbols) if raw.is_jit => symbols.placement = Placement::Absolute,
+                Some(_) => {}
+                None => image.build_id = raw.build_id.map(Vec::from),
+            }
+        }
+        space.insert(mapping(raw));
+    }
+
+    /// With no `space`, the address is the kernel's.
+    #[inline]
+    pub fn frame(
+        &mut self,
+        space: Option<&AddressSpace>,
+        address: u64,
+        catalog: &mut Catalog,
+    ) -> FrameId {
+        let in_kernel = space.is_none();
+        let space = space.unwrap_or(&self.kernel);
+        let key = (space.epoch(), address);
+        if let Some(&frame) = self.frames.get(&key) {
+            return frame;
+        }
+        // Not cached: a mapping can appear here within the epoch.
+        let Some(mapping) = space.find(address).cloned() else { return FrameId::UNKNOWN };
+        let frame = self.name(&mapping, address, in_kernel, catalog);
+        if self.frames.len() == MAX_CACHED_ADDRESSES {
+            self.frames.clear();
+        }
+        self.frames.insert(key, frame);
+        frame
+    }
+
+    fn name(
+        &mut self,
+        mapping: &Mapping,
+        address: u64,
+        in_kernel: bool,
+        catalog: &mut Catalog,
+    ) -> FrameId {
+        let path = &*mapping.file.path;
+        if path == TRUNCATED.as_bytes() {
+            return FrameId::TRUNCATED;
+        }
+        let mut look_in = |path| self.symbols(path)?.find(mapping, address, catalog);
+        // A module's symbols may be among the kernel's.
+        let symbol = look_in(path).or_else(|| in_kernel.then(|| look_in(KERNEL))?);
+        let symbol = symbol.unwrap_or_else(|| {
+            let basename = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+            let offset = format!("[+{:x}]", mapping.file_offset(address));
+            catalog.name([basename, offset.as_bytes()].concat())
+        });
+        let image = catalog.name(path);
+        catalog.frame(Frame { symbol, image })
+    }
+
+    fn symbols(&mut self, path: &[u8]) -> Option<&mut SymbolTable> {
+        let image = self.by_path.get_mut(path)?;
+        if let (None, Some(build_id)) = (&image.symbols, image.build_id.take()) {
+            match elf_file::symbols(path, &build_id) {
+                elf_file::Found::Match(symbols) => image.symbols = Some(symbols),
+                elf_file::Found::OtherBuild => {
+                    self.rebuilt.insert(String::from_utf8_lossy(path).into());
+                }
+                elf_file::Found::Nothing => {}
+            }
+        }
+        image.symbols.as_mut()
+    }
+
+    pub fn note(&self) -> Option<String> {
+        let first = self.rebuilt.first()?;
+        let others = match self.rebuilt.len() - 1 {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        Some(format!(
+            "frames in {first}{others} are unnamed: the build id on disk differs from the \
+             recorded one; put back the build that was sampled"
+        ))
+    }
+}
+
+fn mapping(raw: &RawMapping) -> Mapping {
+    let (end, file) = (raw.start.saturating_add(raw.length), MappedFile::named(raw.path));
+    Mapping { start: raw.start, end, offset: raw.offset, file: Arc::new(file) }
+}

@@ -1,0 +1,166 @@
+//! Follows a file's records, so as to know each sample's thread and mappings.
+
+use linux_perf_data::linux_perf_event_reader::constants::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX};
+use linux_perf_data::{PerfFileRecord, UserRecordType};
+
+use super::events::Events;
+use super::images::Images;
+use super::record::{decode, RawSample, Record};
+use super::{Fields, Flaw, Parsed, Sample, Summary, Thread};
+use crate::analysis::catalog::{Catalog, FrameId, NameId};
+use crate::model::proto::manifest::Manifest;
+use crate::model::{AddressSpace, IntMap};
+
+pub struct Replay<'a> {
+    events: Events,
+    images: Images,
+    catalog: &'a mut Catalog,
+    spaces: IntMap<u32, AddressSpace>,
+    thread_names: IntMap<u32, NameId>,
+    frames: Vec<FrameId>,
+    /// For a wall-clock event: each thread's last sample, whose period the next one decides.
+    held: IntMap<u32, (Sample<'static>, Vec<FrameId>)>,
+    samples: Vec<u64>,
+    lost: u64,
+    lost_in_all: u64,
+    stack_copies: u64,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(events: Events, images: Images, catalog: &'a mut Catalog) -> Self {
+        Self {
+            samples: vec![0; events.names().len()],
+            // No record names the idle task.
+            thread_names: [(0, catalog.name("swapper"))].into_iter().collect(),
+            events,
+            images,
+            catalog,
+            spaces: IntMap::default(),
+            frames: Vec::new(),
+            held: IntMap::default(),
+            lost: 0,
+            lost_in_all: 0,
+            stack_copies: 0,
+        }
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        record: PerfFileRecord,
+        visit: &mut impl FnMut(&Sample),
+    ) -> Parsed<()> {
+        let record = match record {
+            PerfFileRecord::EventRecord { record, .. } => record,
+            PerfFileRecord::UserRecord(record) => {
+                if record.record_type == UserRecordType::SIMPLEPERF_EVENT_ID {
+                    self.add_event_ids(Fields(&record.data.as_slice()));
+                }
+                return Ok(());
+            }
+        };
+        let (event, encoding) = self.events.of(|| record.id());
+        let body = record.data.as_slice();
+        let too_short = || Flaw::damaged(format!("a malformed {:?} record", record.record_type));
+        match decode(record.record_type, record.misc, &body, encoding).ok_or_else(too_short)? {
+            Record::Sample(raw) => self.sample(&raw, event, visit),
+            Record::Map(raw) if raw.in_kernel => self.images.map_kernel(&raw),
+            Record::Map(raw) => self.images.map(self.spaces.entry(raw.pid).or_default(), &raw),
+            Record::Name { pid, tid, name, is_exec } => {
+                self.thread_names.insert(tid, self.catalog.name(name));
+                if is_exec {
+                    self.spaces.remove(&pid);
+                }
+            }
+            Record::Fork { pid, parent_pid, tid, parent_tid } => {
+                if let Some(&name) = self.thread_names.get(&parent_tid) {
+                    self.thread_names.insert(tid, name);
+                }
+                if pid != parent_pid {
+                    let space = self.spaces.get(&parent_pid).map(AddressSpace::fork);
+                    self.spaces.insert(pid, space.unwrap_or_default());
+                }
+            }
+            Record::Lost(count) => self.lost = self.lost.saturating_add(count),
+            Record::LostInAll(count) => self.lost_in_all = self.lost_in_all.saturating_add(count),
+            Record::Other => {}
+        }
+        Ok(())
+    }
+
+    /// simpleperf lists the events that it opened after writing the header: a count, then pairs.
+    fn add_event_ids(&mut self, mut fields: Fields) {
+        fields.u64();
+        while let Some((event, id)) = fields.u64().zip(fields.u64()) {
+            self.events.add_id(id, event as usize);
+        }
+    }
+
+    fn sample(&mut self, raw: &RawSample, event: usize, visit: &mut impl FnMut(&Sample)) {
+        self.name_frames(raw);
+        let name = |tid| self.thread_names.get(&tid).copied().unwrap_or(NameId::UNKNOWN);
+        let RawSample { pid, tid, time, cpu, period, .. } = *raw;
+        let thread = Thread { pid, tid, name: name(tid), process_name: name(pid) };
+        let sample = Sample { time, cpu, thread, event, period, frames: &[] };
+        if !self.events.wall_clock {
+            self.samples[event] += 1;
+            visit(&Sample { frames: &self.frames, ..sample });
+        } else if let Some((last, frames)) = self.held.insert(tid, (sample, self.frames.clone())) {
+            let period = time.unwrap_or(0).saturating_sub(last.time.unwrap_or(0)).max(1);
+            self.samples[0] += 1;
+            visit(&Sample { event: 0, period, frames: &frames, ..last });
+        }
+    }
+
+    fn name_frames(&mut self, raw: &RawSample) {
+        let space = &*self.spaces.entry(raw.pid).or_default();
+        let mut frame = |in_kernel: bool, address| {
+            self.images.frame((!in_kernel).then_some(space), address, self.catalog)
+        };
+        self.frames.clear();
+        self.frames.extend(raw.address.map(|address| frame(raw.in_kernel, address)));
+
+        let (mut chain, mut in_kernel) = (Fields(raw.chain), raw.in_kernel);
+        // A context begins with the address at which it was interrupted. Callers follow.
+        let (mut is_first, mut is_caller) = (true, false);
+        while let Some(address) = chain.u64() {
+            if address >= PERF_CONTEXT_MAX {
+                (in_kernel, is_caller) = (address == PERF_CONTEXT_KERNEL, false);
+                continue;
+            }
+            if !(is_first && raw.address == Some(address)) {
+                // A return address may be the first of the next function.
+                let into_call = u64::from(is_caller && self.events.has_return_addresses);
+                self.frames.push(frame(in_kernel, address.wrapping_sub(into_call)));
+            }
+            (is_first, is_caller) = (false, true);
+        }
+
+        if self.frames.is_empty() {
+            self.frames.push(FrameId::UNKNOWN);
+        }
+        if raw.has_stack_copy {
+            self.stack_copies += 1;
+            self.frames.push(FrameId::TRUNCATED);
+        }
+    }
+
+    pub fn finish(self, manifest: Option<Manifest>) -> Summary {
+        let mut notes = manifest.as_ref().map(|own| own.notes.clone()).unwrap_or_default();
+        if self.stack_copies > 0 {
+            notes.push(format!(
+                "{} samples hold a raw copy of the stack in place of their callers; record with \
+                 `profiler record`, or with frame pointers",
+                self.stack_copies
+            ));
+        }
+        notes.extend(self.images.note());
+        let recorded_loss = manifest.as_ref().and_then(|own| own.counts.lost_samples);
+        let counted_loss = self.lost.max(self.lost_in_all).max(self.events.stated_loss);
+        Summary {
+            events: self.events.names().iter().cloned().zip(self.samples).collect(),
+            lost_samples: recorded_loss.unwrap_or(counted_loss),
+            notes,
+            manifest,
+        }
+    }
+}

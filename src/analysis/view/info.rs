@@ -1,0 +1,184 @@
+//! What one file holds, and what its manifest says. The manifest is walked by reflection, so a
+//! field added to `proto/manifest.proto` shows here by itself.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use protobuf::reflect::{ReflectFieldRef, ReflectValueRef};
+use protobuf::MessageDyn;
+use serde_json::{json, Value};
+
+use super::write_json;
+use crate::analysis::catalog::Catalog;
+use crate::analysis::read::{Recording, Summary};
+use crate::model::proto::manifest::Manifest;
+use crate::model::{printable, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
+
+const LABEL_WIDTH: usize = 26;
+
+pub struct Info {
+    /// For another recorder's file, the little of one that can be made out.
+    manifest: Manifest,
+    events: Vec<(String, u64)>,
+    /// How many of each had a sample.
+    sampled: [(&'static str, usize); 3],
+}
+
+impl Info {
+    pub fn load(path: &Path) -> Result<Self> {
+        let recording = Recording::open(path)?;
+        let mut made_out = Manifest::new();
+        let (architecture, kernel_release) = recording.machine();
+        let device = made_out.device.mut_or_insert_default();
+        device.architecture = architecture.map(str::to_owned);
+        device.kernel_release = kernel_release.map(str::to_owned);
+
+        let [mut processes, mut threads, mut cpus] = <[IntSet<u32>; 3]>::default();
+        let (mut first, mut last, mut truncated_stacks) = (Nanos::MAX, 0, 0);
+        let summary = recording.read(&mut Catalog::default(), |sample| {
+            processes.insert(sample.thread.pid);
+            threads.insert(sample.thread.tid);
+            cpus.extend(sample.cpu);
+            if let Some(time) = sample.time {
+                (first, last) = (first.min(time), last.max(time));
+            }
+            truncated_stacks += u64::from(sample.is_truncated());
+        })?;
+        made_out.duration_ns = last.checked_sub(first);
+
+        let empty_reason = summary.empty_reason(0);
+        let Summary { events, lost_samples, notes, manifest } = summary;
+        let samples = events.iter().map(|(_, samples)| samples).sum();
+        let mut manifest = manifest.unwrap_or(made_out);
+        manifest.notes = notes;
+        manifest.empty_reason = empty_reason.filter(|_| samples == 0);
+        let counts = manifest.counts.mut_or_insert_default();
+        counts.set_samples(samples);
+        counts.set_lost_samples(lost_samples);
+        counts.set_truncated_stacks(truncated_stacks);
+        let sampled =
+            [("processes", processes.len()), ("threads", threads.len()), ("cpus", cpus.len())];
+        Ok(Self { manifest, events, sampled })
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut info = message_json(&self.manifest);
+        for count in ["samples", "lost_samples", "truncated_stacks", "truncations"] {
+            info[count] = info["counts"][count].clone();
+        }
+        let events = self.events.iter();
+        info["event"] = events.clone().next().map(|(name, _)| name.as_str()).into();
+        info["events"] = events.map(|(name, n)| json!({"name": name, "samples": n})).collect();
+        info["sampled"] = self.sampled.into_iter().collect();
+        write_json(&info, out)
+    }
+
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        for (name, samples) in &self.events {
+            write_line(0, "event", &format!("{}, {samples} samples", printable(name)), out)?;
+        }
+        write_message(0, &self.manifest, out)?;
+        writeln!(out, "sampled")?;
+        let mut sampled = self.sampled.iter().filter(|(_, count)| *count > 0);
+        sampled.try_for_each(|(what, count)| write_line(2, what, &count.to_string(), out))
+    }
+}
+
+/// Every field has its key: an absent one is null.
+fn message_json(message: &dyn MessageDyn) -> Value {
+    let descriptor = message.descriptor_dyn();
+    let entries = descriptor.fields().map(|field| {
+        let value = match field.get_reflect(message) {
+            ReflectFieldRef::Optional(value) => value.value().map_or(Value::Null, value_json),
+            ReflectFieldRef::Repeated(values) => values.into_iter().map(value_json).collect(),
+            ReflectFieldRef::Map(map) => {
+                (&map).into_iter().map(|(key, it)| (key.to_string(), value_json(it))).collect()
+            }
+        };
+        (field.name().to_owned(), value)
+    });
+    entries.collect()
+}
+
+fn value_json(value: ReflectValueRef) -> Value {
+    match value {
+        ReflectValueRef::U32(number) => number.into(),
+        ReflectValueRef::U64(number) => number.into(),
+        ReflectValueRef::I32(number) => number.into(),
+        ReflectValueRef::I64(number) => number.into(),
+        ReflectValueRef::F32(number) => number.into(),
+        ReflectValueRef::F64(number) => number.into(),
+        ReflectValueRef::Bool(truth) => truth.into(),
+        ReflectValueRef::Message(message) => message_json(&*message),
+        other => other.to_string().into(),
+    }
+}
+
+/// Only the fields that are set, in the order of their declaration.
+fn write_message(indent: usize, message: &dyn MessageDyn, out: &mut dyn Write) -> io::Result<()> {
+    for (name, value, repeats) in set_fields(message) {
+        match value {
+            ReflectValueRef::Message(inner) if !repeats => {
+                writeln!(out, "{:indent$}{}", "", name.replace('_', " "))?;
+                write_message(indent + 2, &*inner, out)?;
+            }
+            value => {
+                let (label, text) = describe(&name, value);
+                write_line(indent, &label, &text, out)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each value with its field's name, and whether that field repeats.
+fn set_fields(message: &dyn MessageDyn) -> Vec<(String, ReflectValueRef<'_>, bool)> {
+    let mut set = Vec::new();
+    for field in message.descriptor_dyn().fields() {
+        let values: Vec<_> = match field.get_reflect(message) {
+            ReflectFieldRef::Optional(value) => value.value().into_iter().collect(),
+            ReflectFieldRef::Repeated(values) => values.into_iter().collect(),
+            ReflectFieldRef::Map(_) => Vec::new(),
+        };
+        set.extend(values.into_iter().map(|it| (field.name().into(), it, field.is_repeated())));
+    }
+    set
+}
+
+/// A label, and the value on one line. A unit at the end of a field's name moves to the value.
+fn describe(name: &str, value: ReflectValueRef) -> (String, String) {
+    let number = value.to_u64().or(value.to_u32().map(u64::from));
+    let (label, text) = match (name.rsplit_once('_'), number, value) {
+        (Some((label, "ns")), Some(nanos), _) => (label, time(nanos)),
+        (Some((label, "bytes")), Some(bytes), _) => (label, size(bytes)),
+        (Some((label, "hz")), Some(rate), _) => (label, format!("{rate} Hz")),
+        (Some((label, "percent")), Some(share), _) => (label, format!("{share}%")),
+        (_, _, ReflectValueRef::Message(inner)) => {
+            let parts = set_fields(&*inner).into_iter().map(|(name, it, _)| describe(&name, it));
+            let parts: Vec<_> = parts.map(|(label, text)| format!("{label} {text}")).collect();
+            (name, parts.join(", "))
+        }
+        (_, _, other) => (name, printable(other.to_string())),
+    };
+    (label.replace('_', " "), text)
+}
+
+fn time(nanos: Nanos) -> String {
+    match nanos {
+        SECOND.. => format!("{}.{:03} s", nanos / SECOND, nanos % SECOND / MILLISECOND),
+        _ => format!("{:.3} ms", nanos as f64 / MILLISECOND as f64),
+    }
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        MB.. => format!("{:.1} MB", bytes as f64 / MB as f64),
+        _ if bytes >= 64 * KB => format!("{} KB", bytes / KB),
+        _ => format!("{bytes} bytes"),
+    }
+}
+
+fn write_line(indent: usize, label: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
+    let width = LABEL_WIDTH.saturating_sub(indent);
+    writeln!(out, "{:indent$}{label:width$} {text}", "")
+}
