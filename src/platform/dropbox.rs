@@ -1,5 +1,56 @@
-//! Hands finished captures to DropBox.
+//! Hands finished captures to DropBox, which Android's log uploaders read.
 
-pub fn hand_over(_capture: std::fs::File) -> Result<(), String> {
-    Err("this build has no DropBox".into())
+use super::binder::ParcelFileDescriptor;
+use generated::com::android::internal::os::IDropBoxManagerService::IDropBoxManagerService;
+use std::fs::File;
+
+#[cfg(not(soong))]
+use {super::binder::generated, rsbinder::hub::check_interface};
+#[cfg(soong)]
+use {binder::check_interface, profilerd_dropbox_aidl::aidl as generated};
+
+const TAG: &str = "profilerd";
+/// DropBox's default quota for all tags together. One larger entry could evict every crash report.
+const MAX_BYTES: u64 = 10 << 20;
+/// Neither text nor gzipped: DropBox compresses it.
+const BINARY: i32 = 0;
+
+/// Takes a freshly opened capture, and blocks until system_server has copied it.
+pub fn hand_over(capture: File) -> Result<(), String> {
+    let bytes = capture.metadata().map_err(|error| format!("cannot read its size: {error}"))?.len();
+    if bytes > MAX_BYTES {
+        return Err(format!(
+            "it has {bytes} bytes and DropBox is given at most {} MiB; lower limits.file_kb",
+            MAX_BYTES >> 20
+        ));
+    }
+    #[cfg(not(soong))]
+    if !rsbinder::ProcessState::is_initialized() {
+        return Err("DropBox needs kernel binder; turn store.dropbox off".into());
+    }
+    check_interface::<dyn IDropBoxManagerService>("dropbox")
+        .map_err(|error| format!("the service manager has no \"dropbox\" ({error:?})"))?
+        .addFile(TAG, &ParcelFileDescriptor::new(capture), BINARY)
+        .map_err(|status| format!("DropBox refused it: {status}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capture_past_the_cap_is_refused_with_its_size() {
+        let capture = tempfile::tempfile().unwrap();
+        capture.set_len(MAX_BYTES + 1).unwrap();
+        let refusal = hand_over(capture).unwrap_err();
+        assert!(refusal.contains("10485761 bytes") && refusal.contains("10 MiB"), "{refusal}");
+    }
+
+    #[cfg(not(soong))]
+    #[test]
+    fn without_kernel_binder_the_refusal_names_the_setting() {
+        let capture = tempfile::tempfile().unwrap();
+        capture.set_len(MAX_BYTES).unwrap();
+        assert!(hand_over(capture).unwrap_err().contains("store.dropbox"));
+    }
 }
