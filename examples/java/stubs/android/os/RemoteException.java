@@ -1,0 +1,4 @@
+package android.os;
+
+@SuppressWarnings("serial")
+public class RemoteException extends Exception {}
