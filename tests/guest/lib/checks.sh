@@ -1,0 +1,107 @@
+# shellcheck shell=dash
+# What scenarios ask of the daemon, and how they judge its answers.
+
+CAPTURE=/tmp/capture.perf.data
+
+step() {
+    echo "- $*"
+}
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# wait_until WHAT COMMAND...
+wait_until() {
+    local what=$1 deadline=$(($(date +%s) + 60))
+    shift
+    until "$@" >/dev/null 2>&1; do
+        [ "$(date +%s)" -lt $deadline ] || fail "gave up waiting for $what"
+        sleep 0.1
+    done
+}
+
+# expect_text PATTERN TEXT
+expect_text() {
+    echo "$2" | grep -qE -- "$1" || fail "expected /$1/ in: $2"
+}
+
+# expect_json CONDITION JSON: the condition is a jq filter.
+expect_json() {
+    [ "$(echo "$2" | jq "$1")" = true ] || fail "expected $1 of: $2"
+}
+
+# expect_refusal PATTERN COMMAND...: the command fails, and says this.
+expect_refusal() {
+    local pattern=$1 output
+    shift
+    if output=$("$@" 2>&1); then fail "this should have been refused: $*"; fi
+    expect_text "$pattern" "$output"
+}
+
+# The denials since the last call. The kernel logs them late, so one of our own marks the end.
+new_denials() {
+    (become untrusted_app guest-caller read /guest/forbidden) </dev/null >/tmp/stdout 2>&1 || true
+    wait_until 'a known denial to be logged' sh -c 'dmesg | grep -q "denied.*guest_forbidden_file"'
+    dmesg -c | grep -E 'avc: +denied|SELINUX_ERR|audit_lost' | grep -v guest_forbidden_file || true
+}
+
+expect_no_denial() {
+    local denials
+    denials=$(new_denials)
+    [ -z "$denials" ] || fail "SELinux denied: $denials"
+}
+
+# record PID: system_server's plain record() call. Sets $id, and copies the capture to $CAPTURE.
+# A busy host leaves the guest fewer samples a second, so it records for longer until it has enough.
+record() {
+    local seconds
+    for seconds in 3 10 40; do
+        id=$(as system_server guest-caller record "$1" $seconds $CAPTURE)
+        if profiler info $CAPTURE --json | jq -e '.samples >= 1200' >/dev/null; then return; fi
+    done
+    fail "session $id has too few samples: $(profiler info $CAPTURE)"
+}
+
+# status CONDITION: whether it holds of the daemon's status.
+status() {
+    as system_server profiler --binder status --json | jq -e "$1"
+}
+
+# expect_abilities true|false NAME...: each is available, or else has a remedy.
+expect_abilities() {
+    local available=$1 name abilities
+    shift
+    abilities=$(as system_server guest-caller abilities)
+    for name; do
+        expect_json ".$name | .available == $available and (.remedy == \"\") == $available" "$abilities"
+    done
+}
+
+expect_info() {
+    expect_json "$1" "$(profiler info $CAPTURE --json)"
+}
+
+# expect_stacks LEAST MOST PATTERN: this percentage of the capture has a matching folded stack.
+expect_stacks() {
+    local share
+    profiler export --format folded $CAPTURE >/tmp/folded
+    share=$(awk -v pattern="$3" '{ all += $NF } $0 ~ pattern { some += $NF }
+        END { print all ? int(100 * some / all) : -1 }' /tmp/folded)
+    echo "  $share% of stacks match $3"
+    if [ "$share" -lt "$1" ] || [ "$share" -gt "$2" ]; then
+        fail "expected $1 to $2%; the stacks were: $(head -n 30 /tmp/folded)"
+    fi
+}
+
+# The capture is of `split`: 60/25/15 within 5 points, under stacks that reach the entry point.
+expect_known_split() {
+    local report share
+    report=$(profiler report $CAPTURE --json | jq '.rows |= .[:8]')
+    echo "$report" | jq -r '"  \(.samples) samples: \([.rows[:3][] | "\(.symbol) \(.self_percent | round)%"] | join(", "))"'
+    for share in 60 25 15; do
+        expect_json "any(.rows[]; .symbol == \"burn_$share\" and (.self_percent - $share | fabs) <= 5)" "$report"
+    done
+    expect_stacks 99 100 '^split;_start;.*;main;work[; ]'
+}

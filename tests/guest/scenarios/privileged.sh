@@ -1,0 +1,19 @@
+# shellcheck shell=dash disable=SC2154
+# policy: privileged
+# The privileged tier reads /proc, vendor files and the kernel's symbols.
+
+sed -i 's/build_type: "user"/build_type: "userdebug"/' "$CONFIG"
+spawn audioserver /vendor/bin/split 900
+wait_until 'it to finish loading' grep -q libc "/proc/$pid/maps"
+start_daemon profilerd_privileged.rc
+expect_abilities true cpu_wide_events per_thread_events proc_mappings target_memory kernel_symbols vendor_files
+
+step 'a vendor program that started before the daemon is named'
+record "$pid"
+expect_known_split
+kill "$pid"
+
+step 'kernel frames are named'
+spawn audioserver split 900 brief
+record "$pid"
+expect_stacks 1 100 ';kernel_clone'
