@@ -1,6 +1,7 @@
 //! Turns an address in a process, or in the kernel, into a frame.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use linux_perf_data::PerfFile;
@@ -46,6 +47,21 @@ impl Images {
         let file = Arc::new(MappedFile::named(KERNEL));
         kernel.insert(Mapping { start: 0, end: u64::MAX, offset: 0, file });
         Ok(Self { by_path, kernel, frames: IntMap::default(), rebuilt: BTreeSet::new() })
+    }
+
+    /// A JIT may list its functions in `perf-PID.map`, which no record maps: each function
+    /// becomes a mapping of that process.
+    pub fn listed_code(&self) -> IntMap<u32, AddressSpace> {
+        let listed = |path: &[u8], image: &Image| {
+            let name = std::str::from_utf8(basename(path)).ok()?;
+            let pid = name.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok()?;
+            let (mut space, file) = (AddressSpace::default(), Arc::new(MappedFile::named(path)));
+            for Range { start, end } in image.symbols.as_ref()?.ranges() {
+                space.insert(Mapping { start, end, offset: start, file: file.clone() });
+            }
+            Some((pid, space))
+        };
+        self.by_path.iter().filter_map(|(path, image)| listed(path, image)).collect()
     }
 
     pub fn map_kernel(&mut self, raw: &RawMapping) {
@@ -105,9 +121,8 @@ impl Images {
         // A module's symbols may be among the kernel's.
         let symbol = look_in(path).or_else(|| in_kernel.then(|| look_in(KERNEL))?);
         let symbol = symbol.unwrap_or_else(|| {
-            let basename = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
             let offset = format!("[+{:x}]", mapping.file_offset(address));
-            catalog.name([basename, offset.as_bytes()].concat())
+            catalog.name([basename(path), offset.as_bytes()].concat())
         });
         let image = catalog.name(path);
         catalog.frame(Frame { symbol, image })
@@ -138,6 +153,10 @@ impl Images {
              recorded one; put back the build that was sampled"
         ))
     }
+}
+
+fn basename(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
 fn mapping(raw: &RawMapping) -> Mapping {

@@ -205,7 +205,9 @@ struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
-        self.0.split_off(..usize::try_from(count).ok()?)
+        let taken;
+        (taken, self.0) = self.0.split_at_checked(usize::try_from(count).ok()?)?;
+        Some(taken)
     }
 
     fn u32(&mut self) -> Option<u32> {

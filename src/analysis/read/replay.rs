@@ -16,6 +16,8 @@ pub struct Replay<'a> {
     images: Images,
     catalog: &'a mut Catalog,
     spaces: IntMap<u32, AddressSpace>,
+    /// Outlasts an exec, and hides the anonymous mapping that holds it.
+    listed_code: IntMap<u32, AddressSpace>,
     thread_names: IntMap<u32, NameId>,
     frames: Vec<FrameId>,
     /// For a wall-clock event: each thread's last sample, whose period the next one decides.
@@ -32,10 +34,11 @@ impl<'a> Replay<'a> {
             samples: vec![0; events.names().len()],
             // No record names the idle task.
             thread_names: [(0, catalog.name("swapper"))].into_iter().collect(),
+            listed_code: images.listed_code(),
+            spaces: IntMap::default(),
             events,
             images,
             catalog,
-            spaces: IntMap::default(),
             frames: Vec::new(),
             held: IntMap::default(),
             lost: 0,
@@ -113,7 +116,9 @@ impl<'a> Replay<'a> {
 
     fn name_frames(&mut self, raw: &RawSample) {
         let space = &*self.spaces.entry(raw.pid).or_default();
+        let listed = self.listed_code.get(&raw.pid);
         let mut frame = |in_kernel: bool, address| {
+            let space = listed.filter(|code| code.find(address).is_some()).unwrap_or(space);
             self.images.frame((!in_kernel).then_some(space), address, self.catalog)
         };
         self.frames.clear();

@@ -1,5 +1,7 @@
 //! One image's symbols, and the two encodings in which a perf.data embeds them.
 
+use std::ops::Range;
+
 use linux_perf_data::simpleperf_dso_type::{DSO_DEX_FILE, DSO_ELF_FILE, DSO_KERNEL_MODULE};
 use linux_perf_data::{Feature, PerfFile, SimpleperfFileRecord, SimpleperfTypeSpecificInfo};
 use protobuf::{Message, UnknownValueRef};
@@ -30,7 +32,7 @@ impl Symbol {
 
 /// A part of a file, and its address as the file's symbols count.
 pub struct Segment {
-    pub offsets: std::ops::Range<u64>,
+    pub offsets: Range<u64>,
     pub bias: u64,
 }
 
@@ -81,6 +83,10 @@ impl SymbolTable {
         let mut symbols: Vec<_> = symbols.filter(|symbol| symbol.length > 0).collect();
         symbols.sort_by_key(|symbol| symbol.address);
         Self { placement, symbols }
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+        self.symbols.iter().map(|it| it.address..it.address.saturating_add(it.length))
     }
 
     pub fn find(&mut self, mapping: &Mapping, address: u64, names: &mut Catalog) -> Option<NameId> {
