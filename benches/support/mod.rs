@@ -1,0 +1,164 @@
+//! What the benchmarks share: a real daemon, C workloads, and what the kernel says of a process.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use rsbinder::entry::{WireProfile, WireVersion};
+use rsbinder::rpc::FileDescriptorTransportMode;
+use rsbinder::Strong;
+use tempfile::TempDir;
+
+pub use generated::android::system::profiler as aidl;
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
+}
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Gives the benchmark a directory of its own. `cargo test --all-targets` does not ask for one.
+pub fn run_benchmark(asked: bool, benchmark: impl FnOnce(&Path) -> Result<()>) -> ExitCode {
+    if !asked {
+        println!("skipped: run it with `cargo bench`");
+    } else if let Err(cause) = scratch().and_then(|directory| benchmark(directory.path())) {
+        eprintln!("the benchmark failed: {cause}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+/// On the build's disk, since /tmp may be memory.
+pub fn scratch() -> Result<TempDir> {
+    Ok(TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
+/// Builds a C file of the repository, without frame pointers.
+pub fn compile(source: &str, directory: &Path) -> Result<PathBuf> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
+    let program = directory.join(source.file_stem().ok_or("a source file needs a name")?);
+    let mut cc = Command::new("cc");
+    cc.args(["-O2", "-fomit-frame-pointer", "-pthread", "-Wall", "-Werror", "-o"]);
+    if !cc.arg(&program).arg(&source).status()?.success() {
+        return Err(format!("cc could not build {}", source.display()).into());
+    }
+    Ok(program)
+}
+
+/// Asks every 10 ms, until there is an answer or the time is up.
+pub fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let began = Instant::now();
+    loop {
+        let answer = ask()?;
+        if answer.is_some() || began.elapsed() > limit {
+            return Ok(answer);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The number after `key` at the start of a line.
+pub fn number_after(key: &str, text: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+}
+
+pub fn verdict(met: bool) -> &'static str {
+    if met {
+        "met"
+    } else {
+        "MISSED"
+    }
+}
+
+/// A child that ends with its owner.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let child = command.spawn();
+        Ok(Self(child.map_err(|cause| format!("cannot run {:?}: {cause}", command.get_program()))?))
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
+    /// Of all its threads, ended ones too. It can be read until the process is reaped.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(nix::time::clock_getcpuclockid(self.pid())?.now()?.into())
+    }
+
+    /// A figure from /proc/PID/status, such as `VmRSS:`.
+    pub fn megabytes(&self, key: &str) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        Ok(number_after(key, &status).ok_or("the process has exited")? / 1024.0)
+    }
+
+    /// The part of its perf rings that the kernel leaves out of its resident size.
+    pub fn uncounted_ring_megabytes(&self) -> Result<f64> {
+        let smaps = std::fs::read_to_string(format!("/proc/{}/smaps", self.pid()))?;
+        let rings = smaps.split("[perf_event]\n").skip(1);
+        let uncounted = |ring| Some(number_after("Size:", ring)? - number_after("Rss:", ring)?);
+        Ok(rings.filter_map(uncounted).sum::<f64>() / 1024.0)
+    }
+
+    /// Rings included.
+    pub fn resident_megabytes(&self) -> Result<f64> {
+        Ok(self.megabytes("VmRSS:")? + self.uncounted_ring_megabytes()?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Daemon {
+    pub process: Process,
+    socket: PathBuf,
+    _directories: [TempDir; 2],
+}
+
+pub struct Connection {
+    pub service: Strong<dyn aidl::IProfilerService::IProfilerService>,
+    _session: rsbinder::Client,
+}
+
+impl Daemon {
+    /// Returns once it is serving.
+    pub fn start(config: &str) -> Result<Self> {
+        // A socket's path has room for about 100 bytes.
+        let (near, data) = (TempDir::new()?, scratch()?);
+        let [socket, config_file, log] = ["socket", "config", "log"].map(|it| near.path().join(it));
+        std::fs::write(&config_file, config)?;
+        let mut command = Command::new(env!("CARGO_BIN_EXE_profilerd"));
+        command.arg("--socket").arg(&socket).arg("--config").arg(config_file);
+        command.arg("--data-dir").arg(data.path()).stderr(File::create(&log)?);
+        let mut process = Process::spawn(&mut command)?;
+        let serving = poll(Duration::from_secs(60), || {
+            let serving = std::fs::read_to_string(&log)?.contains("serving");
+            Ok((serving || process.0.try_wait()?.is_some()).then_some(serving))
+        })?;
+        if serving != Some(true) {
+            return Err(
+                format!("profilerd did not start: {}", std::fs::read_to_string(log)?).into()
+            );
+        }
+        Ok(Self { process, socket, _directories: [near, data] })
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        let android_16 = WireProfile::Android13Plus(WireVersion::new(2)?);
+        let uri = rsbinder::Uri::new(rsbinder::Endpoint::unix(&self.socket)).with_wire(android_16);
+        let session = rsbinder::Client::open_with(uri, |options, _| {
+            // For captures, and for the callback.
+            options.fd_mode = Some(FileDescriptorTransportMode::Unix);
+            options.incoming_connections = Some(1);
+        })?;
+        Ok(Connection { service: session.get("profiler")?, _session: session })
+    }
+}
