@@ -126,7 +126,6 @@ unsafe extern "C" fn on_shell_command(
         .map(|index| unsafe { CStr::from_ptr(*argv.add(index)) }.to_string_lossy().into_owned())
         .collect();
     // SAFETY: both are open, and ManuallyDrop leaves them for their owner to close.
-    let [mut out, mut err] =
-        [out, err].map(|fd| ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }));
-    console.run_command(&arguments, &mut *out, &mut *err).into()
+    let borrow = |fd| ManuallyDrop::new(unsafe { File::from_raw_fd(fd) });
+    console.run_command(&arguments, &mut *borrow(out), &mut *borrow(err)).into()
 }
