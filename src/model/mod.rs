@@ -10,8 +10,8 @@ mod text;
 
 pub use error::{Error, ErrorKind, Result};
 pub use hash::{IntMap, IntSet};
-pub use sample::{Arch, CallGraph, Cut, Sample, Stack};
-pub use space::{AddressSpace, MappedFile, Mapping};
+pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
+pub use space::{AddressSpace, FileIdentity, MappedFile, Mapping};
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
 

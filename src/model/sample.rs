@@ -104,14 +104,22 @@ impl Stack {
     pub const HIDDEN_KERNEL: u64 = 0xffff_ffff_0000_0000;
 }
 
-/// All that a capture needs to know of one sample. It holds no stack memory.
-#[derive(Clone, Copy)]
-pub struct Sample<'a> {
+/// When and where an event fired, and how much of it the sample stands for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tick {
     pub time: Nanos,
     pub cpu: u32,
     pub pid: u32,
     pub tid: u32,
     pub period: u64,
+    /// An index into the capture's events.
+    pub event: u8,
+}
+
+/// All that a capture needs to know of one sample. It holds no stack memory.
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub tick: Tick,
     pub process_name: &'a [u8],
     pub thread_name: &'a [u8],
     /// The process's mappings at that moment.

@@ -10,9 +10,10 @@ pub struct MappedFile {
     /// The major number, then the minor, in 32 bits each.
     pub device: u64,
     pub inode: u64,
-    /// Tells apart files that got the same inode number. Zero where /proc is the source.
-    pub generation: u64,
 }
+
+/// A device and an inode.
+pub type FileIdentity = (u64, u64);
 
 impl MappedFile {
     /// How perf spells anonymous memory.
@@ -24,6 +25,16 @@ impl MappedFile {
 
     pub fn is_vdso(&self) -> bool {
         self.inode == 0 && *self.path == *b"[vdso]"
+    }
+
+    /// The same for every path to one file. None for anonymous memory.
+    pub fn identity(&self) -> Option<FileIdentity> {
+        (self.inode != 0 || self.is_vdso()).then_some((self.device, self.inode))
+    }
+
+    /// The path, without the kernel's mark on a file that has since been deleted.
+    pub fn name(&self) -> &[u8] {
+        self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
     }
 }
 
@@ -37,10 +48,6 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    pub fn contains(&self, address: u64) -> bool {
-        self.start <= address && address < self.end
-    }
-
     pub fn file_offset(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }

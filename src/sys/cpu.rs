@@ -31,6 +31,12 @@ fn parse_list(text: &str) -> Option<Vec<u32>> {
     Some(cpus)
 }
 
+/// Makes this thread give way to others. Linux keeps a priority for each thread.
+pub fn run_in_background() {
+    // SAFETY: no pointers are passed.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 10) };
+}
+
 /// The bits of a return address that are not its pointer authentication code.
 pub fn code_address_mask() -> u64 {
     #[cfg(target_arch = "aarch64")]

@@ -39,3 +39,14 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     fs::rename(draft, path)
 }
+
+/// Writes over the start of a small private file. Unlike `replace`, it never waits on the disk.
+pub fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)?
+        .write_all(bytes)
+}

@@ -1,0 +1,174 @@
+//! From the config file's text to settings, or to the line that is wrong.
+
+use super::{Build, Config, Limit};
+use crate::model::proto::config as proto;
+use crate::model::{printable, MB};
+use crate::platform::ON_ANDROID;
+use std::ops::RangeInclusive;
+
+#[derive(Debug)]
+pub struct Fault {
+    pub line: usize,
+    pub message: String,
+}
+
+pub fn parse(text: &str) -> Result<Config, Fault> {
+    let text = text.trim_start_matches('\u{feff}');
+    let file: proto::Config =
+        protobuf::text_format::parse_from_str(text).map_err(|error| syntax_fault(text, &error))?;
+    let (check, mut config) = (Checker { text }, Config::default());
+
+    let (limits, given) = (&mut config.limits, &file.limits);
+    for (name, limit, given, range) in [
+        ("duration_seconds", &mut limits.duration_seconds, &given.duration_seconds, 1..=86_400),
+        ("frequency_hz", &mut limits.frequency_hz, &given.frequency_hz, 1..=100_000),
+        ("file_kb", &mut limits.file_kb, &given.file_kb, 64..=1 << 24),
+        ("memory_mb", &mut limits.memory_mb, &given.memory_mb, 4..=1 << 16),
+        ("cpu_percent", &mut limits.cpu_percent, &given.cpu_percent, 1..=100),
+        ("sessions", &mut limits.sessions, &given.sessions, 1..=64),
+    ] {
+        *limit = check.limit(name, *limit, given, range)?;
+    }
+
+    let (store, given) = (&mut config.store, &file.store);
+    if let Some(mb) = check.number(&["quota_mb"], given.quota_mb, 1..=1 << 24)? {
+        store.quota_bytes = mb * MB;
+    }
+    if let Some(count) = check.number(&["max_captures"], given.max_captures, 1..=500)? {
+        store.max_captures = count as usize;
+    }
+    if let Some(mb) = check.number(&["keep_free_mb"], given.keep_free_mb, 0..=1 << 30)? {
+        store.keep_free_bytes = mb * MB;
+    }
+    store.dropbox = given.dropbox();
+
+    let (access, given) = (&mut config.access, &file.access);
+    access.allow_uids.clone_from(&given.allow_uid);
+    access.allow_packages = given.allow_package.iter().map(|name| name.trim().into()).collect();
+    access.never_profile = given.never_profile.iter().map(|name| name.trim().into()).collect();
+    for (name, is_set) in
+        [("build_type", given.has_build_type()), ("packages_list", given.has_packages_list())]
+    {
+        if is_set && ON_ANDROID {
+            return Err(check.fault(&[name], "comes from the device on Android; remove it"));
+        }
+    }
+    if let Some(name) = &given.build_type {
+        let unknown = || check.fault(&["build_type"], "must be \"user\", \"userdebug\" or \"eng\"");
+        access.build = Some(Build::parse(name).ok_or_else(unknown)?);
+    }
+    if let Some(path) = &given.packages_list {
+        access.packages_list = path.into();
+    }
+
+    config.follow = file.follow.enabled.unwrap_or(config.follow);
+    config.checkpoint_dir = file.follow.checkpoint_dir.as_ref().map(Into::into);
+    Ok(config)
+}
+
+/// The parser gives its position only in its message, as `LINE:COLUMN: CAUSE`.
+fn syntax_fault(text: &str, error: &protobuf::text_format::ParseError) -> Fault {
+    let error = error.to_string();
+    let mut parts = error.splitn(3, ':');
+    let line = parts.next().and_then(|line| line.parse().ok()).unwrap_or(1);
+    let line = text.lines().count().clamp(1, line.max(1));
+    let cause = printable(parts.nth(1).unwrap_or(&error).trim());
+    Fault {
+        line,
+        message: format!(
+            "{cause}; it must be UTF-8 protobuf text, with the fields of proto/config.proto"
+        ),
+    }
+}
+
+struct Checker<'a> {
+    text: &'a str,
+}
+
+impl Checker<'_> {
+    /// Parsed values carry no position, so this looks for the path's words in turn.
+    fn fault(&self, path: &[&str], problem: &str) -> Fault {
+        let mut words = self.text.lines().enumerate().flat_map(|(index, line)| {
+            let code = line.split('#').next().unwrap_or_default();
+            code.split(|c: char| !c.is_alphanumeric() && c != '_')
+                .map(move |word| (index + 1, word))
+        });
+        let found = path.iter().map_while(|name| words.find(|(_, word)| word == name)).last();
+        Fault {
+            line: found.map_or(1, |(line, _)| line),
+            message: format!("{} {problem}", path.join(".")),
+        }
+    }
+
+    fn number(
+        &self,
+        path: &[&str],
+        given: Option<i64>,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<u64>, Fault> {
+        match given {
+            Some(value) if !range.contains(&value) => {
+                let problem =
+                    format!("is {value}; it must be from {} to {}", range.start(), range.end());
+                Err(self.fault(path, &problem))
+            }
+            given => Ok(given.map(|value| value as u64)),
+        }
+    }
+
+    /// Where only one of the pair is given, the built-in other makes way for it.
+    fn limit(
+        &self,
+        name: &str,
+        built_in: Limit,
+        given: &proto::Limit,
+        range: RangeInclusive<i64>,
+    ) -> Result<Limit, Fault> {
+        let default = self.number(&[name, "default"], given.default, range.clone())?;
+        let ceiling = self.number(&[name, "ceiling"], given.ceiling, range)?;
+        let ceiling = ceiling.unwrap_or(built_in.ceiling.max(default.unwrap_or(0)));
+        match default.unwrap_or(built_in.default.min(ceiling)) {
+            default if default <= ceiling => Ok(Limit::new(default, ceiling)),
+            default => Err(self.fault(
+                &[name, "default"],
+                &format!("is {default}; it must not pass the ceiling of {ceiling}"),
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_as_editors_save_it_reads_as_a_clean_one() {
+        let clean = "limits {\n  frequency_hz { ceiling: 500 }\n}\nstore { quota_mb: 3 }\n";
+        let saved = format!("\u{feff}# café\r\n\r\n{}\t\r\n# end", clean.replace('\n', " \r\n"));
+        let config = parse(clean).unwrap();
+        assert_eq!(parse(&saved).unwrap(), config);
+        assert_eq!(config.limits.frequency_hz, Limit::new(500, 500));
+        assert_eq!(config.store.quota_bytes, 3 * MB);
+        assert_eq!(parse("").unwrap(), Config::default());
+    }
+
+    #[test]
+    fn every_fault_names_its_line() {
+        for (text, line, words) in [
+            ("\nlimits {\n  frequncy_hz { default: 1 }\n}\n", 3, "frequncy_hz"),
+            ("store {\n  quota_mb: lots\n}\n", 2, "proto/config.proto"),
+            ("store {\n\n  quota_mb: 5\n", 3, "proto/config.proto"),
+            ("# quota_mb\nstore {\n  quota_mb: -1\n}\n", 3, "from 1 to"),
+            (
+                "limits {\nfile_kb { default: 99 }\nsessions {\nceiling: 2\ndefault: 3 } }",
+                5,
+                "ceiling of 2",
+            ),
+            ("access {\n  build_type: \"retail\"\n}\n", 2, "build_type"),
+        ] {
+            let fault = parse(text).unwrap_err();
+            assert_eq!(fault.line, line, "{text:?}: {fault:?}");
+            assert!(fault.message.contains(words), "{text:?}: {fault:?}");
+        }
+    }
+}

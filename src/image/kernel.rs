@@ -1,0 +1,105 @@
+//! The kernel's own symbols, from /proc/kallsyms.
+
+use super::Symbol;
+use std::io::{self, BufRead, BufReader, Read};
+
+const MAX_SYMBOLS: usize = 1 << 20;
+/// An address further than this from a symbol is in code that kallsyms does not list.
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct KernelSymbols {
+    /// Addresses in order, each with where its name starts.
+    starts: Vec<(u64, u32)>,
+    /// Each name ends with a NUL.
+    names: Vec<u8>,
+    /// The address of `_text`, by which perf finds the kernel's random offset.
+    pub text: u64,
+}
+
+impl KernelSymbols {
+    /// Takes tens of milliseconds, nearly all in the kernel. Empty where addresses are hidden.
+    pub fn read() -> Self {
+        std::fs::File::open("/proc/kallsyms").and_then(Self::parse).unwrap_or_default()
+    }
+
+    /// The address of `_text` alone, which is quick. None where addresses are hidden.
+    pub fn text_address() -> Option<u64> {
+        let head = std::fs::File::open("/proc/kallsyms").ok()?.take(32 << 10);
+        Some(Self::parse(head).ok()?.text).filter(|&text| text != 0)
+    }
+
+    fn parse(list: impl Read) -> io::Result<Self> {
+        let (mut list, mut line, mut symbols) = (BufReader::new(list), Vec::new(), Self::default());
+        while symbols.starts.len() < MAX_SYMBOLS && list.read_until(b'\n', &mut line)? > 0 {
+            match parse_code_line(&line) {
+                // Code is never at zero, unless every address is hidden.
+                Some((0, _)) => break,
+                Some((address, name)) => {
+                    if name == b"_text" || (name == b"_stext" && symbols.text == 0) {
+                        symbols.text = address;
+                    }
+                    symbols.starts.push((address, symbols.names.len() as u32));
+                    symbols.names.extend_from_slice(name);
+                    symbols.names.push(0);
+                }
+                None => {}
+            }
+            line.clear();
+        }
+        symbols.starts.sort_unstable();
+        Ok(symbols)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.starts.is_empty()
+    }
+
+    /// The symbols, in address order, that hold any of `addresses`, which are sorted.
+    pub fn symbols_at(&self, addresses: &[u64]) -> Vec<Symbol> {
+        let mut symbols: Vec<_> = addresses.iter().filter_map(|&at| self.symbol_at(at)).collect();
+        symbols.dedup_by_key(|symbol| symbol.address);
+        symbols
+    }
+
+    fn symbol_at(&self, at: u64) -> Option<Symbol> {
+        let after = self.starts.partition_point(|&(start, _)| start <= at);
+        let (address, name) = self.starts[after.checked_sub(1)?];
+        let length = self.starts.get(after).map_or(u64::MAX, |next| next.0 - address);
+        let length = length.min(MAX_FUNCTION_BYTES);
+        let name = self.names.get(name as usize..)?.split(|&byte| byte == 0).next()?.to_vec();
+        (at - address < length).then_some(Symbol { address, length, name })
+    }
+}
+
+fn parse_code_line(line: &[u8]) -> Option<(u64, &[u8])> {
+    let (address, rest) = line.split_at_checked(16)?;
+    let [b' ', b't' | b'T' | b'w' | b'W', b' ', name @ ..] = rest else { return None };
+    // Padding before a function, which never runs, and half of all the lines.
+    if name.starts_with(b"__pfx_") {
+        return None;
+    }
+    let address = u64::from_str_radix(std::str::from_utf8(address).ok()?, 16).ok()?;
+    Some((address, name.split(u8::is_ascii_whitespace).next()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::KernelSymbols;
+
+    #[test]
+    fn an_address_gets_the_code_symbol_before_it() {
+        let list = "ffffffff81000000 T _text\nffffffff81000100 t schedule\n\
+                    ffffffff81000140 d counter\nffffffffc0000000 t probe\t[wifi]\n";
+        let symbols = KernelSymbols::parse(list.as_bytes()).unwrap();
+        let at = [0xffffffff81000150, 0xffffffff81000151, 0xffffffffb0000000, 0xffffffffc0000008];
+        let names: Vec<_> = symbols.symbols_at(&at).into_iter().map(|found| found.name).collect();
+        assert_eq!(names, [&b"schedule"[..], b"probe"]);
+        assert_eq!(symbols.text, 0xffffffff81000000);
+    }
+
+    #[test]
+    fn hidden_addresses_give_no_names() {
+        assert!(KernelSymbols::parse(&b"0000000000000000 T _text\n"[..]).unwrap().is_empty());
+    }
+}

@@ -1,0 +1,47 @@
+//! Compiled rules, by address.
+
+use super::rule::Rule;
+
+/// A compiler's profile has a few thousand hot addresses.
+const ENTRIES: usize = 1 << 13;
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    address: u64,
+    /// That of the address space, so that no rule outlives its mapping. Zero is no entry.
+    epoch: u64,
+    pub rule: Rule,
+}
+
+impl Entry {
+    #[inline]
+    pub fn is_for(&self, address: u64, epoch: u64) -> bool {
+        self.address == address && self.epoch == epoch
+    }
+
+    pub fn new(address: u64, epoch: u64, rule: Rule) -> Self {
+        Self { address, epoch, rule }
+    }
+}
+
+/// Each address has one place, so the size is fixed and a lookup touches one cache line.
+pub(super) struct RuleCache(Box<[Entry]>);
+
+impl RuleCache {
+    pub fn new() -> Self {
+        Self(vec![Entry::new(0, 0, Rule::Unmapped); ENTRIES].into())
+    }
+
+    #[inline]
+    pub fn place(&mut self, address: u64, epoch: u64) -> &mut Entry {
+        // Forked processes share addresses, so the epoch spreads them out.
+        let hash = (address ^ (address >> 13) ^ (epoch << 5)) as usize;
+        &mut self.0[hash % ENTRIES]
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn an_entry_fits_a_cache_line() {
+    assert!(std::mem::size_of::<Entry>() <= 64);
+}

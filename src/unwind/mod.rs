@@ -1,0 +1,14 @@
+//! Walks a copy of a stack, for either architecture on any host. Only loading tables does I/O.
+
+mod cache;
+mod registers;
+mod rule;
+mod step;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod walker;
+
+pub use registers::{Registers, StackCopy};
+pub use tables::Tables;
+pub use walker::{Lookup, TableSource, TablesLoading, Walker};

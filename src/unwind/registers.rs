@@ -1,0 +1,100 @@
+//! A frame's registers, by their DWARF numbers, and the stack memory under them.
+
+use crate::model::Arch;
+
+/// An architecture's calling convention.
+#[derive(Clone, Copy)]
+pub(super) struct Abi {
+    pub sp: u8,
+    pub fp: u8,
+    /// The column that holds the return address: x30 on arm64, no real register on x86_64.
+    pub return_address: u8,
+    /// The registers that a call preserves, as a mask.
+    pub preserved: u32,
+}
+
+impl Abi {
+    pub const fn of(arch: Arch) -> Self {
+        match arch {
+            // rbx, rbp and r12 to r15.
+            Arch::X86_64 => Self { sp: 7, fp: 6, return_address: 16, preserved: 0xf048 },
+            // x19 to x29.
+            Arch::Arm64 => Self { sp: 31, fp: 29, return_address: 30, preserved: 0x3ff8_0000 },
+        }
+    }
+}
+
+/// For each x86_64 register in a sample, its DWARF number. The program counter is not one.
+const X86_64_SAMPLE_ORDER: [u8; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers {
+    pub pc: u64,
+    pub(super) values: [u64; 32],
+    /// Which of `values` hold what the register held in this frame.
+    pub(super) known: u32,
+}
+
+impl Registers {
+    /// What to ask of `perf_event_open`: every general register, since unwind rules may use any.
+    pub const fn sample_mask(arch: Arch) -> u64 {
+        match arch {
+            Arch::X86_64 => 0xff_01ff,
+            Arch::Arm64 => (1 << 33) - 1,
+        }
+    }
+
+    /// From a sample taken with `sample_mask`.
+    pub fn from_sample(arch: Arch, sampled: &[u8]) -> Self {
+        let mut words = sampled.chunks_exact(8).filter_map(|word| word.first_chunk().copied());
+        let mut next = || words.next().map_or(0, u64::from_le_bytes);
+        let mut registers = Self::default();
+        match arch {
+            Arch::X86_64 => {
+                X86_64_SAMPLE_ORDER.into_iter().for_each(|number| registers.set(number, next()));
+                registers.pc = registers.values[16];
+            }
+            Arch::Arm64 => {
+                (0..32).for_each(|number| registers.set(number, next()));
+                registers.pc = next();
+            }
+        }
+        registers
+    }
+
+    #[inline]
+    pub fn get(&self, number: u8) -> Option<u64> {
+        let number = number % 32;
+        ((self.known >> number) & 1 == 1).then_some(self.values[usize::from(number)])
+    }
+
+    #[inline]
+    pub fn set(&mut self, number: u8, value: u64) {
+        self.values[usize::from(number % 32)] = value;
+        self.known |= 1 << (number % 32);
+    }
+
+    #[inline]
+    pub(super) fn forget(&mut self, number: u8) {
+        self.known &= !(1 << (number % 32));
+    }
+
+    pub fn sp(&self, arch: Arch) -> u64 {
+        self.values[usize::from(Abi::of(arch).sp)]
+    }
+}
+
+/// The memory from the stack pointer up.
+#[derive(Clone, Copy)]
+pub struct StackCopy<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl StackCopy<'_> {
+    #[inline]
+    pub(super) fn word(&self, address: u64) -> Option<u64> {
+        let rest = self.bytes.get(address.wrapping_sub(self.start) as usize..)?;
+        rest.first_chunk().copied().map(u64::from_le_bytes)
+    }
+}

@@ -1,0 +1,135 @@
+//! How to get from a frame to its caller's, compiled from one row of an unwind table.
+
+use super::registers::Abi;
+use crate::model::Cut;
+use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
+
+/// arm64 preserves the most: x19 to x29.
+const MAX_SAVED: usize = 11;
+/// The longest real expression is a few dozen bytes.
+const MAX_EXPRESSION_BYTES: usize = 256;
+
+#[derive(Clone, Debug)]
+pub(super) enum Rule {
+    Plain(PlainRule),
+    General(Box<GeneralRule>),
+    /// The thread's first frame.
+    Root,
+    /// arm64's signal trampoline, which has no table.
+    SignalReturn,
+    /// There is no table, for this reason; frame pointers may still serve.
+    Missing(Cut),
+    Unmapped,
+}
+
+/// What nearly every frame needs. Slots count words from the canonical frame address (CFA).
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct PlainRule {
+    pub cfa_register: u8,
+    pub cfa_offset: i32,
+    /// None while the return address is still in the link register.
+    pub return_slot: Option<i16>,
+    /// The registers that were saved, as a mask, and their slots, lowest register first.
+    pub saved: u32,
+    pub slots: [i16; MAX_SAVED],
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Value {
+    CfaPlus(i64),
+    RegisterPlus(u8, i64),
+    Expression(Box<[u8]>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Restore {
+    pub register: u8,
+    pub value: Value,
+    /// Whether `value` is where the register was saved, and not the register itself.
+    pub in_memory: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct GeneralRule {
+    pub cfa: Value,
+    pub restores: Vec<Restore>,
+    pub return_column: u8,
+    /// The caller was interrupted, so its address is that of an instruction yet to run.
+    pub is_signal_frame: bool,
+}
+
+impl GeneralRule {
+    /// `section` is the one that the row came from.
+    pub fn from_row(
+        row: &UnwindTableRow<usize>,
+        section: &[u8],
+        return_column: u16,
+    ) -> Option<Self> {
+        let number = |register: u16| u8::try_from(register).ok().filter(|&number| number < 32);
+        let expression = |&UnwindExpression { offset, length }: &UnwindExpression<usize>| {
+            let bytes = section.get(offset..)?.get(..length)?;
+            (length <= MAX_EXPRESSION_BYTES).then(|| Value::Expression(bytes.into()))
+        };
+        let cfa = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Value::RegisterPlus(number(register.0)?, *offset)
+            }
+            CfaRule::Expression(bytes) => expression(bytes)?,
+        };
+        let mut restores = Vec::new();
+        for (register, rule) in row.registers() {
+            // Vector registers play no part in finding callers.
+            let Some(register) = number(register.0) else { continue };
+            let (value, in_memory) = match rule {
+                RegisterRule::Offset(offset) => (Value::CfaPlus(*offset), true),
+                RegisterRule::ValOffset(offset) => (Value::CfaPlus(*offset), false),
+                RegisterRule::Register(other) => (Value::RegisterPlus(number(other.0)?, 0), false),
+                RegisterRule::SameValue => (Value::RegisterPlus(register, 0), false),
+                RegisterRule::Expression(bytes) => (expression(bytes)?, true),
+                RegisterRule::ValExpression(bytes) => (expression(bytes)?, false),
+                _ => continue,
+            };
+            restores.push(Restore { register, value, in_memory });
+        }
+        restores.sort_by_key(|restore| restore.register);
+        Some(Self { cfa, restores, return_column: number(return_column)?, is_signal_frame: false })
+    }
+
+    /// The same rule in its fastest form.
+    pub fn compile(self, abi: Abi) -> Rule {
+        self.as_plain(abi).map_or_else(|| Rule::General(Box::new(self)), Rule::Plain)
+    }
+
+    fn as_plain(&self, abi: Abi) -> Option<PlainRule> {
+        let Value::RegisterPlus(cfa_register, offset) = self.cfa else { return None };
+        if self.is_signal_frame || self.return_column != abi.return_address {
+            return None;
+        }
+        let cfa_offset = offset.try_into().ok()?;
+        let mut plain = PlainRule { cfa_register, cfa_offset, ..PlainRule::default() };
+        for restore in &self.restores {
+            let slot = match restore {
+                Restore { value: Value::CfaPlus(offset), in_memory: true, .. }
+                    if offset % 8 == 0 =>
+                {
+                    i16::try_from(offset / 8).ok()?
+                }
+                _ => return None,
+            };
+            if restore.register == abi.return_address {
+                plain.return_slot = Some(slot);
+            } else {
+                *plain.slots.get_mut(plain.saved.count_ones() as usize)? = slot;
+                plain.saved |= 1 << restore.register;
+            }
+        }
+        (plain.saved & !abi.preserved == 0).then_some(plain)
+    }
+}
+
+impl PlainRule {
+    pub fn slot_of(&self, register: u8) -> Option<i16> {
+        let below = (self.saved & ((1 << register) - 1)).count_ones() as usize;
+        ((self.saved >> register) & 1 == 1).then(|| self.slots[below])
+    }
+}

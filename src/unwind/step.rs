@@ -1,0 +1,215 @@
+//! Applies one rule: turns a frame's registers into its caller's.
+
+use super::registers::{Abi, Registers, StackCopy};
+use super::rule::{GeneralRule, PlainRule, Value};
+use crate::model::{AddressSpace, Arch, Cut};
+use gimli::{
+    Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Piece,
+};
+
+/// An expression can loop.
+const MAX_EXPRESSION_STEPS: u32 = 256;
+/// From the stack pointer in arm64's signal trampoline to the interrupted x0: a `siginfo_t`, the
+/// head of a `ucontext_t`, and the fault address.
+const ARM64_SIGNAL_REGISTERS: u64 = 128 + 176 + 8;
+/// How much of a frame without a table is searched for a sign that it has no frame pointer.
+const MAX_SEARCHED_BYTES: u64 = 16 << 10;
+
+type Step = Result<(), Cut>;
+
+pub(super) struct Frame<'a> {
+    pub arch: Arch,
+    pub abi: Abi,
+    /// Strips a pointer authentication code.
+    pub address_mask: u64,
+    pub registers: Registers,
+    pub stack: StackCopy<'a>,
+    pub space: &'a AddressSpace,
+    /// Whether the program counter is that of a sample or a signal, and not a return address.
+    pub interrupted: bool,
+}
+
+impl Frame<'_> {
+    /// Where the stack pointer is not known, the lowest that it can be.
+    #[inline]
+    fn sp(&self) -> u64 {
+        self.registers.values[usize::from(self.abi.sp % 32)]
+    }
+
+    #[inline]
+    fn read(&self, address: u64) -> Result<u64, Cut> {
+        self.stack.word(address).ok_or(Cut::StackCopyEnded)
+    }
+
+    #[inline]
+    fn return_to(&mut self, address: u64, sp: u64) {
+        self.registers.pc = address & self.address_mask;
+        self.registers.known &= self.abi.preserved;
+        self.registers.set(self.abi.sp, sp);
+        self.interrupted = false;
+    }
+
+    #[inline(always)]
+    pub fn step_plain(&mut self, rule: &PlainRule) -> Step {
+        let cfa = match self.registers.get(rule.cfa_register) {
+            Some(base) => base.wrapping_add_signed(rule.cfa_offset.into()),
+            None => self.cfa_from_frame_record(rule)?,
+        };
+        let at = |slot: i16| cfa.wrapping_add_signed(8 * i64::from(slot));
+        let sp = self.sp();
+        let caller = match rule.return_slot {
+            Some(slot) if at(slot) >= sp && cfa > sp => self.read(at(slot))?,
+            _ => self.link_register().filter(|_| cfa >= sp).ok_or(Cut::BadUnwindInfo)?,
+        };
+        let mut saved = rule.saved;
+        for &slot in &rule.slots {
+            if saved == 0 {
+                break;
+            }
+            let register = saved.trailing_zeros() as u8;
+            saved &= saved - 1;
+            match self.stack.word(at(slot)) {
+                Some(value) => self.registers.set(register, value),
+                // An epilogue has popped it already, and compilers do not say so.
+                None if at(slot) < sp => {}
+                None => self.registers.forget(register),
+            }
+        }
+        self.return_to(caller, cfa);
+        Ok(())
+    }
+
+    /// Known only in an interrupted frame, since any call overwrites it.
+    fn link_register(&self) -> Option<u64> {
+        self.registers.get(self.abi.return_address).filter(|_| self.arch == Arch::Arm64)
+    }
+
+    /// An arm64 frame record may lie anywhere in its frame, so following one loses the stack
+    /// pointer. The next frame with a table gives it back.
+    #[cold]
+    fn cfa_from_frame_record(&self, rule: &PlainRule) -> Result<u64, Cut> {
+        let slot = rule.slot_of(self.abi.fp).filter(|_| rule.cfa_register == self.abi.sp);
+        let slot = slot.filter(|&slot| slot.checked_add(1) == rule.return_slot);
+        let (slot, record) = slot.zip(self.own_frame_record()).ok_or(Cut::NoUnwindInfo)?;
+        Ok(record.wrapping_add_signed(-8 * i64::from(slot)))
+    }
+
+    pub fn step_general(&mut self, rule: &GeneralRule) -> Step {
+        let cfa = self.evaluate(&rule.cfa, None)?;
+        let mut caller = self.registers;
+        caller.known &= self.abi.preserved;
+        caller.set(self.abi.sp, cfa);
+        let mut address = match self.arch {
+            Arch::Arm64 => self.registers.get(rule.return_column).ok_or(Cut::BadUnwindInfo),
+            Arch::X86_64 => Err(Cut::BadUnwindInfo),
+        };
+        for restore in &rule.restores {
+            let value = match self.evaluate(&restore.value, Some(cfa)) {
+                Ok(at) if restore.in_memory && at < self.sp() => {
+                    self.registers.get(restore.register).ok_or(Cut::BadUnwindInfo)
+                }
+                Ok(at) if restore.in_memory => self.read(at),
+                value => value,
+            };
+            match value {
+                _ if restore.register == rule.return_column => address = value,
+                Ok(value) => caller.set(restore.register, value),
+                Err(_) => caller.forget(restore.register),
+            }
+        }
+        caller.pc = address? & self.address_mask;
+        // A signal handler may run on another stack. Any other caller's frame lies above.
+        let (sp, caller_sp) = (self.sp(), caller.sp(self.arch));
+        if !rule.is_signal_frame
+            && (caller_sp < sp || (caller_sp, caller.pc) == (sp, self.registers.pc))
+        {
+            return Err(Cut::BadUnwindInfo);
+        }
+        (self.registers, self.interrupted) = (caller, rule.is_signal_frame);
+        Ok(())
+    }
+
+    fn evaluate(&self, value: &Value, cfa: Option<u64>) -> Result<u64, Cut> {
+        let register = |number: u16| {
+            let known = u8::try_from(number).ok().filter(|&number| number < 32);
+            match known.and_then(|number| self.registers.get(number)) {
+                // The rule for x86_64's lazy stubs reads the program counter.
+                _ if self.arch == Arch::X86_64 && number == 16 => Ok(self.registers.pc),
+                value => value.ok_or(Cut::NoUnwindInfo),
+            }
+        };
+        let bytes = match value {
+            Value::CfaPlus(offset) => return Ok(cfa.unwrap_or(0).wrapping_add_signed(*offset)),
+            Value::RegisterPlus(number, offset) => {
+                return Ok(register((*number).into())?.wrapping_add_signed(*offset));
+            }
+            Value::Expression(bytes) => EndianSlice::new(bytes, LittleEndian),
+        };
+        let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
+        let mut evaluation = Expression(bytes).evaluation(encoding);
+        evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
+        if let Some(cfa) = cfa {
+            evaluation.set_initial_value(cfa);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state {
+                Ok(EvaluationResult::RequiresRegister { register: number, .. }) => {
+                    evaluation.resume_with_register(gimli::Value::Generic(register(number.0)?))
+                }
+                Ok(EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. }) => {
+                    let value = self.read(address)? & (u64::MAX >> (64 - 8 * size));
+                    evaluation.resume_with_memory(gimli::Value::Generic(value))
+                }
+                Ok(EvaluationResult::Complete) => match evaluation.as_result() {
+                    [Piece { location: Location::Address { address }, .. }] => return Ok(*address),
+                    _ => return Err(Cut::BadUnwindInfo),
+                },
+                _ => return Err(Cut::BadUnwindInfo),
+            };
+        }
+    }
+
+    pub fn step_signal_return(&mut self) -> Step {
+        let sp = self.registers.get(self.abi.sp).ok_or(Cut::NoUnwindInfo)?;
+        let at = |index: u8| sp.wrapping_add(ARM64_SIGNAL_REGISTERS + 8 * u64::from(index));
+        for number in 0..32 {
+            self.registers.set(number, self.read(at(number))?);
+        }
+        (self.registers.pc, self.interrupted) = (self.read(at(32))?, true);
+        Ok(())
+    }
+
+    /// For code without a table. None unless the frame pointer is surely this frame's own.
+    pub fn step_frame_pointer(&mut self) -> Option<()> {
+        let record = self.own_frame_record()?;
+        let (fp, caller) = (self.stack.word(record)?, self.stack.word(record.checked_add(8)?)?);
+        // An arm64 leaf may have left its caller's record in place, with no trace on the stack.
+        let strip = |address| address & self.address_mask;
+        if !self.is_code(caller)
+            || self.link_register().is_some_and(|lr| strip(lr) != strip(caller))
+        {
+            return None;
+        }
+        self.registers.known = 0;
+        self.return_to(caller, record.checked_add(16)?);
+        self.registers.set(self.abi.fp, fp);
+        if self.arch == Arch::Arm64 {
+            self.registers.forget(self.abi.sp);
+        }
+        Some(())
+    }
+
+    /// If the frame pointer were an outer frame's, following it would skip a caller. That caller's
+    /// return address would then lie below the record, so any code address there rules it out.
+    fn own_frame_record(&self) -> Option<u64> {
+        let (sp, record) = (self.sp(), self.registers.get(self.abi.fp)?);
+        let is_near = record.checked_sub(sp)? <= MAX_SEARCHED_BYTES && record % 8 == 0;
+        let is_data = |at| self.stack.word(at).is_some_and(|word| !self.is_code(word));
+        (is_near && (sp..record).step_by(8).all(is_data)).then_some(record)
+    }
+
+    fn is_code(&self, word: u64) -> bool {
+        self.space.find(word & self.address_mask).is_some()
+    }
+}

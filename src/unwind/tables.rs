@@ -1,0 +1,255 @@
+//! One image's `.eh_frame` and `.debug_frame`, indexed, and the rules that they give.
+
+use super::registers::Abi;
+use super::rule::{GeneralRule, PlainRule, Rule};
+use crate::image::{Elf, Layout, Section};
+use crate::model::{Arch, Cut};
+use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr};
+use gimli::{
+    EndianSlice, FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindSection, Vendor,
+};
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+/// `mov x8, #__NR_rt_sigreturn; svc #0`.
+const ARM64_SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+/// How far into a program's entry point its call to the C library or the loader lies.
+const MAX_ENTRY_BYTES: u64 = 128;
+
+/// A call frame section, and where each function's entry is in it.
+#[derive(Default)]
+struct Frames {
+    bytes: Vec<u8>,
+    bases: BaseAddresses,
+    /// Functions' first addresses, in order, each with the offset of its entry.
+    index: Vec<(u64, usize)>,
+}
+
+pub struct Tables {
+    arch: Arch,
+    layout: Layout,
+    eh_frame: Frames,
+    debug_frame: Frames,
+    entry: Option<u64>,
+    signal_return: Option<u64>,
+    /// Stubs that jump to other images. Most linkers describe no frame for them.
+    stubs: Vec<Section>,
+}
+
+impl Tables {
+    /// Reads the tables, unless they would take more than `room` bytes.
+    pub fn load(elf: &Elf, room: u64) -> Result<Self, Cut> {
+        let arch = elf.arch().ok_or(Cut::NoUnwindInfo)?;
+        let mut room = room;
+        let mut read = |section: Section| {
+            // Half as much again is for the index.
+            let needed = section.size.saturating_add(section.size / 2);
+            room = room.checked_sub(needed).ok_or(Cut::MemoryLimit)?;
+            elf.read(section.offset, section.size).ok_or(Cut::UnreadableImage)
+        };
+        let eh_frame = load_eh_frame(elf, arch, &mut read)?;
+        let mut debug_frame = Frames::default();
+        if let Some(section) = elf.section(".debug_frame") {
+            debug_frame.bytes = read(section)?;
+            debug_frame.index = scan(&as_debug_frame(&debug_frame.bytes, arch), &debug_frame.bases);
+        }
+        let signal_return = elf.memory().filter(|_| arch == Arch::Arm64).and_then(|image| {
+            let offset =
+                image.windows(8).step_by(4).position(|code| code == ARM64_SIGNAL_RETURN)?;
+            elf.layout.address_of(4 * offset as u64)
+        });
+        let (layout, entry, stubs) = (elf.layout.clone(), elf.entry(), stubs(elf, arch));
+        Ok(Self { arch, layout, eh_frame, debug_frame, entry, signal_return, stubs })
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        let of = |frames: &Frames| frames.bytes.len() + size_of_val(&frames.index[..]);
+        (of(&self.eh_frame) + of(&self.debug_frame)) as u64
+    }
+
+    pub(super) fn rule_at(&self, file_offset: u64, context: &mut UnwindContext<usize>) -> Rule {
+        let Some(address) = self.layout.address_of(file_offset) else {
+            return Rule::Missing(Cut::NoUnwindInfo);
+        };
+        // A handler returns to the trampoline's start, so its call site is one instruction before.
+        if self.signal_return.is_some_and(|start| address.wrapping_sub(start).wrapping_add(4) < 12)
+        {
+            return Rule::SignalReturn;
+        }
+        let (eh, debug, abi) = (&self.eh_frame, &self.debug_frame, Abi::of(self.arch));
+        eh.rule_at(&as_eh_frame(&eh.bytes, self.arch), address, abi, context)
+            .or_else(|| {
+                debug.rule_at(&as_debug_frame(&debug.bytes, self.arch), address, abi, context)
+            })
+            .or_else(|| self.stub_rule(address))
+            .or_else(|| self.is_in_entry_point(address).then_some(Rule::Root))
+            .unwrap_or(Rule::Missing(Cut::NoUnwindInfo))
+    }
+
+    fn stub_rule(&self, address: u64) -> Option<Rule> {
+        let stubs = self.stubs.iter().find(|stubs| stubs.contains(address))?;
+        let untouched = PlainRule { cfa_register: Abi::of(self.arch).sp, ..PlainRule::default() };
+        match self.arch {
+            Arch::Arm64 => Some(Rule::Plain(untouched)),
+            // Later in its 16 bytes, a stub that binds lazily has pushed a word.
+            Arch::X86_64 => {
+                ((address - stubs.address) % 16 < 9).then_some(Rule::Plain(PlainRule {
+                    cfa_offset: 8,
+                    return_slot: Some(-1),
+                    ..untouched
+                }))
+            }
+        }
+    }
+
+    /// The loader's `_start` is written without a table.
+    fn is_in_entry_point(&self, address: u64) -> bool {
+        let Some(entry) = self.entry else { return false };
+        let last_described = self.eh_frame.entry_before(address).map_or(0, |(start, _)| start);
+        address.wrapping_sub(entry) < MAX_ENTRY_BYTES && last_described <= entry
+    }
+}
+
+fn vendor(arch: Arch) -> Vendor {
+    match arch {
+        Arch::Arm64 => Vendor::AArch64,
+        Arch::X86_64 => Vendor::Default,
+    }
+}
+
+fn as_eh_frame(bytes: &[u8], arch: Arch) -> EhFrame<Reader<'_>> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(vendor(arch));
+    section
+}
+
+fn as_debug_frame(bytes: &[u8], arch: Arch) -> DebugFrame<Reader<'_>> {
+    let mut section = DebugFrame::new(bytes, LittleEndian);
+    section.set_vendor(vendor(arch));
+    section
+}
+
+fn stubs(elf: &Elf, arch: Arch) -> Vec<Section> {
+    // The first stub of `.plt` calls the loader, and moves the stack pointer.
+    let first = if arch == Arch::Arm64 { 32 } else { 16 };
+    let lazy = elf.section(".plt").map(|all| Section {
+        address: all.address.wrapping_add(first),
+        size: all.size.saturating_sub(first),
+        ..all
+    });
+    let others = [".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(|name| elf.section(name));
+    lazy.into_iter().chain(others).collect()
+}
+
+fn load_eh_frame(
+    elf: &Elf,
+    arch: Arch,
+    read: &mut impl FnMut(Section) -> Result<Vec<u8>, Cut>,
+) -> Result<Frames, Cut> {
+    let header = elf.eh_frame_hdr().unwrap_or_default();
+    let header_bytes = read(header)?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
+    let header = EhFrameHdr::new(&header_bytes, LittleEndian).parse(&bases, 8).ok();
+    let from_header = || elf.rest_of_segment(header.as_ref()?.eh_frame_ptr().direct().ok()?);
+    let Some(section) = elf.section(".eh_frame").or_else(from_header) else {
+        return Ok(Frames::default());
+    };
+    let (bytes, bases) = (read(section)?, bases.set_eh_frame(section.address));
+    let mut index = Vec::new();
+    if let Some(table) = header.as_ref().and_then(|header| header.table()) {
+        let mut rows = table.iter(&bases);
+        index.reserve_exact(header_bytes.len() / 8);
+        while let Ok(Some((start, entry))) = rows.next() {
+            index.push((start.pointer(), entry.pointer().wrapping_sub(section.address) as usize));
+        }
+    }
+    if index.is_empty() {
+        index = scan(&as_eh_frame(&bytes, arch), &bases);
+    }
+    Ok(Frames { bytes, bases, index })
+}
+
+fn scan<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {
+    let (mut entries, mut index) = (section.entries(bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        // The entries of functions that the linker discarded stay, at address zero.
+        match partial.parse(S::cie_from_offset) {
+            Ok(entry) if entry.initial_address() != 0 && entry.len() != 0 => {
+                index.push((entry.initial_address(), entry.offset()));
+            }
+            _ => {}
+        }
+    }
+    index.sort_unstable();
+    index.shrink_to_fit();
+    index
+}
+
+impl Frames {
+    fn entry_before(&self, address: u64) -> Option<(u64, usize)> {
+        let after = self.index.partition_point(|&(start, _)| start <= address);
+        self.index.get(after.checked_sub(1)?).copied()
+    }
+
+    /// None if no entry covers the address.
+    fn rule_at<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        address: u64,
+        abi: Abi,
+        context: &mut UnwindContext<usize>,
+    ) -> Option<Rule> {
+        let (_, offset) = self.entry_before(address)?;
+        let Ok(entry) = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
+        else {
+            return Some(Rule::Missing(Cut::BadUnwindInfo));
+        };
+        if !entry.contains(address) {
+            return None;
+        }
+        let column = entry.cie().return_address_register();
+        let row = entry.unwind_info_for_address(section, &self.bases, context, address).ok();
+        let Some(rule) = row.and_then(|row| GeneralRule::from_row(row, &self.bytes, column.0))
+        else {
+            return Some(Rule::Missing(Cut::BadUnwindInfo));
+        };
+        let has_caller = rule.restores.iter().any(|restore| restore.register == rule.return_column);
+        if !has_caller && self.declares_no_caller(section, &entry, address) {
+            return Some(Rule::Root);
+        }
+        Some(GeneralRule { is_signal_frame: entry.is_signal_trampoline(), ..rule }.compile(abi))
+    }
+
+    /// A row does not tell a return address declared undefined from one that is still in its
+    /// register, as in any arm64 leaf. The instructions do.
+    fn declares_no_caller<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        entry: &FrameDescriptionEntry<Reader<'a>>,
+        address: u64,
+    ) -> bool {
+        let common = entry.cie();
+        let mut location = entry.initial_address();
+        let programs =
+            [common.instructions(section, &self.bases), entry.instructions(section, &self.bases)];
+        for mut program in programs {
+            while let (Ok(Some(instruction)), true) = (program.next(), location <= address) {
+                match instruction {
+                    CallFrameInstruction::SetLoc { address } => location = address,
+                    CallFrameInstruction::AdvanceLoc { delta } => {
+                        let bytes = common.code_alignment_factor().wrapping_mul(delta.into());
+                        location = location.wrapping_add(bytes);
+                    }
+                    CallFrameInstruction::Undefined { register }
+                        if register == common.return_address_register() =>
+                    {
+                        return true
+                    }
+                    _ => {}
+                }
+            }
+        }
+        false
+    }
+}
