@@ -1,0 +1,270 @@
+//! One ring for each CPU, and the events that write to it.
+
+use super::record::{self, Header, HEADER_BYTES};
+use super::{Gap, Tally};
+use crate::model::Nanos;
+use crate::sys::perf::{flag, record::LOST, record::SAMPLE, Attr, PerfEvent};
+use crate::sys::ring::Ring;
+use crate::sys::{clock, cpu};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Each event sees all that runs on its CPU.
+    PerCpu,
+    /// Each event sees one thread, and the threads and processes that it starts.
+    PerThread,
+}
+
+#[derive(Debug)]
+pub enum OpenFault {
+    Event(io::Error),
+    Ring(io::Error),
+}
+
+pub struct Lane {
+    pub cpu: u32,
+    ring: Ring,
+    /// Never enabled. It keeps the ring alive while events come and go.
+    owner: PerfEvent,
+    events: Vec<PerfEvent>,
+    enabled_at: Nanos,
+    /// When the events died with their CPU.
+    dead_since: Option<Nanos>,
+    /// The time of the last record taken.
+    last_time: Nanos,
+    /// What the ring's own records have reported, and what closed events had counted.
+    lost_reported: u64,
+    lost_by_closed: u64,
+}
+
+pub struct Channel {
+    attr: Attr,
+    reach: Reach,
+    pub ring_bytes: u64,
+    pub lanes: Vec<Lane>,
+    checked_at: Nanos,
+}
+
+impl Channel {
+    /// Opens the events disabled. With `Reach::PerThread` there are none until `attach`.
+    pub fn open(attr: Attr, reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
+        let mut channel = Self { attr, reach, ring_bytes, lanes: Vec::new(), checked_at: 0 };
+        let cpus = if reach == Reach::PerCpu { cpu::online() } else { cpu::present() };
+        let mut offline = io::Error::from_raw_os_error(libc::ENODEV);
+        for cpu in cpus.map_err(OpenFault::Event)? {
+            match channel.open_lane(cpu) {
+                Ok(lane) => channel.lanes.push(lane),
+                Err(OpenFault::Event(error)) if error.raw_os_error() == Some(libc::ENODEV) => {
+                    offline = error
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        (!channel.lanes.is_empty()).then_some(channel).ok_or(OpenFault::Event(offline))
+    }
+
+    fn open_lane(&self, cpu: u32) -> Result<Lane, OpenFault> {
+        // The event first, so that a refusal costs no ring.
+        let event = (self.reach == Reach::PerCpu).then(|| self.open_on_cpu(cpu));
+        let events: Vec<_> =
+            event.into_iter().collect::<Result<_, _>>().map_err(OpenFault::Event)?;
+        let wakeup_bytes = u32::try_from(self.ring_bytes / 4).unwrap_or(u32::MAX);
+        let attr = Attr { wakeup_bytes, ..Attr::dummy(flag::DISABLED | flag::WATERMARK) };
+        let on_thread = (self.reach == Reach::PerThread).then(std::process::id);
+        let owner = PerfEvent::open(attr, on_thread, cpu).map_err(OpenFault::Event)?;
+        let ring = Ring::map(&owner, self.ring_bytes).map_err(OpenFault::Ring)?;
+        events.iter().try_for_each(|event| event.write_to(&owner)).map_err(OpenFault::Event)?;
+        let now = clock::monotonic();
+        let (lost_reported, lost_by_closed) = (0, 0);
+        Ok(Lane {
+            cpu,
+            ring,
+            owner,
+            events,
+            enabled_at: now,
+            dead_since: None,
+            last_time: now,
+            lost_reported,
+            lost_by_closed,
+        })
+    }
+
+    fn open_on_cpu(&self, cpu: u32) -> io::Result<PerfEvent> {
+        PerfEvent::open(Attr { flags: self.attr.flags | flag::DISABLED, ..self.attr }, None, cpu)
+    }
+
+    /// Starts on one thread at once, so that any thread that it starts inherits a live event.
+    pub fn attach(&mut self, tid: u32) -> io::Result<()> {
+        let attr = Attr { flags: self.attr.flags | flag::INHERIT, ..self.attr };
+        for lane in &mut self.lanes {
+            let event = PerfEvent::open(attr, Some(tid), lane.cpu)?;
+            event.write_to(&lane.owner)?;
+            lane.events.push(event);
+        }
+        Ok(())
+    }
+
+    pub fn enable(&mut self) -> io::Result<()> {
+        self.checked_at = clock::monotonic();
+        self.lanes.iter_mut().try_for_each(Lane::enable)
+    }
+
+    pub fn disable(&self) {
+        // One that cannot be disabled is dead already.
+        self.events().for_each(|event| drop(event.disable()));
+    }
+
+    fn events(&self) -> impl Iterator<Item = &PerfEvent> {
+        self.lanes.iter().flat_map(|lane| &lane.events)
+    }
+
+    /// Each is readable when its ring is a quarter full.
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.lanes.iter().map(|lane| lane.owner.as_fd())
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.ring_bytes * self.lanes.len() as u64
+    }
+
+    /// A per-CPU event dies, with no sign but a stopped clock, when its CPU goes offline or the
+    /// device suspends. This reopens those whose CPUs are back, and returns the gaps.
+    pub fn revive(&mut self) -> Vec<Gap> {
+        let online = cpu::online().ok().filter(|_| self.reach == Reach::PerCpu).unwrap_or_default();
+        let last_check = std::mem::replace(&mut self.checked_at, clock::monotonic());
+        self.lanes.iter_mut().filter(|_| !online.is_empty()).for_each(Lane::notice_death);
+        let mut revive = |cpu| {
+            let from = match self.lanes.iter().position(|lane| lane.cpu == cpu) {
+                Some(index) => {
+                    let from = self.lanes[index].dead_since?;
+                    let event = self.open_on_cpu(cpu).ok()?;
+                    self.lanes[index].restart(event).ok().map(|()| from)?
+                }
+                None => {
+                    let mut lane = self.open_lane(cpu).ok()?;
+                    lane.enable().ok()?;
+                    self.lanes.push(lane);
+                    last_check
+                }
+            };
+            Some(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() })
+        };
+        online.into_iter().filter_map(&mut revive).collect()
+    }
+
+    /// Records that found no room, those that no ring has had room to report included.
+    pub fn lost(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.lost_reported.max(lane.lost_counted())).sum()
+    }
+
+    /// The losses that no ring has reported yet, as gaps that run until now.
+    pub fn open_gaps(&self) -> impl Iterator<Item = Gap> + '_ {
+        let losing = self.lanes.iter().filter(|lane| lane.lost_counted() > lane.lost_reported);
+        losing.map(|lane| lane.gap_until(clock::monotonic()))
+    }
+
+    /// Whether the events wanted a hardware counter, and never got one.
+    pub fn never_ran(&self) -> bool {
+        let times = self.events().filter_map(|event| event.read().ok());
+        let (enabled, running) =
+            times.fold((0, 0), |(e, r), read| (e | read.enabled, r | read.running));
+        self.reach == Reach::PerCpu && enabled != 0 && running == 0
+    }
+}
+
+impl Lane {
+    fn enable(&mut self) -> io::Result<()> {
+        self.enabled_at = clock::monotonic();
+        self.events.iter().try_for_each(PerfEvent::enable)
+    }
+
+    fn notice_death(&mut self) {
+        let enabled = || Some(self.events.first()?.read().ok()?.enabled);
+        if let (None, Some(first), Some(second)) = (self.dead_since, enabled(), enabled()) {
+            let died = self.enabled_at.saturating_add(first).min(clock::monotonic());
+            self.dead_since = (first == second).then_some(died);
+        }
+    }
+
+    fn restart(&mut self, event: PerfEvent) -> io::Result<()> {
+        event.write_to(&self.owner)?;
+        self.lost_by_closed = self.lost_counted();
+        (self.events, self.dead_since) = (vec![event], None);
+        self.enable()
+    }
+
+    fn lost_counted(&self) -> u64 {
+        let open = self.events.iter().filter_map(|event| event.read().ok());
+        open.fold(self.lost_by_closed, |lost, read| lost.saturating_add(read.lost))
+    }
+
+    fn gap_until(&self, to: Nanos) -> Gap {
+        Gap { cause: Gap::RING_FULL, cpu: self.cpu, from: self.last_time.min(to), to }
+    }
+
+    pub fn refresh(&mut self) {
+        self.ring.refresh();
+    }
+
+    /// The next record's header and time. A record too short to have a time is due at once.
+    pub fn peek(&mut self, scratch: &mut Vec<u8>, tally: &mut Tally) -> Option<(Header, Nanos)> {
+        let (at, head) = (self.ring.tail(), self.ring.head());
+        if at == head {
+            return None;
+        }
+        let header = self.ring.bytes(at, HEADER_BYTES, scratch).and_then(Header::parse);
+        let Some(header) = header.filter(|header| header.bytes as u64 <= head - at) else {
+            // With no size to go by, the next record cannot be found.
+            tally.skipped_records += 1;
+            self.ring.release(head);
+            return None;
+        };
+        let (at, length) = (at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES);
+        let time = match header.kind {
+            SAMPLE => record::sample_time(self.ring.bytes(
+                at,
+                length.min(record::SAMPLE_TIME_END),
+                scratch,
+            )?),
+            _ => record::trailer_time(self.ring.bytes(at, length, scratch)?),
+        };
+        Some((header, time.unwrap_or(0)))
+    }
+
+    /// Lends the body of the record that `peek` found, in the ring, then frees its room.
+    pub fn take(
+        &mut self,
+        header: Header,
+        time: Nanos,
+        scratch: &mut Vec<u8>,
+        read: impl FnOnce(&[u8]),
+    ) {
+        let at = self.ring.tail();
+        read(
+            self.ring
+                .bytes(at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES, scratch)
+                .unwrap_or_default(),
+        );
+        self.ring.release(at + header.bytes as u64);
+        self.last_time = self.last_time.max(time);
+    }
+
+    /// Takes the record that `peek` found if it reports a loss, and returns the number lost.
+    pub fn take_loss(
+        &mut self,
+        header: Header,
+        time: Nanos,
+        scratch: &mut Vec<u8>,
+        tally: &mut Tally,
+    ) -> Option<u64> {
+        (header.kind == LOST).then(|| {
+            let mut lost = 0;
+            tally.add_gap(self.gap_until(time));
+            self.take(header, time, scratch, |body| lost = record::lost_count(body).unwrap_or(0));
+            self.lost_reported = self.lost_reported.saturating_add(lost);
+            lost
+        })
+    }
+}

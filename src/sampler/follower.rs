@@ -1,0 +1,216 @@
+//! Follows every process's mappings through the kernel's own records, from early boot on. Where
+//! policy closes /proc/PID/maps, nothing else can name another uid's frames.
+
+use super::changes::Changes;
+use super::channel::{OpenFault, Reach};
+use super::record::ChangeKind;
+use super::table::{Process, ProcessTable};
+use super::{checkpoint, opening, Tally};
+use crate::model::{lock, Error, Nanos, Result, KB, SECOND};
+use crate::pmu::Event;
+use crate::sys::cpu::{Resumes, Uevents};
+use crate::sys::{clock, wait};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+/// About 4,000 records a CPU: the start of a few large programs.
+const RING_BYTES: u64 = 512 * KB;
+/// An aborted suspend kills the events with no uevent and no resume, so they are also polled.
+const POLL: Nanos = 2 * SECOND;
+/// Until init has allowed perf events.
+const RETRY: Nanos = SECOND / 4;
+/// Checkpoints and thorough sweeps each take at most this share of a core.
+const UPKEEP_SHARE: u64 = 5000;
+
+pub struct Follower {
+    state: Mutex<State>,
+    checkpoint: PathBuf,
+}
+
+#[derive(Default)]
+struct State {
+    changes: Option<Changes>,
+    /// Why there are none.
+    fault: Option<Error>,
+    table: ProcessTable,
+    tally: Tally,
+    unsaved: bool,
+    /// Exit records may have been missed.
+    unswept: bool,
+}
+
+pub struct FollowerStatus {
+    pub processes: usize,
+    pub gaps: u64,
+    pub fault: Option<Error>,
+}
+
+impl Follower {
+    /// Never fails for want of permission: that may come later in the boot.
+    pub fn start(checkpoint: PathBuf) -> Result<Arc<Self>> {
+        let mut state = State::default();
+        state.open();
+        if let Some(table) = checkpoint::load(&checkpoint) {
+            log::info!("restored the mappings of {} processes", table.processes.len());
+            state.table = table;
+            state.tally.gap_count += 1;
+            state.distrust();
+        }
+        let follower = Arc::new(Self { state: Mutex::new(state), checkpoint });
+        let running = follower.clone();
+        let thread = std::thread::Builder::new().name("follow".into()).spawn(move || running.run());
+        thread.map(|_| follower).map_err(|error| Error::exhausted("a thread", error))
+    }
+
+    fn run(&self) {
+        let (uevents, resumes) = (Uevents::open().ok(), Resumes::open().ok());
+        let (mut poll_due, mut save_due, mut sweep_due) = (0, 0, 0);
+        let mut rings = Vec::new();
+        loop {
+            // Both are taken, whichever fired.
+            let cpus_changed = uevents.as_ref().is_some_and(Uevents::take_cpu_change)
+                | resumes.as_ref().is_some_and(Resumes::take);
+            let now = clock::monotonic();
+            let mut state = lock(&self.state);
+            state.catch_up();
+            if cpus_changed || now >= poll_due {
+                state.revive(&mut rings);
+                poll_due = now + if state.changes.is_some() { POLL } else { RETRY };
+                match state.unswept && now >= sweep_due {
+                    true => sweep_due = rationed(|| state.sweep(true)),
+                    false => state.sweep(false),
+                }
+            }
+            let unsaved = state.unsaved;
+            drop(state);
+            if unsaved && now >= save_due {
+                save_due = rationed(|| self.save()).max(now + POLL / 2);
+            }
+            let signs = uevents.iter().map(AsFd::as_fd).chain(resumes.iter().map(AsFd::as_fd));
+            wait::readable(
+                rings.iter().map(AsFd::as_fd).chain(signs),
+                poll_due.saturating_sub(clock::monotonic()),
+            );
+        }
+    }
+
+    pub fn save(&self) {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        state.unsaved = false;
+        // Under the lock, so that two savers cannot share the draft file.
+        if let Err(error) = checkpoint::save(&state.table, &self.checkpoint) {
+            log::warn!("cannot save the process table to {}: {error}", self.checkpoint.display());
+        }
+    }
+
+    /// The process as it is now, or as it was when it exited a moment ago.
+    pub(super) fn process(&self, pid: u32) -> Option<Process> {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        let known = state.table.processes.get(&pid)?;
+        // A missed exec, or a missed reuse of the pid, would leave another program's mappings.
+        if known.stale
+            && known
+                .stat(pid)
+                .is_none_or(|stat| !known.comm.is_empty() && *stat.comm != *known.comm)
+        {
+            return None;
+        }
+        let mut process = Process::met_now();
+        (process.space, process.comm) = (known.space.fork(), known.comm.clone());
+        process.blind = known.blind || known.stale;
+        Some(process)
+    }
+
+    pub fn status(&self) -> FollowerStatus {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        FollowerStatus {
+            processes: state.table.processes.len(),
+            gaps: state.tally.gap_count,
+            fault: state.fault.clone(),
+        }
+    }
+}
+
+/// Does a chore, and returns when it may be done again.
+fn rationed(chore: impl FnOnce()) -> Nanos {
+    let began = clock::thread_cpu_time();
+    chore();
+    clock::monotonic() + (clock::thread_cpu_time() - began) * UPKEEP_SHARE
+}
+
+impl State {
+    fn open(&mut self) {
+        let opened = Changes::open(Reach::PerCpu, RING_BYTES).and_then(|mut changes| {
+            changes.channel.enable().map(|()| changes).map_err(OpenFault::Event)
+        });
+        let fault = match opened {
+            Ok(changes) => {
+                (self.changes, self.fault) = (Some(changes), None);
+                return;
+            }
+            Err(OpenFault::Event(error)) => opening::explain(error, Event::CPU_CLOCK, 2),
+            Err(OpenFault::Ring(error)) => opening::locked_memory_refusal(error, RING_BYTES),
+        };
+        if self.fault.as_ref() != Some(&fault) {
+            log::warn!("not following mappings yet: {fault}");
+        }
+        self.fault = Some(fault);
+    }
+
+    /// `rings` gets descriptors of its own, to be slept on without the lock.
+    fn revive(&mut self, rings: &mut Vec<OwnedFd>) {
+        if self.changes.is_none() {
+            self.open();
+        }
+        let Some(changes) = &mut self.changes else { return };
+        for gap in changes.revive() {
+            log::debug!("following CPU {} again", gap.cpu);
+            self.tally.add_gap(gap);
+        }
+        if rings.len() != changes.channel.lanes.len() {
+            *rings = changes
+                .channel
+                .wakers()
+                .filter_map(|ring| ring.try_clone_to_owned().ok())
+                .collect();
+        }
+    }
+
+    fn catch_up(&mut self) {
+        let Some(changes) = &mut self.changes else { return };
+        // One that is being published as we read is later than this, and so are all that need it.
+        let now = clock::monotonic();
+        changes.read(&mut self.tally);
+        while let Some(change) = changes.next_until(now) {
+            let pid = match change.kind {
+                ChangeKind::Fork { parent_pid, .. } => parent_pid,
+                _ => change.pid,
+            };
+            if !self.table.processes.contains_key(&pid) && change.kind != ChangeKind::Exit {
+                self.table.insert(pid, Process::met_now());
+            }
+            self.unsaved |= change.replaces_space()
+                || matches!(change.kind, ChangeKind::Map { .. } | ChangeKind::Rename(_));
+            self.table.apply(change);
+        }
+        changes.shrink();
+        if changes.take_missed() {
+            self.distrust();
+        }
+    }
+
+    fn distrust(&mut self) {
+        self.table.mark_stale();
+        self.unswept = true;
+    }
+
+    fn sweep(&mut self, thorough: bool) {
+        self.table.sweep(clock::monotonic(), 0, thorough);
+        self.tally.gap_count += u64::from(std::mem::take(&mut self.table.dropped) > 0);
+        self.unswept &= !thorough;
+    }
+}

@@ -1,0 +1,240 @@
+//! Opens the best events that the kernel allows, or says what stands in the way.
+
+use super::changes::Changes;
+use super::channel::{Channel, OpenFault, Reach};
+use super::Plan;
+use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
+use crate::pmu::Event;
+use crate::sys::memory::{page_bytes, raise_limit, Resource};
+use crate::sys::perf::{field, flag, Attr, PerfEvent};
+use crate::sys::{cpu, procfs};
+use crate::unwind::Registers;
+use std::io;
+
+/// A ring holds this share of a second's samples, and is read when a quarter full.
+const RINGS_A_SECOND: u64 = 16;
+/// Room for four of the largest samples.
+const MIN_STACK_RING_BYTES: u64 = 256 * KB;
+const CHANGE_RING_BYTES: u64 = 256 * KB;
+/// A target that starts threads for ever cannot hold up the start.
+const MAX_THREAD_LISTINGS: usize = 8;
+
+/// What was opened.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub event: Event,
+    pub attr: Attr,
+    pub per_thread: bool,
+    pub with_kernel: bool,
+    pub ring_bytes: u64,
+    /// Whether a limit made the rings smaller than the rate calls for.
+    pub rings_shrunk: bool,
+}
+
+pub struct Opened {
+    pub setup: Setup,
+    pub samples: Channel,
+    pub changes: Changes,
+}
+
+pub fn open(plan: &Plan) -> Result<Opened> {
+    let max_rate = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
+    if plan.frequency_hz > max_rate {
+        return Err(ErrorKind::InvalidArgument.because(format!(
+            "{} Hz is more than the kernel allows; ask for at most {max_rate}, or raise the sysctl kernel.perf_event_max_sample_rate",
+            plan.frequency_hz
+        )));
+    }
+    match open_event(plan, plan.event.unwrap_or(Event::CYCLES)) {
+        Err(error) if plan.event.is_none() && error.kind == ErrorKind::Unsupported => {
+            open_event(plan, Event::CPU_CLOCK)
+        }
+        opened => opened,
+    }
+}
+
+fn open_event(plan: &Plan, event: Event) -> Result<Opened> {
+    let reaches = [Some(Reach::PerCpu), plan.target.map(|_| Reach::PerThread)];
+    for reach in reaches.into_iter().flatten() {
+        for with_kernel in [true, false] {
+            match open_as(plan, event, reach, with_kernel) {
+                Err(error) if error.kind == ErrorKind::PermissionDenied => {}
+                opened => return opened,
+            }
+        }
+    }
+    Err(refusal(plan.target.map(|target| target.pid)))
+}
+
+fn open_as(plan: &Plan, event: Event, reach: Reach, with_kernel: bool) -> Result<Opened> {
+    let attr = sampling_attr(plan, event, with_kernel);
+    let cpus = cpu::online().map_or(1, |cpus| cpus.len() as u64);
+    let least = match plan.call_graph {
+        CallGraph::Dwarf { stack_bytes } => {
+            MIN_STACK_RING_BYTES.min(8 * u64::from(stack_bytes).next_power_of_two())
+        }
+        _ => 0,
+    };
+    let least = least.max(32 * KB).max(page_bytes());
+    // The fixed fields and a chain come to about 500 bytes, within the slack of the rounding.
+    let sample_bytes = u64::from(plan.call_graph.stack_bytes()).max(512);
+    let wanted = (plan.frequency_hz * sample_bytes / RINGS_A_SECOND).next_power_of_two();
+    let wanted = wanted.max(MIN_STACK_RING_BYTES).max(least);
+    let total = |ring_bytes: u64| cpus * (ring_bytes + CHANGE_RING_BYTES.min(ring_bytes));
+
+    let sizes = std::iter::successors(Some(wanted), |bytes| Some(bytes / 2))
+        .take_while(|&bytes| bytes >= least);
+    let mut refused = ErrorKind::InvalidArgument.because(format!(
+        "{} MB is too little memory for rings on {cpus} CPUs; allow at least {} MB, or copy less stack",
+        plan.memory_bytes / MB,
+        (2 * total(least)).div_ceil(MB)
+    ));
+    for ring_bytes in sizes.filter(|&bytes| total(bytes) <= plan.memory_bytes / 2) {
+        let both = Channel::open(attr, reach, ring_bytes).and_then(|samples| {
+            Ok((samples, Changes::open(reach, CHANGE_RING_BYTES.min(ring_bytes))?))
+        });
+        match both {
+            Ok((samples, changes)) => {
+                let (per_thread, rings_shrunk) = (reach == Reach::PerThread, ring_bytes < wanted);
+                let setup =
+                    Setup { event, attr, per_thread, with_kernel, ring_bytes, rings_shrunk };
+                let mut opened = Opened { setup, samples, changes };
+                return opened.begin(plan).map(|()| opened);
+            }
+            Err(OpenFault::Event(error)) => return Err(explain(error, event, 4 * cpus)),
+            Err(OpenFault::Ring(error)) => {
+                refused = locked_memory_refusal(error, total(ring_bytes))
+            }
+        }
+    }
+    Err(refused)
+}
+
+fn sampling_attr(plan: &Plan, event: Event, with_kernel: bool) -> Attr {
+    let mut attr = Attr {
+        kind: event.kind,
+        config: event.config,
+        sample_type: field::COMMON,
+        ..Attr::default()
+    };
+    (attr.period_or_frequency, attr.flags) = match event.is_timer() {
+        true => (SECOND / plan.frequency_hz, flag::EXCLUDE_IDLE),
+        // Arm's PMUs refuse EXCLUDE_IDLE, and an idle core counts no cycles.
+        false => (plan.frequency_hz, flag::FREQ),
+    };
+    if !with_kernel {
+        attr.flags |= flag::EXCLUDE_KERNEL;
+    }
+    match plan.call_graph {
+        CallGraph::Dwarf { stack_bytes } => {
+            attr.sample_type |= field::REGS_USER | field::STACK_USER;
+            attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
+            (attr.user_registers, attr.stack_bytes) =
+                (Registers::sample_mask(Arch::NATIVE), stack_bytes);
+        }
+        CallGraph::FramePointers => {}
+        CallGraph::None => {
+            attr.flags |= flag::EXCLUDE_CALLCHAIN_USER | flag::EXCLUDE_CALLCHAIN_KERNEL
+        }
+    }
+    attr
+}
+
+impl Opened {
+    /// Changes come first, so that no sample lacks the ones before it.
+    fn begin(&mut self, plan: &Plan) -> Result<()> {
+        let Setup { event, per_thread, .. } = self.setup;
+        let Some(target) = plan.target.filter(|_| per_thread) else {
+            let enabled = self.changes.channel.enable().and_then(|()| self.samples.enable());
+            return enabled.map_err(|error| explain(error, event, 0));
+        };
+        // A thread that starts meanwhile inherits its events, unless its parent had none yet.
+        let mut seen = IntSet::default();
+        for _ in 0..MAX_THREAD_LISTINGS {
+            let mut threads = procfs::threads(target.pid).unwrap_or_default();
+            let descriptors = (2 * self.samples.lanes.len() * (threads.len() + 1)) as u64;
+            threads.retain(|&tid| seen.insert(tid));
+            if threads.is_empty() {
+                break;
+            }
+            for tid in threads {
+                match self.changes.channel.attach(tid).and_then(|()| self.samples.attach(tid)) {
+                    // Whatever the error, a thread that has exited needs no events.
+                    Err(error)
+                        if error.raw_os_error() != Some(libc::ESRCH)
+                            && procfs::thread_name(target.pid, tid).is_ok() =>
+                    {
+                        return Err(explain(error, event, descriptors));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn explain(error: io::Error, event: Event, descriptors: u64) -> Error {
+    match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => refusal(None),
+        Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
+            "the events need {descriptors} descriptors, and the limit for the whole daemon is {}; raise it (ulimit -n)",
+            raise_limit(Resource::Descriptors)
+        )),
+        Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
+        Some(libc::ENOSYS) => ErrorKind::Unsupported.because("this kernel has no perf_event_open; build it with CONFIG_PERF_EVENTS, or allow the call in the container"),
+        _ if event.is_timer() => ErrorKind::Unsupported.because(format!("the kernel cannot sample {}: {error}; Linux 5.4 or later is needed", event.name)),
+        _ => ErrorKind::Unsupported.because(format!("this machine has no counter that can sample {}: {error}; use cpu-clock", event.name)),
+    }
+}
+
+pub(super) fn locked_memory_refusal(error: io::Error, needed: u64) -> Error {
+    ErrorKind::Resources.because(format!(
+        "cannot lock {} KB for the kernel's rings: {error}; raise the locked-memory limit (ulimit -l, now {} KB) or the sysctl kernel.perf_event_mlock_kb (now {} a CPU)",
+        needed / KB,
+        raise_limit(Resource::LockedMemory) / KB,
+        procfs::kernel_setting::<u64>("perf_event_mlock_kb").unwrap_or(0)
+    ))
+}
+
+/// The kernel gives one error for every kind of refusal, so the settings must tell which.
+fn refusal(pid: Option<u32>) -> Error {
+    let paranoia = procfs::kernel_setting::<i32>("perf_event_paranoid").unwrap_or(i32::MIN);
+    let is_root = nix::unistd::geteuid().is_root();
+    let is_own = pid
+        .is_some_and(|pid| procfs::uid(pid).is_ok_and(|uid| uid == nix::unistd::getuid().as_raw()));
+    let needed = if is_own { 2 } else { 0 };
+    let (what, fix) = match (paranoia > needed && !is_root, procfs::selinux_domain()) {
+        (true, _) => (
+            if is_own { "perf events" } else { "perf events on other users' processes" },
+            format!("the sysctl kernel.perf_event_paranoid is {paranoia}; set it to {needed} or less, or run as root"),
+        ),
+        (false, Some(domain)) => (
+            "perf events",
+            format!("check that SELinux policy has `allow {domain} self:perf_event {{ open cpu kernel read write }}`"),
+        ),
+        (false, None) if is_own && !is_root => (
+            "perf events on this process, which may not be dumpable",
+            "set the sysctl kernel.perf_event_paranoid to 0 or less, or run as root".into(),
+        ),
+        (false, None) => (
+            "perf events",
+            "grant CAP_PERFMON, allow perf_event_open in the container, or lower the sysctl kernel.perf_event_paranoid".into(),
+        ),
+    };
+    ErrorKind::PermissionDenied.because(format!("the kernel refused {what}: {fix}"))
+}
+
+/// Whether an event could be opened now, on one thread or else CPU-wide.
+pub fn probe(event: Event, tid: Option<u32>, with_kernel: bool) -> Result<()> {
+    let flags = flag::DISABLED | if with_kernel { 0 } else { flag::EXCLUDE_KERNEL };
+    let attr = Attr {
+        kind: event.kind,
+        config: event.config,
+        period_or_frequency: SECOND,
+        flags,
+        ..Attr::default()
+    };
+    let cpu = cpu::online().ok().and_then(|cpus| cpus.first().copied()).unwrap_or(0);
+    PerfEvent::open(attr, tid, cpu).map(drop).map_err(|error| explain(error, event, 1))
+}

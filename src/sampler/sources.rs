@@ -1,0 +1,88 @@
+//! Where the mappings of a process that is already running come from, best first: a descriptor
+//! that it has lent, /proc, and the kernel records that the follower has seen.
+
+use super::table::Process;
+use super::Follower;
+use crate::model::{lock, AddressSpace, Error, ErrorKind, IntMap, Result};
+use crate::sys::procfs;
+use crate::sys::wait::PidFd;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex};
+
+const MAX_LENDERS: usize = 64;
+
+struct Loan {
+    maps: File,
+    lender: PidFd,
+}
+
+#[derive(Default)]
+pub struct MapSources {
+    pub follower: Option<Arc<Follower>>,
+    loans: Mutex<IntMap<u32, Arc<Loan>>>,
+}
+
+impl MapSources {
+    pub fn new(follower: Option<Arc<Follower>>) -> Self {
+        Self { follower, ..Self::default() }
+    }
+
+    pub fn lend(&self, pid: u32, maps: File) -> Result<()> {
+        if !procfs::is_maps_of(&maps, pid) {
+            let fix = "the descriptor is not the caller's own maps; open /proc/self/maps, and make a two-way call";
+            return Err(ErrorKind::InvalidArgument.because(fix));
+        }
+        let lender = PidFd::open(pid).map_err(|error| Error::exhausted("a pidfd", error))?;
+        if self.lenders() >= MAX_LENDERS && !lock(&self.loans).contains_key(&pid) {
+            return Err(ErrorKind::Busy.because(format!(
+                "{MAX_LENDERS} processes have lent their mappings; try again when one has exited"
+            )));
+        }
+        lock(&self.loans).insert(pid, Arc::new(Loan { maps, lender }));
+        Ok(())
+    }
+
+    pub fn lenders(&self) -> usize {
+        let mut loans = lock(&self.loans);
+        loans.retain(|_, loan| !loan.lender.has_exited());
+        loans.len()
+    }
+
+    /// The process as it is now.
+    pub(super) fn load(&self, pid: u32) -> Process {
+        let mut process = Process::met_now();
+        let stat = procfs::stat(pid).ok();
+        let listed = self.lent(pid).or_else(|| procfs::maps(pid).ok());
+        // An empty list is that of a kernel thread, or of a process that has just exited.
+        if let Some(space) = listed.filter(|space| !space.is_empty()) {
+            (process.space, process.blind) = (space, false);
+        } else if let Some(followed) =
+            self.follower.as_ref().and_then(|follower| follower.process(pid))
+        {
+            process = followed;
+        }
+        if let Some(stat) = stat {
+            process.comm = stat.comm.into();
+        }
+        process
+    }
+
+    /// A loan shows nothing once its lender has exited, or has run another program.
+    fn lent(&self, pid: u32) -> Option<AddressSpace> {
+        let loan = lock(&self.loans).get(&pid).cloned().filter(|loan| !loan.lender.has_exited())?;
+        procfs::read_maps(FromStart(&loan.maps, 0)).ok().filter(|space| !space.is_empty())
+    }
+}
+
+/// Reads without the file's own position, which the lender shares.
+struct FromStart<'a>(&'a File, u64);
+
+impl Read for FromStart<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read_at(buffer, self.1)?;
+        self.1 += length as u64;
+        Ok(length)
+    }
+}

@@ -1,0 +1,47 @@
+//! What a sampler missed, and why.
+
+use crate::model::Nanos;
+
+const MAX_LISTED_GAPS: usize = 32;
+
+/// A time in which one CPU's samples or records were missed.
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    pub cause: &'static str,
+    pub cpu: u32,
+    pub from: Nanos,
+    pub to: Nanos,
+}
+
+impl Gap {
+    pub const RING_FULL: &'static str = "ring_full";
+    pub const CPU_OFFLINE: &'static str = "cpu_offline";
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub lost_samples: u64,
+    pub lost_records: u64,
+    pub skipped_records: u64,
+    pub withheld_samples: u64,
+    pub throttles: u64,
+    pub gap_count: u64,
+    /// The first few.
+    pub gaps: Vec<Gap>,
+    /// Samples whose stacks left the known mappings of a process whose own list is closed to us.
+    pub blind_samples: u64,
+    pub table_bytes: u64,
+    /// The event was open, but never got a hardware counter.
+    pub never_ran: bool,
+    /// What a launcher went on to run.
+    pub command_name: Option<Box<[u8]>>,
+}
+
+impl Tally {
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.gap_count += 1;
+        if self.gaps.len() < MAX_LISTED_GAPS {
+            self.gaps.push(gap);
+        }
+    }
+}
