@@ -1,3 +1,13 @@
-//! The capture file: one perf.data.
+//! The capture file: one perf.data that perf and simpleperf both read.
 
+mod encoder;
+mod features;
+mod file;
 pub mod format;
+mod inventory;
+mod records;
+
+pub use encoder::{Chunk, Counts, Encoder};
+pub use features::Names;
+pub use file::{read_manifest, EventInfo, Layout};
+pub use inventory::Inventory;

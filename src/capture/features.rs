@@ -1,0 +1,193 @@
+//! The feature sections that follow the data: build ids, sampled symbols, and the manifest.
+
+use super::format::{feature, TRUNCATED};
+use super::records::{event_id, Put};
+use super::{EventInfo, Inventory};
+use crate::image::{symbols_at, Elf, Images, KernelSymbols, Symbol};
+use crate::model::proto::manifest::Manifest;
+use crate::model::proto::symbols::{ElfPlacement, ImageSymbols, NamedRange};
+use crate::model::{Stack, SECOND};
+use crate::sys::perf::record::MISC_USER;
+use crate::sys::perf::Attr;
+use protobuf::Message;
+use std::io;
+
+const KIND_KERNEL: u32 = 0;
+const KIND_ELF: u32 = 2;
+const STRING_UNIT: usize = 64;
+
+/// What names a capture's addresses.
+#[derive(Default)]
+pub struct Names {
+    /// For each image, its build id record and its symbols. The most sampled come first.
+    entries: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Whether some sampled addresses were never looked up.
+    incomplete: bool,
+}
+
+impl Names {
+    pub fn look_up(
+        inventory: &Inventory,
+        images: &Images,
+        kernel: &KernelSymbols,
+    ) -> io::Result<Self> {
+        let marker = |address, name: &str| vec![Symbol { address, length: 8, name: name.into() }];
+        let mut entries =
+            vec![(Vec::new(), embed(TRUNCATED.as_bytes(), Some((0, 0)), marker(0, TRUNCATED))?)];
+        if !inventory.kernel_addresses.is_empty() {
+            let symbols = match inventory.kernel_addresses.contains(&Stack::HIDDEN_KERNEL) {
+                true => marker(Stack::HIDDEN_KERNEL, "[kernel]"),
+                false => kernel.symbols_at(&sorted(inventory.kernel_addresses.iter().copied())),
+            };
+            entries.push((Vec::new(), embed(b"[kernel.kallsyms]", None, symbols)?));
+        }
+        let mut sampled: Vec<_> = inventory.images.iter().collect();
+        sampled.sort_by_key(|image| std::cmp::Reverse(image.offsets.len()));
+        for image in sampled {
+            let Some(elf) = images.open(image.pid, &image.mapping) else { continue };
+            let code = elf.layout.first().unwrap_or_default();
+            let addresses =
+                sorted(image.offsets.iter().filter_map(|&offset| elf.layout.address_of(offset)));
+            let mut symbols = symbols_at(&elf, &addresses);
+            symbols.retain(|_| !elf.was_overwritten());
+            let symbols = embed(&image.name, Some((code.address, code.offset)), symbols)?;
+            entries.push((build_id_record(&image.name, &elf), symbols));
+        }
+        Ok(Self { entries, incomplete: inventory.overflowed })
+    }
+
+    /// The most that all the sections can take, with every name.
+    pub fn section_bytes(&self, events: &[EventInfo], manifest: &Manifest) -> u64 {
+        let names: usize =
+            self.entries.iter().map(|(build_id, symbols)| build_id.len() + symbols.len()).sum();
+        (2048 + 512 * events.len() + names) as u64 + manifest.compute_size()
+    }
+
+    /// The sections, in ascending order of their bits. Names are left out to keep within `room`.
+    pub(super) fn sections(
+        &self,
+        events: &[EventInfo],
+        manifest: &mut Manifest,
+        room: u64,
+    ) -> io::Result<Vec<(u32, Vec<u8>)>> {
+        let mut room = room.saturating_sub(Self::default().section_bytes(events, manifest));
+        let (mut build_ids, mut symbols, mut incomplete) =
+            (Vec::new(), Vec::new(), self.incomplete);
+        for (build_id, embedded) in &self.entries {
+            for (section, entry) in [(&mut build_ids, build_id), (&mut symbols, embedded)] {
+                match room.checked_sub(entry.len() as u64) {
+                    Some(rest) => {
+                        section.extend_from_slice(entry);
+                        room = rest;
+                    }
+                    None => incomplete = true,
+                }
+            }
+        }
+        if incomplete {
+            let note = "Some frames have no names, for want of room. Record for less time, or raise the size limit.";
+            manifest.notes.push(note.into());
+        }
+        let mut command_line = Vec::new();
+        command_line.u32(1);
+        command_line.extend(string("profilerd"));
+        let mut sections = vec![
+            (feature::BUILD_IDS, build_ids),
+            (feature::KERNEL_RELEASE, string(manifest.device.kernel_release())),
+            (feature::ARCHITECTURE, string(manifest.device.architecture())),
+            (feature::COMMAND_LINE, command_line),
+            (feature::EVENT_NAMES, event_names(events)),
+            (feature::METADATA, metadata(events, manifest)),
+            (feature::SYMBOLS, symbols),
+            (feature::MANIFEST, manifest.write_to_bytes()?),
+        ];
+        sections.retain(|(_, bytes)| !bytes.is_empty());
+        Ok(sections)
+    }
+}
+
+fn sorted(addresses: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut addresses: Vec<_> = addresses.collect();
+    addresses.sort_unstable();
+    addresses
+}
+
+/// `code` is an ELF file's lowest executable address, and its file offset.
+fn embed(path: &[u8], code: Option<(u64, u64)>, symbols: Vec<Symbol>) -> io::Result<Vec<u8>> {
+    let range = |Symbol { address, length, name }| NamedRange {
+        address: Some(address),
+        length: Some(u32::try_from(length).unwrap_or(u32::MAX)),
+        name: Some(name),
+        ..Default::default()
+    };
+    let placement = |(_, offset)| ElfPlacement { code_offset: Some(offset), ..Default::default() };
+    let image = ImageSymbols {
+        path: Some(path.to_vec()),
+        kind: Some(if code.is_some() { KIND_ELF } else { KIND_KERNEL }),
+        code_address: Some(code.map_or(0, |(address, _)| address)),
+        symbols: symbols.into_iter().map(range).collect(),
+        elf: code.map(placement).into(),
+        ..Default::default()
+    };
+    let mut entry = Vec::new();
+    entry.u32(image.compute_size() as u32);
+    image.write_to_vec(&mut entry)?;
+    Ok(entry)
+}
+
+fn build_id_record(path: &[u8], elf: &Elf) -> Vec<u8> {
+    const MISC_HAS_LENGTH: u16 = 1 << 15;
+    let mut record = Vec::new();
+    if !elf.build_id.is_empty() {
+        record.record(0, MISC_USER | MISC_HAS_LENGTH, |out| {
+            let mut id = elf.build_id.clone();
+            id.resize(20, 0);
+            out.u32(u32::MAX);
+            out.extend(id);
+            out.u32(elf.build_id.len() as u32);
+            out.padded(path, STRING_UNIT);
+        });
+    }
+    record
+}
+
+fn string(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    bytes.u32((text.len() + 1).next_multiple_of(STRING_UNIT) as u32);
+    bytes.padded(text.as_bytes(), STRING_UNIT);
+    bytes
+}
+
+fn event_names(events: &[EventInfo]) -> Vec<u8> {
+    let mut section = Vec::new();
+    section.u32(events.len() as u32);
+    section.u32(Attr::BYTES as u32);
+    for (index, event) in events.iter().enumerate() {
+        section.extend(event.stored_attr());
+        section.u32(1);
+        section.extend(string(&event.name));
+        section.u64(event_id(index));
+    }
+    section
+}
+
+fn metadata(events: &[EventInfo], manifest: &Manifest) -> Vec<u8> {
+    let describe =
+        |event: &EventInfo| format!("{},{},{}", event.name, event.attr.kind, event.attr.config);
+    let pairs = [
+        ("event_type_info", events.iter().map(describe).collect::<Vec<_>>().join("\n")),
+        ("clockid", "monotonic".into()),
+        ("timestamp", (manifest.start.realtime_ns() / SECOND).to_string()),
+        ("system_wide_collection", manifest.target.is_none().to_string()),
+        ("trace_offcpu", "false".into()),
+        ("kernel_version", manifest.device.kernel_release().into()),
+        ("android_build_fingerprint", manifest.device.build_fingerprint().into()),
+    ];
+    let mut section = Vec::new();
+    // simpleperf refuses a file with an empty value.
+    for (key, value) in pairs.iter().filter(|(_, value)| !value.is_empty()) {
+        section.padded(key.as_bytes(), 1);
+        section.padded(value.as_bytes(), 1);
+    }
+    section
+}

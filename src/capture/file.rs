@@ -1,0 +1,134 @@
+//! Where things are in a capture: the header, the events, the data, then the feature sections.
+
+use super::format::{feature, HEADER_BYTES, MAGIC};
+use super::records::{event_id, Put};
+use super::Names;
+use crate::model::proto::manifest::Manifest;
+use crate::sys::perf::{field, flag, Attr};
+use protobuf::Message;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+const ATTR_ENTRY_BYTES: u64 = Attr::BYTES as u64 + 16;
+/// Offsets in the header.
+const DATA_PLACE: usize = 40;
+const FEATURE_MASK: usize = 72;
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+
+#[derive(Clone)]
+pub struct EventInfo {
+    pub name: String,
+    pub attr: Attr,
+}
+
+impl EventInfo {
+    /// Describes the records as they are stored, with their stacks unwound.
+    pub(super) fn stored_attr(&self) -> [u8; Attr::BYTES] {
+        let flags = self.attr.flags & (flag::FREQ | flag::EXCLUDE_KERNEL)
+            | flag::MMAP
+            | flag::MMAP2
+            | flag::COMM;
+        let Attr { kind, config, period_or_frequency, .. } = self.attr;
+        Attr {
+            kind,
+            config,
+            period_or_frequency,
+            sample_type: field::COMMON,
+            flags,
+            ..Attr::default()
+        }
+        .to_bytes(0)
+    }
+}
+
+#[derive(Clone)]
+pub struct Layout {
+    pub events: Vec<EventInfo>,
+}
+
+impl Layout {
+    fn attrs_start(&self) -> u64 {
+        HEADER_BYTES + 8 * self.events.len() as u64
+    }
+
+    pub fn data_start(&self) -> u64 {
+        self.attrs_start() + ATTR_ENTRY_BYTES * self.events.len() as u64
+    }
+
+    /// All that comes before the data.
+    pub fn head(&self, data_end: u64, features: impl Iterator<Item = u32>) -> Vec<u8> {
+        let (attrs, data) = (self.attrs_start(), self.data_start());
+        let mut head = MAGIC.to_vec();
+        for word in [
+            HEADER_BYTES,
+            ATTR_ENTRY_BYTES,
+            attrs,
+            data - attrs,
+            data,
+            data_end - data,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+        ] {
+            head.u64(word);
+        }
+        features.for_each(|bit| head[FEATURE_MASK + bit as usize / 8] |= 1 << (bit % 8));
+        (0..self.events.len()).for_each(|index| head.u64(event_id(index)));
+        for (index, event) in self.events.iter().enumerate() {
+            head.extend(event.stored_attr());
+            head.u64(HEADER_BYTES + 8 * index as u64);
+            head.u64(8);
+        }
+        head
+    }
+
+    /// Completes a file whose data has been written, within `max_bytes`, and returns its length.
+    pub fn finish(
+        &self,
+        file: &File,
+        data_end: u64,
+        names: &Names,
+        manifest: &mut Manifest,
+        max_bytes: u64,
+    ) -> io::Result<u64> {
+        // Both perf and simpleperf refuse a file with no data at all.
+        let mut tail = Vec::new();
+        super::records::finished_round(&mut tail);
+        let table = data_end + tail.len() as u64;
+        let sections =
+            names.sections(&self.events, manifest, max_bytes.saturating_sub(data_end))?;
+        let mut end = table + 16 * sections.len() as u64;
+        for (_, bytes) in &sections {
+            tail.u64(end);
+            tail.u64(bytes.len() as u64);
+            end += bytes.len() as u64;
+        }
+        sections.iter().for_each(|(_, bytes)| tail.extend_from_slice(bytes));
+        file.write_all_at(&tail, data_end)?;
+        file.write_all_at(&self.head(table, sections.iter().map(|&(bit, _)| bit)), 0)?;
+        // Also frees the blocks that were set aside and not needed.
+        file.set_len(end).map(|()| end)
+    }
+}
+
+/// None unless the file is a whole capture.
+pub fn read_manifest(file: &File) -> Option<Manifest> {
+    let read = |offset, length: u64| {
+        let mut bytes = vec![0; length as usize];
+        file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    };
+    let word =
+        |bytes: &[u8], at: usize| bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes);
+    let head = read(0, HEADER_BYTES).filter(|head| head.starts_with(MAGIC))?;
+    let has = |bit: u32| (head[FEATURE_MASK + bit as usize / 8] >> (bit % 8)) & 1 == 1;
+    let index =
+        has(feature::MANIFEST).then(|| (0..feature::MANIFEST).filter(|&bit| has(bit)).count())?;
+    let table = word(&head, DATA_PLACE)?.checked_add(word(&head, DATA_PLACE + 8)?)?;
+    let place = read(table.checked_add(16 * index as u64)?, 16)?;
+    let length = word(&place, 8).filter(|&length| length <= MAX_MANIFEST_BYTES)?;
+    Manifest::parse_from_bytes(&read(word(&place, 0)?, length)?).ok()
+}

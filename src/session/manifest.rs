@@ -1,0 +1,181 @@
+//! What a capture says about itself: how it was taken, what it lacks, and why.
+
+use super::{Request, Target};
+use crate::capture::{format, Counts};
+use crate::model::proto::manifest as proto;
+use crate::model::{Arch, Cut, StopReason, KB, MILLISECOND, SECOND};
+use crate::platform::properties;
+use crate::sampler::{Gap, Setup, Tally};
+use crate::sys::{clock, cpu, procfs};
+
+pub const REQUEST_TRIGGER: &str = "request";
+
+/// All that is known when sampling begins, but the device.
+pub fn at_start(id: i64, request: &Request, setup: &Setup) -> proto::Manifest {
+    let Request { plan, .. } = request;
+    let target = |target: &Target| proto::Target {
+        pid: Some(target.id.pid),
+        name: Some(String::from_utf8_lossy(&target.name).into()),
+        uid: target.uid,
+        ..Default::default()
+    };
+    let settings = proto::Settings {
+        event: Some(setup.event.name.into()),
+        frequency_hz: Some(plan.frequency_hz),
+        call_graph: Some(plan.call_graph.name().into()),
+        stack_bytes: Some(plan.call_graph.stack_bytes()),
+        scope: Some(if setup.per_thread { "per_thread" } else { "per_cpu" }.into()),
+        ring_bytes: Some(setup.ring_bytes),
+        max_duration_ns: Some(request.duration),
+        max_file_bytes: Some(request.max_file_bytes),
+        max_memory_bytes: Some(plan.memory_bytes),
+        max_cpu_percent: Some(request.max_cpu_percent as u32),
+        ..Default::default()
+    };
+    proto::Manifest {
+        format_version: Some(format::VERSION),
+        session_id: Some(id),
+        trigger: Some(REQUEST_TRIGGER.into()),
+        tag: Some(request.tag.clone()),
+        caller_uid: Some(request.requester.uid),
+        target: request.target.as_ref().map(target).into(),
+        settings: Some(settings).into(),
+        start: Some(clocks()).into(),
+        ..Default::default()
+    }
+}
+
+fn clocks() -> proto::Clocks {
+    proto::Clocks {
+        monotonic_ns: Some(clock::monotonic()),
+        boottime_ns: Some(clock::boottime()),
+        realtime_ns: Some(clock::realtime()),
+        ..Default::default()
+    }
+}
+
+pub fn device() -> proto::Device {
+    proto::Device {
+        architecture: Some(Arch::NATIVE.name().into()),
+        kernel_release: nix::sys::utsname::uname()
+            .ok()
+            .map(|names| names.release().to_string_lossy().into()),
+        online_cpus: cpu::online().ok().map(|cpus| cpus.len() as u32),
+        boot_id: procfs::boot_id(),
+        profilerd_version: Some(env!("CARGO_PKG_VERSION").into()),
+        build_fingerprint: properties::get(c"ro.build.fingerprint"),
+        ..Default::default()
+    }
+}
+
+/// How a session went.
+pub struct Outcome<'a> {
+    pub reason: StopReason,
+    pub setup: &'a Setup,
+    pub tally: &'a Tally,
+    pub counts: &'a Counts,
+    pub target: Option<&'a Target>,
+}
+
+impl Outcome<'_> {
+    pub fn write_to(&self, manifest: &mut proto::Manifest) {
+        let Self { tally, counts, .. } = self;
+        let truncation = |(cut, &stacks): (&Cut, &u64)| proto::Truncation {
+            cause: Some(cut.name().into()),
+            stacks: Some(stacks),
+            ..Default::default()
+        };
+        let gap = |gap: &Gap| proto::Gap {
+            cause: Some(gap.cause.into()),
+            cpu: Some(gap.cpu),
+            from_monotonic_ns: Some(gap.from),
+            to_monotonic_ns: Some(gap.to),
+            ..Default::default()
+        };
+        manifest.set_stop_reason(self.reason.name().into());
+        if let Some((target, name)) = manifest.target.as_mut().zip(tally.command_name.as_ref()) {
+            target.set_name(String::from_utf8_lossy(name).into());
+        }
+        manifest.counts = Some(proto::Counts {
+            samples: Some(counts.samples),
+            lost_samples: Some(tally.lost_samples),
+            truncated_stacks: Some(counts.cuts.values().sum()),
+            truncations: counts.cuts.iter().map(truncation).collect(),
+            lost_records: Some(tally.lost_records),
+            skipped_records: Some(tally.skipped_records),
+            withheld_samples: Some(tally.withheld_samples),
+            throttles: Some(tally.throttles),
+            gaps: Some(tally.gap_count),
+            ..Default::default()
+        })
+        .into();
+        manifest.gaps = tally.gaps.iter().map(gap).collect();
+        manifest.notes.extend(self.notes());
+        manifest.empty_reason =
+            (counts.samples == 0).then(|| self.empty_reason(manifest.settings.frequency_hz()));
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let Self { setup, tally, counts, .. } = self;
+        let cut = |cause| counts.cuts.get(&cause).copied().unwrap_or(0);
+        let offline = tally.gaps.iter().filter(|gap| gap.cause == Gap::CPU_OFFLINE).count() as u64;
+        let counted = [
+            (tally.lost_samples, "samples were lost. Lower the rate or copy less stack."),
+            (tally.lost_records, "fork and mmap records were lost, so some children or names may be missing."),
+            (offline, "times, a CPU came online or woke and went unsampled for a moment."),
+            (tally.throttles, "times, the kernel paused sampling to limit its cost. Lower the rate."),
+            (tally.withheld_samples, "samples were left out, of processes that the caller may not profile."),
+            (tally.blind_samples, "stacks stop at code whose mapping was missed. Restart the target while the daemon follows, have it call lendMappings, or use the privileged SELinux tier."),
+            (cut(Cut::UnreadableImage), "stacks stop in files that are deleted, not ELF, or closed to the daemon. The privileged SELinux tier opens vendor files."),
+            (cut(Cut::MemoryLimit), "stacks stop in files whose unwind tables did not fit. Raise the memory limit."),
+        ];
+        let mut notes: Vec<_> = counted
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, note)| format!("{count} {note}"))
+            .collect();
+        if setup.per_thread {
+            notes.push("Events were per thread, which misreports threads that live only a few periods. Root, or kernel.perf_event_paranoid at 0, gives per-CPU events.".into());
+        }
+        if !setup.with_kernel {
+            notes.push("Time in the kernel was not sampled. Root, or kernel.perf_event_paranoid at 1, allows it.".into());
+        }
+        if setup.rings_shrunk {
+            notes.push(format!(
+                "The memory limit or the locked-memory limit (ulimit -l) held each ring to {} KB.",
+                setup.ring_bytes / KB
+            ));
+        }
+        notes
+    }
+
+    fn empty_reason(&self, frequency_hz: u64) -> String {
+        let ran = self.target.and_then(Target::cpu_time_since);
+        let too_little = 2 * SECOND / frequency_hz.max(1) + 10 * MILLISECOND;
+        match (self.reason, ran) {
+            _ if self.tally.withheld_samples > 0 => {
+                "access was refused: the caller may not profile any process that ran".into()
+            }
+            _ if self.tally.never_ran => format!(
+                "{} never got a hardware counter, since others hold them all; use cpu-clock",
+                self.setup.event.name
+            ),
+            (StopReason::StorageFull, _) => "the store had no room for any sample".into(),
+            _ if self.tally.lost_samples > 0 => {
+                "every sample was lost; lower the rate or copy less stack".into()
+            }
+            (StopReason::TargetExited, _) => "the target exited before its first sample".into(),
+            (_, Some(ran)) if ran > too_little && !self.setup.with_kernel => {
+                "the target ran only in the kernel, which this user may not sample".into()
+            }
+            (_, Some(ran)) if ran > too_little => format!(
+                "the target ran for {} ms, but never at the moment of a sample; raise the rate",
+                ran / MILLISECOND
+            ),
+            _ if self.target.is_some() => {
+                "the target did not run: it was asleep or stopped throughout".into()
+            }
+            _ => "nothing ran: every CPU was idle".into(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! One session, from its first sample to its published capture.
+
+use super::manifest::{self, Outcome};
+use super::overhead::CpuBudget;
+use super::writer::{Writer, WriterLimits};
+use super::{Request, Running};
+use crate::capture::{EventInfo, Layout};
+use crate::image::{Images, KernelSymbols};
+use crate::model::proto::manifest::{Cost, Manifest};
+use crate::model::{Nanos, Result, StopReason};
+use crate::sampler::{MapSources, Sampler};
+use crate::store::{Draft, Store, Stored};
+use crate::sys::clock::{self, CpuAccount};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+pub struct Recording {
+    pub manifest: Manifest,
+    request: Request,
+    sampler: Sampler,
+    draft: Draft,
+    images: Arc<Images>,
+    account: CpuAccount,
+    began: Nanos,
+}
+
+impl Recording {
+    /// Does only what must be done before the caller gets its id. Sampling has begun.
+    pub fn begin(request: Request, store: &Arc<Store>, sources: Arc<MapSources>) -> Result<Self> {
+        let (images, account) = (Arc::<Images>::default(), CpuAccount::default());
+        let sampler = Sampler::start(&request.plan, sources, images.clone(), account.clone())?;
+        let began = clock::monotonic();
+        let draft = store.create(request.requester.open_to_shell)?;
+        let manifest = manifest::at_start(draft.id, &request, &sampler.setup);
+        Ok(Self { manifest, request, sampler, draft, images, account, began })
+    }
+
+    /// Runs to the end, on the session's own thread.
+    pub fn run(self, running: &Running) -> Result<Stored> {
+        let Self { mut manifest, request, mut sampler, draft, images, account, began } = self;
+        let setup = sampler.setup;
+        let may_show_kernel = setup.with_kernel && !request.requester.hide_kernel;
+        let kernel_text = may_show_kernel.then(KernelSymbols::text_address).flatten();
+        if kernel_text.is_none() {
+            sampler.hide_kernel();
+        }
+        let layout =
+            Layout { events: vec![EventInfo { name: setup.event.name.into(), attr: setup.attr }] };
+        let limits = WriterLimits {
+            file_bytes: request.max_file_bytes,
+            queue_bytes: request.plan.memory_bytes / 16,
+        };
+        let mut writer =
+            Writer::start(draft, layout, kernel_text, images, limits, account.clone())?;
+
+        let reason = sample(&request, began, running, &mut sampler, &mut writer, &account);
+        manifest.set_duration_ns(clock::monotonic() - began);
+        let ring_bytes = sampler.ring_memory_bytes();
+        let mut tally = sampler.finish(&mut |sample| writer.push(sample));
+        let reason = if writer.is_full { StopReason::SizeLimit } else { reason };
+        let written = writer.finish()?;
+        let names = written.look_up_names()?;
+
+        tally.lost_samples += written.dropped;
+        let reason = written.fault().map_or(reason, |_| StopReason::StorageFull);
+        manifest.notes.extend(written.fault().map(|fault| format!("Recording stopped: {fault}.")));
+        let (counts, target) = (written.counts(), request.target.as_ref());
+        Outcome { reason, setup: &setup, tally: &tally, counts, target }.write_to(&mut manifest);
+        manifest.device = Some(manifest::device()).into();
+        account.charge();
+        manifest.cost = Some(Cost {
+            cpu_ns: Some(account.total()),
+            ring_bytes: Some(ring_bytes),
+            unwind_table_bytes: Some(tally.table_bytes),
+            start_latency_ns: Some(began.saturating_sub(request.arrived)),
+            ..Default::default()
+        })
+        .into();
+        written.publish(&names, manifest)
+    }
+}
+
+fn sample(
+    request: &Request,
+    began: Nanos,
+    running: &Running,
+    sampler: &mut Sampler,
+    writer: &mut Writer,
+    account: &CpuAccount,
+) -> StopReason {
+    let deadline = began + request.duration;
+    let target = request.target.as_ref().map(|target| &target.handle);
+    let mut budget = CpuBudget::new(request.max_cpu_percent, began);
+    loop {
+        sampler.drain(&mut |sample| writer.push(sample));
+        let now = clock::monotonic();
+        writer.send_if_due(now);
+        running.report(
+            writer.samples,
+            sampler.tally.lost_samples + writer.dropped,
+            writer.sent_bytes,
+        );
+        account.charge();
+        if writer.has_failed() {
+            return StopReason::StorageFull;
+        } else if writer.is_full {
+            return StopReason::SizeLimit;
+        } else if !budget.allows(now, account.total()) {
+            return StopReason::OverheadLimit;
+        }
+        let signs = target.map(AsFd::as_fd).into_iter().chain([running.bell.as_fd()]);
+        sampler.wait(signs, deadline.saturating_sub(now));
+        if let Some(&reason) = running.stop_reason.get() {
+            return reason;
+        } else if target.is_some_and(|target| target.has_exited()) {
+            return StopReason::TargetExited;
+        } else if clock::monotonic() >= deadline {
+            return StopReason::Duration;
+        }
+    }
+}

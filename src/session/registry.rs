@@ -1,0 +1,218 @@
+//! The running sessions: lets them in, stops them, and remembers how they ended.
+
+use super::recording::Recording;
+use super::Request;
+use crate::config::Limit;
+use crate::model::proto::manifest::Manifest;
+use crate::model::{lock, Error, ErrorKind, Result, StopReason, KB, MILLISECOND};
+use crate::sampler::MapSources;
+use crate::store::{Store, Stored};
+use crate::sys::memory;
+use crate::sys::wait::Bell;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{mpsc, Arc, Condvar, Mutex, OnceLock};
+use std::time::Duration;
+
+const REMEMBERED_ENDINGS: usize = 16;
+
+/// Called once, with no lock held, on a thread that has nothing else to do.
+pub type OnFinished = Box<dyn FnOnce(&Ending) + Send>;
+
+pub struct Running {
+    /// As it was when sampling began.
+    pub manifest: Manifest,
+    pub samples: AtomicU64,
+    pub lost_samples: AtomicU64,
+    pub size_bytes: AtomicU64,
+    pub(super) stop_reason: OnceLock<StopReason>,
+    pub(super) bell: Bell,
+}
+
+impl Running {
+    pub fn stop(&self, reason: StopReason) {
+        self.stop_reason.get_or_init(|| reason);
+        self.bell.ring();
+    }
+
+    pub(super) fn report(&self, samples: u64, lost_samples: u64, size_bytes: u64) {
+        self.samples.store(samples, Relaxed);
+        self.lost_samples.store(lost_samples, Relaxed);
+        self.size_bytes.store(size_bytes, Relaxed);
+    }
+}
+
+#[derive(Clone)]
+pub struct Ending {
+    pub manifest: Arc<Manifest>,
+    pub capture: Result<Stored>,
+}
+
+pub struct Sessions {
+    limit: Limit,
+    pub store: Arc<Store>,
+    pub sources: Arc<MapSources>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    running: BTreeMap<i64, Arc<Running>>,
+    /// Those that have been let in, running or not yet.
+    admitted: u64,
+    /// Threads that may still have a callback to call.
+    threads: u64,
+    recent: VecDeque<Ending>,
+    closing: bool,
+}
+
+impl Sessions {
+    pub fn new(limit: Limit, store: Arc<Store>, sources: Arc<MapSources>) -> Arc<Self> {
+        Arc::new(Self { limit, store, sources, state: Mutex::default(), changed: Condvar::new() })
+    }
+
+    /// Returns the session's id once sampling has begun.
+    pub fn start(self: &Arc<Self>, request: Request, on_finished: OnFinished) -> Result<i64> {
+        self.admit(request.urgent)?;
+        self.launch(request, on_finished).inspect_err(|_| self.update(|state| state.admitted -= 1))
+    }
+
+    fn admit(&self, urgent: bool) -> Result<()> {
+        let mut state = lock(&self.state);
+        let limit = if urgent { self.limit.ceiling } else { self.limit.default };
+        if state.closing {
+            return Err(
+                ErrorKind::Busy.because("the daemon is shutting down; try again when it is back")
+            );
+        } else if state.admitted >= limit {
+            return Err(ErrorKind::Busy.because(format!(
+                "the limit of {limit} sessions at once is reached; wait, stop one, or raise limits.sessions in the config"
+            )));
+        }
+        state.admitted += 1;
+        Ok(())
+    }
+
+    fn launch(self: &Arc<Self>, request: Request, on_finished: OnFinished) -> Result<i64> {
+        let bell = Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?;
+        let open_to_shell = request.requester.open_to_shell;
+        let recording = Recording::begin(request, &self.store, self.sources.clone())?;
+        let (samples, lost_samples, size_bytes, stop_reason) = Default::default();
+        let manifest = recording.manifest.clone();
+        let running =
+            Arc::new(Running { manifest, samples, lost_samples, size_bytes, stop_reason, bell });
+        let id = running.manifest.session_id();
+
+        // The thread waits to be listed, so that it cannot end first.
+        let (listed, wait_until_listed) = mpsc::channel::<()>();
+        let (sessions, own) = (self.clone(), running.clone());
+        let run = move || {
+            let _ = wait_until_listed.recv();
+            log_start(&own.manifest, open_to_shell);
+            sessions.end(&own, recording.run(&own), open_to_shell, on_finished);
+        };
+        let thread = std::thread::Builder::new().name(format!("session {id}")).spawn(run);
+        thread.map_err(|error| Error::exhausted("a thread", error))?;
+        self.update(|state| {
+            if state.closing {
+                running.stop(StopReason::Interrupted);
+            }
+            state.threads += 1;
+            state.running.insert(id, running);
+        });
+        drop(listed);
+        Ok(id)
+    }
+
+    fn end(
+        &self,
+        running: &Running,
+        capture: Result<Stored>,
+        open_to_shell: bool,
+        on_finished: OnFinished,
+    ) {
+        let manifest = capture.as_ref().map_or_else(
+            |error| {
+                let reason = if error.kind == ErrorKind::Storage {
+                    StopReason::StorageFull
+                } else {
+                    StopReason::Interrupted
+                };
+                Arc::new(Manifest {
+                    stop_reason: Some(reason.name().into()),
+                    ..running.manifest.clone()
+                })
+            },
+            |stored| stored.manifest.clone(),
+        );
+        let ending = Ending { manifest, capture };
+        log_ending(&ending, open_to_shell);
+        self.update(|state| {
+            state.running.remove(&ending.manifest.session_id());
+            state.admitted -= 1;
+            state.recent.truncate(REMEMBERED_ENDINGS - 1);
+            state.recent.push_front(ending.clone());
+        });
+        on_finished(&ending);
+        memory::release_free_heap();
+        self.update(|state| state.threads -= 1);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut lock(&self.state));
+        self.changed.notify_all();
+    }
+
+    /// The running sessions, oldest first, and the latest endings, newest first.
+    pub fn snapshot(&self) -> (Vec<Arc<Running>>, Vec<Ending>) {
+        let state = lock(&self.state);
+        (state.running.values().cloned().collect(), state.recent.iter().cloned().collect())
+    }
+
+    /// Ends every session, and waits for their captures and callbacks.
+    pub fn shut_down(&self, patience: Duration) {
+        let mut state = lock(&self.state);
+        state.closing = true;
+        state.running.values().for_each(|running| running.stop(StopReason::Interrupted));
+        drop(
+            self.changed
+                .wait_timeout_while(state, patience, |state| state.admitted + state.threads > 0),
+        );
+    }
+}
+
+/// Shell reads the log, so it must learn no more there than from `status`.
+fn log_start(manifest: &Manifest, open_to_shell: bool) {
+    let target = match manifest.target.as_ref() {
+        _ if !open_to_shell => String::new(),
+        Some(target) => format!(" of {} (pid {})", target.name(), target.pid()),
+        None => " of the whole system".into(),
+    };
+    let (id, uid, settings) = (manifest.session_id(), manifest.caller_uid(), &manifest.settings);
+    let (event, rate, millis) =
+        (settings.event(), settings.frequency_hz(), settings.max_duration_ns() / MILLISECOND);
+    log::info!(
+        "session {id} started for uid {uid}: {event}{target} at {rate} Hz, for at most {millis} ms"
+    );
+}
+
+fn log_ending(Ending { manifest, capture }: &Ending, open_to_shell: bool) {
+    let (id, reason, counts) = (manifest.session_id(), manifest.stop_reason(), &manifest.counts);
+    match capture {
+        Err(error) => log::error!("session {id} ended with no capture: {error}"),
+        Ok(_) if !open_to_shell => log::info!("session {id} ended"),
+        Ok(stored) => log::info!(
+            "session {id} ended ({reason}): {} samples, {} KB",
+            counts.samples(),
+            stored.bytes / KB
+        ),
+    }
+    if counts.lost_samples() + counts.lost_records() + counts.gaps() > 0 {
+        let (samples, records, gaps) =
+            (counts.lost_samples(), counts.lost_records(), counts.gaps());
+        log::warn!(
+            "session {id} dropped {samples} samples and {records} other records, in {gaps} gaps"
+        );
+    }
+}

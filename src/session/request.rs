@@ -1,0 +1,29 @@
+//! A request that has been checked against the limits.
+
+use super::Target;
+use crate::model::Nanos;
+use crate::sampler::Plan;
+
+/// Who asked, and what follows from that.
+#[derive(Clone, Copy)]
+pub struct Requester {
+    pub uid: u32,
+    /// Whether shell may read the capture, and learn from the log what it is of.
+    pub open_to_shell: bool,
+    /// Kernel addresses would give away the kernel's random offset.
+    pub hide_kernel: bool,
+}
+
+pub struct Request {
+    pub requester: Requester,
+    /// When the call came.
+    pub arrived: Nanos,
+    /// None for the whole system.
+    pub target: Option<Target>,
+    pub plan: Plan,
+    pub duration: Nanos,
+    pub max_file_bytes: u64,
+    pub max_cpu_percent: u64,
+    pub urgent: bool,
+    pub tag: String,
+}

@@ -1,0 +1,218 @@
+//! The data directory: finished captures under a quota, and the drafts of running sessions.
+
+mod draft;
+
+pub use draft::Draft;
+
+use crate::capture::read_manifest;
+use crate::config::StoreConfig;
+use crate::model::proto::manifest::Manifest;
+use crate::model::{lock, printable_path, Error, ErrorKind, Result};
+use nix::fcntl::{Flock, FlockArg};
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+const FINISHED: &str = ".perf.data";
+const DRAFT: &str = ".partial";
+
+#[derive(Clone)]
+pub struct Stored {
+    pub id: i64,
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// Empty if the file is damaged.
+    pub manifest: Arc<Manifest>,
+}
+
+pub struct Store {
+    root: PathBuf,
+    config: StoreConfig,
+    index: Mutex<Index>,
+    _only_daemon: Flock<File>,
+}
+
+#[derive(Default)]
+struct Index {
+    captures: BTreeMap<i64, Stored>,
+    /// What the drafts may fill.
+    reserved_bytes: u64,
+    last_id: i64,
+    evicted: u64,
+}
+
+pub struct Usage {
+    pub bytes: u64,
+    pub quota_bytes: u64,
+    pub evicted: u64,
+}
+
+impl Index {
+    fn stored_bytes(&self) -> u64 {
+        self.captures.values().map(|capture| capture.bytes).sum()
+    }
+
+    fn evict_oldest(&mut self) -> Option<u64> {
+        let (id, oldest) = self.captures.pop_first()?;
+        match remove(&oldest.path) {
+            Ok(()) => log::info!("dropped capture {id} to keep to the quota"),
+            Err(error) => log::warn!("cannot drop capture {id}: {error}"),
+        }
+        self.evicted += 1;
+        Some(oldest.bytes)
+    }
+}
+
+impl Store {
+    pub fn open(root: &Path, config: StoreConfig) -> Result<Arc<Self>> {
+        let fault = |error| unwritable(root, error);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o750)
+            .create(root.join("captures"))
+            .map_err(fault)?;
+        let root = root.canonicalize().map_err(fault)?;
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(root.join("lock"))
+            .map_err(fault)?;
+        let _only_daemon = Flock::lock(lock, FlockArg::LockExclusiveNonblock).map_err(|_| {
+            ErrorKind::Busy.because(format!(
+                "another profilerd is using {}; stop it, or give another --data-dir",
+                printable_path(&root)
+            ))
+        })?;
+        let index = Mutex::new(scan(&root).map_err(fault)?);
+        Ok(Arc::new(Self { root, config, index, _only_daemon }))
+    }
+
+    fn path(&self, id: i64, suffix: &str) -> PathBuf {
+        self.root.join(format!("captures/{id}{suffix}"))
+    }
+
+    /// Newest first.
+    pub fn list(&self) -> Vec<Stored> {
+        let mut index = lock(&self.index);
+        // Engineers clear the directory by hand.
+        index.captures.retain(|_, capture| capture.path.try_exists().unwrap_or(true));
+        index.captures.values().rev().cloned().collect()
+    }
+
+    pub fn get(&self, id: i64) -> Option<Stored> {
+        lock(&self.index).captures.get(&id).cloned()
+    }
+
+    pub fn delete(&self, id: i64) -> Result<()> {
+        let mut index = lock(&self.index);
+        remove(&self.path(id, FINISHED)).map_err(|error| unwritable(&self.root, error))?;
+        index.captures.remove(&id);
+        Ok(())
+    }
+
+    pub fn usage(&self) -> Usage {
+        let index = lock(&self.index);
+        let bytes = index.stored_bytes() + index.reserved_bytes;
+        Usage { bytes, quota_bytes: self.config.quota_bytes, evicted: index.evicted }
+    }
+}
+
+fn scan(root: &Path) -> io::Result<Index> {
+    // Ids are never used twice, even once their captures are gone.
+    let last_id =
+        fs::read_to_string(root.join("last-id")).ok().and_then(|text| text.trim().parse().ok());
+    let mut index = Index { last_id: last_id.unwrap_or(0), ..Index::default() };
+    for entry in fs::read_dir(root.join("captures"))? {
+        let path = entry?.path();
+        let id_with = |suffix| {
+            let digits = path.file_name()?.to_str()?.strip_suffix(suffix)?;
+            digits.parse::<u32>().ok().filter(|id| id.to_string() == digits).map(i64::from)
+        };
+        if let Some(id) = id_with(DRAFT) {
+            log::warn!("dropped the unfinished capture {id}, which a crash left");
+            index.last_id = index.last_id.max(id);
+            remove(&path)?;
+        } else if let Some(id) = id_with(FINISHED) {
+            let manifest = File::open(&path).ok().and_then(|file| read_manifest(&file));
+            let bytes = path.metadata().map_or(0, |file| file.len());
+            index.last_id = index.last_id.max(id);
+            index.captures.insert(
+                id,
+                Stored { id, path, bytes, manifest: Arc::new(manifest.unwrap_or_default()) },
+            );
+        }
+    }
+    index.last_id = index.last_id.clamp(0, u32::MAX.into());
+    Ok(index)
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| (error.kind() == io::ErrorKind::NotFound).then_some(()).ok_or(error))
+}
+
+fn unwritable(root: &Path, error: io::Error) -> Error {
+    ErrorKind::Storage.because(format!(
+        "cannot write to the data directory {}: {error}; check its owner, mode and free space, or give another --data-dir",
+        printable_path(root)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::KB;
+
+    fn open(root: &Path, quota_kb: u64, max_captures: usize) -> Arc<Store> {
+        let config = StoreConfig {
+            quota_bytes: quota_kb * KB,
+            max_captures,
+            keep_free_bytes: 0,
+            dropbox: false,
+        };
+        Store::open(root, config).unwrap()
+    }
+
+    fn add(store: &Arc<Store>, kb: u64) -> Result<i64> {
+        let mut draft = store.create(false)?;
+        draft.reserve(kb * KB)?;
+        draft.file().set_len(kb * KB).unwrap();
+        Ok(draft.publish(Manifest::new())?.id)
+    }
+
+    fn ids(store: &Store) -> Vec<i64> {
+        store.list().iter().map(|capture| capture.id).collect()
+    }
+
+    #[test]
+    fn the_oldest_make_way_but_not_for_what_could_never_fit() {
+        let root = tempfile::tempdir().unwrap();
+        let store = open(root.path(), 100, 3);
+        [40, 40, 40].into_iter().for_each(|kb| drop(add(&store, kb)));
+        assert_eq!(ids(&store), [3, 2]);
+        assert_eq!(add(&store, 101).unwrap_err().kind, ErrorKind::Storage);
+        assert_eq!((ids(&store), store.usage().bytes), (vec![3, 2], 80 * KB));
+        [1, 1].into_iter().for_each(|kb| drop(add(&store, kb)));
+        assert_eq!(ids(&store), [6, 5, 3]);
+        assert_eq!(fs::read_dir(root.path().join("captures")).unwrap().count(), 3);
+    }
+
+    #[test]
+    fn a_restart_keeps_captures_and_never_reuses_an_id() {
+        let root = tempfile::tempdir().unwrap();
+        let store = open(root.path(), 100, 9);
+        [1, 1].into_iter().for_each(|kb| drop(add(&store, kb)));
+        store.delete(2).unwrap();
+        assert_eq!(
+            Store::open(root.path(), store.config.clone()).err().unwrap().kind,
+            ErrorKind::Busy
+        );
+        drop(store);
+        let store = open(root.path(), 100, 9);
+        assert_eq!((add(&store, 1).unwrap(), ids(&store)), (3, vec![3, 1]));
+    }
+}
