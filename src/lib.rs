@@ -1,7 +1,33 @@
 //! A resident CPU profiler for Android and Linux.
-#![allow(dead_code, unused_imports, unused_macros)]
+//!
+//! Its interfaces are the AIDL in `aidl/`, the two programs and the capture format. This library
+//! exports only the programs' entry points.
 
+// Without a binder library there is no service, so nothing reaches the floors below it.
+#![cfg_attr(not(any(soong, feature = "rsbinder")), allow(dead_code, unused_imports))]
+#![deny(unsafe_code)]
+
+#[cfg(feature = "host")]
+mod analysis;
 mod capture;
+#[cfg(feature = "host")]
+mod cli;
+mod config;
+mod image;
 mod model;
+#[allow(unsafe_code)]
 mod platform;
+mod pmu;
+mod sampler;
+#[cfg(any(soong, feature = "rsbinder"))]
+mod service;
+mod session;
+mod store;
+#[allow(unsafe_code)]
 mod sys;
+mod unwind;
+
+#[cfg(feature = "host")]
+pub use cli::main as profiler_main;
+#[cfg(any(soong, feature = "rsbinder"))]
+pub use service::daemon::main as daemon_main;

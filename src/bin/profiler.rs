@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! Records and analyses CPU profiles.
+
+fn main() -> std::process::ExitCode {
+    profilerd::profiler_main()
+}

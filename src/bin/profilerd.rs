@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The profiling daemon.
+
+fn main() -> std::process::ExitCode {
+    profilerd::daemon_main()
+}

@@ -1,0 +1,65 @@
+//! The `profiler` program: reaches a daemon or embeds one, and analyses captures.
+
+mod analyse;
+mod record;
+mod transport;
+
+use crate::platform::logging;
+use crate::service::verbs::{self, ControlVerb, Failure, Outcome};
+use clap::Parser;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use transport::Transport;
+
+/// Records and analyses CPU profiles.
+#[derive(Parser)]
+#[command(
+    name = "profiler",
+    version,
+    after_help = "Example: profiler record -- ./my-program && profiler report perf.data"
+)]
+struct Arguments {
+    #[command(flatten)]
+    transport: Transport,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Record a profile into a file. Needs no daemon
+    Record(record::Record),
+    #[command(flatten)]
+    Control(ControlVerb),
+    #[command(flatten)]
+    Analysis(analyse::AnalysisVerb),
+}
+
+/// Runs one verb.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // Whatever an embedded service would log comes back as a result.
+    logging::init(log::LevelFilter::Off);
+    verbs::exit_code(run(arguments), &mut io::stderr()).into()
+}
+
+fn run(Arguments { transport, verb }: Arguments) -> Outcome {
+    match verb {
+        Verb::Record(record) => record.run(&transport),
+        Verb::Control(ControlVerb::Cat { id }) if io::stdout().is_terminal() => {
+            Err(Failure::Refused(format!(
+                "a capture is binary; send it to a file: profiler cat {id} > perf.data"
+            )))
+        }
+        Verb::Control(verb) => {
+            verb.run(&*transport.connect()?.service, &mut io::stdout().lock(), &mut io::stderr())
+        }
+        Verb::Analysis(verb) => Ok(verb.run(&mut io::stdout().lock())?),
+    }
+}
+
+impl From<crate::model::Error> for Failure {
+    fn from(error: crate::model::Error) -> Self {
+        Self::Refused(error.message)
+    }
+}

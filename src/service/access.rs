@@ -1,0 +1,207 @@
+//! Who may call, and on a user build, whom they may profile and what they may see.
+
+use crate::config::{AccessConfig, Build};
+use crate::model::proto::manifest::Manifest;
+use crate::model::{ErrorKind, Result};
+use crate::platform::packages::{self, Package};
+use crate::sampler::Gate;
+use crate::session::Requester;
+use crate::sys::procfs;
+use std::sync::Arc;
+
+const ROOT: u32 = 0;
+const SYSTEM: u32 = 1000;
+const SHELL: u32 = 2000;
+/// Each Android user has this many uids.
+const UIDS_A_USER: u32 = 100_000;
+
+/// Keystore and logd, whatever their processes are called.
+const NEVER_UIDS: [u32; 2] = [1017, 1036];
+const NEVER_NAMES: [&str; 10] = [
+    "apexd",
+    "bpfloader",
+    "netbpfload",
+    "init",
+    "llkd",
+    "logd",
+    "ueventd",
+    "vold",
+    "usap32",
+    "usap64",
+];
+const NEVER_NAME_PARTS: [&str; 7] =
+    ["configstore", "gatekeeper", "keymaster", "keymint", "keystore", "weaver", "zygote"];
+
+pub struct Access {
+    config: AccessConfig,
+    own_uid: u32,
+}
+
+/// A caller that may use every method.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    uid: u32,
+    /// On a user build, anyone but the system is held to what shell may profile.
+    restricted: bool,
+}
+
+impl Caller {
+    pub fn may_see(self, session: &Manifest) -> bool {
+        !self.restricted || session.caller_uid == Some(self.uid)
+    }
+}
+
+impl Access {
+    pub fn new(config: AccessConfig) -> Self {
+        Self { config, own_uid: nix::unistd::geteuid().as_raw() }
+    }
+
+    fn is_user_build(&self) -> bool {
+        self.config.build == Some(Build::User)
+    }
+
+    pub fn admit(&self, uid: u32) -> Result<Caller> {
+        let on_android = self.config.build.is_some();
+        let is_system = uid == ROOT || uid == self.own_uid || (on_android && uid == SYSTEM);
+        if is_system || (on_android && uid == SHELL) || self.config.allow_uids.contains(&uid) {
+            return Ok(Caller { uid, restricted: self.is_user_build() && !is_system });
+        }
+        let allowed =
+            if on_android { "root, system or shell" } else { "root or the daemon's own user" };
+        Err(ErrorKind::PermissionDenied.because(format!(
+            "uid {uid} may not use profilerd; call as {allowed}, or add it to access.allow_uid in the config"
+        )))
+    }
+
+    /// For the methods by which a process speaks of itself.
+    pub fn admit_for_itself(&self, uid: u32) -> Result<()> {
+        let is_listed = |package: &Package| {
+            package.app_id == uid % UIDS_A_USER
+                && self.config.allow_packages.contains(&package.name)
+        };
+        match self.admit(uid) {
+            Err(_)
+                if !self.config.allow_packages.is_empty()
+                    && self.packages().iter().any(is_listed) =>
+            {
+                Ok(())
+            }
+            admitted => admitted.map(drop),
+        }
+    }
+
+    /// With no list, no app is allowed anything.
+    fn packages(&self) -> Vec<Package> {
+        packages::read(&self.config.packages_list).unwrap_or_else(|error| {
+            log::warn!("cannot read {}: {error}", self.config.packages_list.display());
+            Vec::new()
+        })
+    }
+
+    pub fn requester(&self, caller: Caller) -> Requester {
+        let open_to_shell = !self.is_user_build() || caller.uid == SHELL;
+        Requester { uid: caller.uid, open_to_shell, hide_kernel: self.is_user_build() }
+    }
+
+    /// None where every process may be profiled.
+    pub fn gate(&self, caller: Caller) -> Option<Gate> {
+        let rules = self.is_user_build().then(|| Rules {
+            packages: self.packages(),
+            never: self.config.never_profile.clone(),
+            for_system: !caller.restricted,
+        })?;
+        Some(Arc::new(move |pid| {
+            // A kernel thread has no program, and neither has a process that is exiting.
+            let program = procfs::command_name(pid).ok().filter(|name| !name.is_empty())?;
+            Some(rules.allow(procfs::uid(pid).ok()?, &String::from_utf8_lossy(&program)))
+        }))
+    }
+}
+
+/// Perfetto's rules for a user build.
+struct Rules {
+    packages: Vec<Package>,
+    never: Vec<String>,
+    for_system: bool,
+}
+
+impl Rules {
+    fn allow(&self, uid: u32, program: &str) -> bool {
+        let consents = |package: &Package| {
+            package.debuggable
+                || if self.for_system {
+                    package.profileable
+                } else {
+                    package.profileable_from_shell
+                }
+        };
+        // Apps that share a uid share their processes too.
+        let app = |app_id| {
+            let mut owners =
+                self.packages.iter().filter(|package| package.app_id == app_id).peekable();
+            owners.peek().is_some() && owners.all(consents)
+        };
+        match uid % UIDS_A_USER {
+            _ if self.never.iter().any(|never| never.rsplit('/').next() == Some(program)) => false,
+            id @ 0..10_000 => {
+                let holds_secrets = NEVER_UIDS.contains(&id)
+                    || NEVER_NAMES.contains(&program)
+                    || NEVER_NAME_PARTS.iter().any(|part| program.contains(part));
+                self.for_system && !holds_secrets
+            }
+            id @ 10_000..20_000 => app(id),
+            // An app's SDK sandbox.
+            id @ 20_000..30_000 => app(id - 10_000),
+            // An isolated process could be any app's.
+            90_000.. => {
+                let all_consent = !self.packages.is_empty() && self.packages.iter().all(consents);
+                self.for_system && all_consent && !program.ends_with("_zygote")
+            }
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_build_follows_each_apps_consent() {
+        let package = |app_id, debuggable, profileable_from_shell, profileable| Package {
+            name: String::new(),
+            app_id,
+            debuggable,
+            profileable_from_shell,
+            profileable,
+        };
+        let packages = vec![
+            package(10_001, true, false, false),
+            package(10_002, false, true, true),
+            package(10_003, false, false, true),
+            package(10_004, false, false, false),
+        ];
+        let rules = |for_system| Rules {
+            packages: packages.clone(),
+            never: vec!["/bin/secrets".into()],
+            for_system,
+        };
+        for (uid, program, system, shell) in [
+            (10_001, "app", true, true),
+            (1_010_002, "app", true, true),
+            (20_002, "sandbox", true, true),
+            (10_003, "app", true, false),
+            (10_004, "app", false, false),
+            (10_005, "unlisted", false, false),
+            (99_001, "isolated", false, false),
+            (1000, "system_server", true, false),
+            (1017, "renamed", false, false),
+            (0, "vold", false, false),
+            (0, "zygote64", false, false),
+            (1000, "secrets", false, false),
+        ] {
+            let allowed = [true, false].map(|for_system| rules(for_system).allow(uid, program));
+            assert_eq!(allowed, [system, shell], "{uid} {program}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! From a caller's `SessionConfig` to a request that is within the limits.
+
+use crate::config::Limits;
+use crate::model::{CallGraph, Error, ErrorKind, Nanos, Result, KB, MB, MILLISECOND};
+use crate::platform::binder::SessionConfig;
+use crate::pmu::Event;
+use crate::sampler::{Gate, Plan};
+use crate::session::{Request, Requester, Target};
+
+const MAX_TAG_BYTES: usize = 128;
+const MAX_NAME_BYTES: usize = 255;
+const MIN_FILE_KB: u64 = 64;
+
+fn invalid(message: impl Into<String>) -> Error {
+    ErrorKind::InvalidArgument.because(message)
+}
+
+pub fn request(
+    config: &SessionConfig,
+    limits: &Limits,
+    requester: Requester,
+    gate: Option<Gate>,
+    arrived: Nanos,
+) -> Result<Request> {
+    if config.tag.len() > MAX_TAG_BYTES {
+        return Err(invalid(format!(
+            "the tag has {} bytes; keep it to {MAX_TAG_BYTES}",
+            config.tag.len()
+        )));
+    }
+    let durations = limits.duration_seconds.scaled(1000);
+    let millis = match config.durationMillis {
+        0 if config.untilExit => durations.ceiling,
+        asked => durations.grant(asked, "ms", "duration_seconds")?,
+    };
+    let file_kb = limits.file_kb.grant(config.maxFileKb, "KB", "file_kb")?;
+    if file_kb < MIN_FILE_KB {
+        return Err(invalid(format!(
+            "{file_kb} KB is too small for a capture; allow at least {MIN_FILE_KB} KB"
+        )));
+    }
+    let mut plan = Plan {
+        target: None,
+        from_exec: config.fromExec && !config.systemWide,
+        event: (!config.event.trim().is_empty())
+            .then(|| Event::parse(&config.event))
+            .transpose()?,
+        frequency_hz: limits.frequency_hz.grant(config.frequencyHz.into(), "Hz", "frequency_hz")?,
+        call_graph: call_graph(config)?,
+        memory_bytes: limits.memory_mb.grant(config.maxMemoryMb.into(), "MB", "memory_mb")? * MB,
+        gate,
+    };
+    let max_cpu_percent =
+        limits.cpu_percent.grant(config.maxCpuPercent.into(), "percent", "cpu_percent")?;
+    let target = target(config)?;
+    plan.target = target.as_ref().map(|target| target.id);
+    if let Some((target, _)) =
+        plan.target.zip(plan.gate.as_ref()).filter(|(target, gate)| gate(target.pid) != Some(true))
+    {
+        return Err(ErrorKind::PermissionDenied.because(format!(
+            "uid {} may not profile process {} on a user build; make the app debuggable or profileable, or use a userdebug build",
+            requester.uid, target.pid
+        )));
+    }
+    Ok(Request {
+        requester,
+        arrived,
+        target,
+        plan,
+        duration: millis * MILLISECOND,
+        max_file_bytes: file_kb * KB,
+        max_cpu_percent,
+        urgent: config.urgent,
+        tag: config.tag.clone(),
+    })
+}
+
+fn target(config: &SessionConfig) -> Result<Option<Target>> {
+    match (config.pid, config.processName.as_str(), config.systemWide) {
+        (0, "", true) => Ok(None),
+        (pid @ 1.., "", false) => Target::with_pid(pid.unsigned_abs()).map(Some),
+        (pid @ ..0, ..) => Err(invalid(format!("{pid} is not a pid; give one from 1 up"))),
+        (0, name, false) if name.len() > MAX_NAME_BYTES => {
+            Err(invalid(format!("no process name has over {MAX_NAME_BYTES} bytes; check the name")))
+        }
+        (0, name, false) if !name.is_empty() => Target::with_name(name).map(Some),
+        _ => Err(invalid(
+            "name exactly one target: a pid from 1 up, a process name, or the whole system",
+        )),
+    }
+}
+
+fn call_graph(config: &SessionConfig) -> Result<CallGraph> {
+    const MAX: u32 = CallGraph::MAX_STACK_BYTES;
+    match (config.callGraph.trim().to_ascii_lowercase().as_str(), u32::try_from(config.stackBytes))
+    {
+        ("" | "dwarf", Ok(0)) => Ok(CallGraph::Dwarf { stack_bytes: MAX }),
+        ("" | "dwarf", Ok(stack_bytes @ ..=MAX)) if stack_bytes % 8 == 0 => {
+            Ok(CallGraph::Dwarf { stack_bytes })
+        }
+        ("" | "dwarf", _) => Err(invalid(format!(
+            "cannot copy {} bytes of stack; ask for a multiple of 8, up to {MAX}",
+            config.stackBytes
+        ))),
+        ("fp", _) => Ok(CallGraph::FramePointers),
+        ("none", _) => Ok(CallGraph::None),
+        (other, _) => {
+            Err(invalid(format!("unknown call graph \"{other:.64}\"; use dwarf, fp or none")))
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The `profilerd` program.
+
+use super::Service;
+use crate::config::Config;
+use crate::model::printable_path;
+use crate::platform::{binder, logging, ON_ANDROID};
+use crate::sys::memory::{self, Resource};
+use crate::sys::signal::StopSignals;
+use clap::Parser;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const ANDROID_CONFIG: &str = "/system_ext/etc/profilerd.textproto";
+
+/// Takes bounded CPU profiles on request, through binder.
+#[derive(Parser)]
+#[command(name = "profilerd", version)]
+struct Arguments {
+    /// Serve on this Unix socket [default: kernel binder if there is one, else the socket that
+    /// `profiler` knows]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Keep captures here [default: /data/misc/profilerd, /var/lib/profilerd for root, or
+    /// ~/.local/state/profilerd]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Read settings from this protobuf text file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// Runs the daemon until it is told to terminate.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    logging::init(log::LevelFilter::Info);
+    match serve(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// For any process that hosts the service. Call before any thread starts.
+pub fn prepare_process() {
+    memory::keep_heap_small();
+    memory::raise_limit(Resource::Descriptors);
+    memory::raise_limit(Resource::LockedMemory);
+}
+
+fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
+    let signals = StopSignals::block()?;
+    prepare_process();
+    let (config, warnings) = match arguments.config {
+        Some(path) => (Config::read(&path)?, Vec::new()),
+        None => device_config(),
+    };
+    let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
+    let service = Service::new(config, &data_dir, warnings)?;
+    let socket = arguments.socket.or_else(|| (!binder::has_kernel_binder()).then(default_socket));
+    match &socket {
+        Some(path) => binder::publish_on_socket(service.clone(), path).map_err(|error| {
+            format!("cannot listen on {}: {error}; stop the daemon that is there, or give another --socket", printable_path(path))
+        })?,
+        None => binder::publish(service.clone())?,
+    }
+    let place = socket.as_deref().map_or("kernel binder".into(), printable_path);
+    log::info!("serving on {place}, with captures in {}", printable_path(&data_dir));
+
+    signals.wait()?;
+    service.shut_down();
+    log::info!("stopped");
+    // A socket that is left is replaced at the next start.
+    socket.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
+    Ok(())
+}
+
+/// Exiting over a broken config would only make init start the daemon again.
+fn device_config() -> (Config, Vec<String>) {
+    let path = Path::new(ANDROID_CONFIG);
+    match (ON_ANDROID && path.exists()).then(|| Config::read(path)) {
+        Some(Ok(config)) => (config, Vec::new()),
+        Some(Err(error)) => {
+            let warning = format!("using the built-in settings: {error}");
+            log::error!("{warning}");
+            (Config::default(), vec![warning])
+        }
+        None => (Config::default(), Vec::new()),
+    }
+}
+
+fn default_data_dir() -> PathBuf {
+    let variable =
+        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+    match state.filter(|_| !nix::unistd::geteuid().is_root()) {
+        _ if ON_ANDROID => "/data/misc/profilerd".into(),
+        Some(state) => state.join("profilerd"),
+        None => "/var/lib/profilerd".into(),
+    }
+}
+
+/// In a directory that no other user can write to.
+pub fn default_socket() -> PathBuf {
+    match nix::unistd::geteuid().is_root() {
+        true => "/run/profilerd.sock".into(),
+        false => default_data_dir().join("socket"),
+    }
+}

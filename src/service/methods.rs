@@ -1,0 +1,292 @@
+//! The AIDL methods. Each checks its caller, hands off, and returns.
+
+use super::access::{Access, Caller};
+use super::parcels::{self, signed};
+use super::{abilities, config, verbs};
+use crate::config::Config;
+use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND};
+use crate::platform::binder::{
+    self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
+};
+use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
+use crate::platform::dropbox;
+use crate::sampler::{Follower, MapSources};
+use crate::session::{Ending, Sessions};
+use crate::store::{Store, Stored};
+use crate::sys::{clock, procfs};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// init kills a service that takes much longer to stop.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Service {
+    shared: Arc<Shared>,
+    /// Where calls come from this process, and not through binder.
+    embedded: bool,
+}
+
+struct Shared {
+    config: Config,
+    access: Access,
+    sessions: Arc<Sessions>,
+    started: Nanos,
+    warnings: Vec<String>,
+}
+
+impl Service {
+    /// `warnings` are shown in `status`.
+    pub fn new(config: Config, data_dir: &Path, warnings: Vec<String>) -> Result<Self> {
+        let store = Store::open(data_dir, config.store.clone())?;
+        let checkpoint = config.checkpoint_dir.as_deref().unwrap_or(data_dir).join("processes");
+        let follower = config.follow.then(|| Follower::start(checkpoint)).transpose()?;
+        let sessions =
+            Sessions::new(config.limits.sessions, store, Arc::new(MapSources::new(follower)));
+        let access = Access::new(config.access.clone());
+        let shared = Shared { config, access, sessions, started: clock::boottime(), warnings };
+        Ok(Self { shared: Arc::new(shared), embedded: false })
+    }
+
+    #[cfg(feature = "host")]
+    pub fn embedded(config: Config, data_dir: &Path) -> Result<Self> {
+        Ok(Self {
+            embedded: true,
+            ..Self::new(Config { follow: false, ..config }, data_dir, Vec::new())?
+        })
+    }
+
+    pub fn shut_down(&self) {
+        self.shared.sessions.shut_down(SHUTDOWN_PATIENCE);
+        if let Some(follower) = &self.shared.sessions.sources.follower {
+            follower.save();
+        }
+    }
+
+    fn calling_uid(&self) -> u32 {
+        if self.embedded {
+            nix::unistd::geteuid().as_raw()
+        } else {
+            binder::calling_uid()
+        }
+    }
+
+    /// Every method but `lendMappings` goes through here, which is what checks its caller.
+    fn answer<T>(&self, method: &str, body: impl FnOnce(Caller) -> Result<T>) -> binder::Result<T> {
+        let answered = self.shared.access.admit(self.calling_uid()).and_then(body);
+        answered.map_err(|error| self.refuse(method, &error))
+    }
+
+    fn refuse(&self, method: &str, error: &Error) -> binder::Status {
+        let uid = self.calling_uid();
+        // The message may name a process that shell, which reads the log, may not ask about.
+        match self.shared.access.admit(uid).map(|caller| self.shared.access.requester(caller)) {
+            Ok(requester) if !requester.open_to_shell => {
+                log::warn!("refused {method} for uid {uid}: {:?}", error.kind)
+            }
+            _ => log::warn!("refused {method} for uid {uid}: {error}"),
+        }
+        parcels::status(error)
+    }
+
+    fn begin(
+        &self,
+        caller: Caller,
+        config: &SessionConfig,
+        callback: Option<Strong<dyn IProfilerCallback>>,
+    ) -> Result<i64> {
+        let (arrived, Shared { access, sessions, config: settings, .. }) =
+            (clock::monotonic(), &*self.shared);
+        let requester = access.requester(caller);
+        let request =
+            config::request(config, &settings.limits, requester, access.gate(caller), arrived)?;
+        // Shell can read DropBox.
+        let to_dropbox = settings.store.dropbox && requester.open_to_shell;
+        let on_finished = move |ending: &Ending| {
+            let id = ending.manifest.session_id();
+            // Opened first, since the caller may delete the capture as soon as it hears of it.
+            let kept = ending
+                .capture
+                .as_ref()
+                .ok()
+                .filter(|_| to_dropbox)
+                .map(|stored| File::open(&stored.path));
+            if let Some(Err(status)) =
+                callback.map(|callback| callback.onFinished(&parcels::ending(ending)))
+            {
+                log::warn!("session {id} dropped its callback: {status}");
+            }
+            if let Some(Err(cause)) = kept
+                .map(|file| file.map_err(|error| error.to_string()).and_then(dropbox::hand_over))
+            {
+                log::warn!("capture {id} was not given to DropBox: {cause}");
+            }
+        };
+        sessions.start(request, Box::new(on_finished))
+    }
+
+    /// What the caller may not see does not exist.
+    fn finished(&self, caller: Caller, id: i64) -> Result<Stored> {
+        let (running, _) = self.shared.sessions.snapshot();
+        match self.shared.sessions.store.get(id).filter(|stored| caller.may_see(&stored.manifest)) {
+            Some(stored) => Ok(stored),
+            None if running.iter().any(|session| {
+                session.manifest.session_id() == id && caller.may_see(&session.manifest)
+            }) =>
+            {
+                Err(ErrorKind::Busy
+                    .because(format!("session {id} is still recording; wait, or stop it")))
+            }
+            None => Err(not_found(id)),
+        }
+    }
+
+    fn visible_captures(&self, caller: Caller) -> Vec<Stored> {
+        let mut captures = self.shared.sessions.store.list();
+        captures.retain(|stored| caller.may_see(&stored.manifest));
+        captures
+    }
+
+    fn status(&self, caller: Caller) -> ServiceStatus {
+        let Shared { sessions, started, warnings, .. } = &*self.shared;
+        let (running, recent) = sessions.snapshot();
+        let (captures, usage) = (self.visible_captures(caller), sessions.store.usage());
+        let follower = sessions.sources.follower.as_ref().map(|follower| follower.status());
+        let not_following = follower.as_ref().and_then(|follower| follower.fault.as_ref());
+        let pid = std::process::id();
+        ServiceStatus {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: pid as i32,
+            sessions: running
+                .iter()
+                .filter(|session| caller.may_see(&session.manifest))
+                .map(|session| parcels::session(session))
+                .collect(),
+            recentEndings: recent
+                .iter()
+                .filter(|ending| caller.may_see(&ending.manifest))
+                .map(parcels::ending)
+                .collect(),
+            captureCount: captures.len() as i32,
+            storeBytes: signed(usage.bytes),
+            quotaBytes: signed(usage.quota_bytes),
+            evictedCaptures: signed(usage.evicted),
+            followedProcesses: follower.as_ref().map_or(-1, |follower| follower.processes as i32),
+            followGaps: signed(follower.as_ref().map_or(0, |follower| follower.gaps)),
+            lenders: sessions.sources.lenders() as i32,
+            uptimeMillis: signed(clock::boottime().saturating_sub(*started) / MILLISECOND),
+            cpuMillis: signed(clock::process_cpu_time() / MILLISECOND),
+            residentBytes: signed(
+                procfs::status_number(pid, "VmRSS").unwrap_or(0).saturating_mul(KB),
+            ),
+            warnings: warnings
+                .iter()
+                .cloned()
+                .chain(not_following.map(|fault| format!("not following mappings: {fault}")))
+                .collect(),
+        }
+    }
+}
+
+fn not_found(id: i64) -> Error {
+    ErrorKind::NotFound
+        .because(format!("there is no session or capture {id}; `list` and `status` show the ids"))
+}
+
+binder::implement_interface!(Service);
+
+impl IProfilerService for Service {
+    fn record(&self, pid: i32, seconds: i32) -> binder::Result<i64> {
+        self.answer("record", |caller| {
+            // In a config, zero would ask for the default.
+            if seconds <= 0 {
+                return Err(ErrorKind::InvalidArgument
+                    .because(format!("cannot record for {seconds} seconds; ask for at least 1")));
+            }
+            self.begin(
+                caller,
+                &SessionConfig {
+                    pid,
+                    durationMillis: 1000 * i64::from(seconds),
+                    ..Default::default()
+                },
+                None,
+            )
+        })
+    }
+
+    fn start(
+        &self,
+        config: &SessionConfig,
+        callback: Option<&Strong<dyn IProfilerCallback>>,
+    ) -> binder::Result<i64> {
+        self.answer("start", |caller| self.begin(caller, config, callback.cloned()))
+    }
+
+    fn stop(&self, id: i64) -> binder::Result<()> {
+        self.answer("stop", |caller| {
+            let (running, recent) = self.shared.sessions.snapshot();
+            let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
+            match running.iter().find(|session| is_it(&session.manifest)) {
+                Some(session) => session.stop(StopReason::Requested),
+                None if recent.iter().any(|ending| is_it(&ending.manifest)) => {}
+                None => drop(self.finished(caller, id)?),
+            }
+            Ok(())
+        })
+    }
+
+    fn listCaptures(&self) -> binder::Result<Vec<CaptureInfo>> {
+        self.answer("listCaptures", |caller| {
+            Ok(self.visible_captures(caller).iter().map(parcels::capture).collect())
+        })
+    }
+
+    fn openCapture(&self, id: i64) -> binder::Result<ParcelFileDescriptor> {
+        self.answer("openCapture", |caller| match File::open(self.finished(caller, id)?.path) {
+            Ok(file) => Ok(ParcelFileDescriptor::new(file)),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(not_found(id)),
+            Err(error) => Err(ErrorKind::Storage
+                .because(format!("cannot open capture {id}: {error}; check its owner and mode"))),
+        })
+    }
+
+    fn deleteCapture(&self, id: i64) -> binder::Result<()> {
+        self.answer("deleteCapture", |caller| {
+            self.shared.sessions.store.delete(self.finished(caller, id)?.id)
+        })
+    }
+
+    fn getStatus(&self) -> binder::Result<ServiceStatus> {
+        self.answer("getStatus", |caller| Ok(self.status(caller)))
+    }
+
+    fn getAbilities(&self) -> binder::Result<Vec<Ability>> {
+        self.answer("getAbilities", |_| Ok(abilities::find()))
+    }
+
+    fn lendMappings(&self, maps: &ParcelFileDescriptor) -> binder::Result<()> {
+        let lent = self.shared.access.admit_for_itself(self.calling_uid()).and_then(|()| {
+            let maps = maps
+                .as_ref()
+                .try_clone()
+                .map_err(|error| Error::exhausted("a descriptor", error))?;
+            self.shared.sessions.sources.lend(binder::calling_pid(), maps.into())
+        });
+        lent.map_err(|error| self.refuse("lendMappings", &error))
+    }
+}
+
+impl Console for Service {
+    fn dump_text(&self, out: &mut dyn Write) -> std::io::Result<()> {
+        verbs::dump(self, out).or_else(|failure| writeln!(out, "{failure}"))
+    }
+
+    #[cfg(soong)]
+    fn run_command(&self, arguments: &[String], out: &mut dyn Write, err: &mut dyn Write) -> u8 {
+        verbs::run_command(self, arguments, out, err)
+    }
+}

@@ -1,0 +1,87 @@
+//! The daemon's own types as the AIDL's parcelables and errors.
+
+use crate::model::proto::manifest::Manifest;
+use crate::model::{Error, ErrorKind, MILLISECOND};
+use crate::platform::binder::{self, codes, CaptureInfo, SessionInfo, Status};
+use crate::session::{Ending, Running};
+use crate::store::Stored;
+use crate::sys::clock;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// AIDL has no unsigned numbers.
+pub fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+pub fn status(error: &Error) -> Status {
+    let code = match error.kind {
+        ErrorKind::InvalidArgument => codes::ERROR_INVALID_ARGUMENT,
+        ErrorKind::NoSuchTarget => codes::ERROR_NO_SUCH_TARGET,
+        ErrorKind::PermissionDenied => codes::ERROR_PERMISSION_DENIED,
+        ErrorKind::Busy => codes::ERROR_BUSY,
+        ErrorKind::NotFound => codes::ERROR_NOT_FOUND,
+        ErrorKind::Unsupported => codes::ERROR_UNSUPPORTED,
+        ErrorKind::Storage => codes::ERROR_STORAGE,
+        ErrorKind::Resources => codes::ERROR_RESOURCES,
+    };
+    binder::service_error(code, &crate::model::printable(&error.message))
+}
+
+fn described(manifest: &Manifest) -> CaptureInfo {
+    CaptureInfo {
+        id: manifest.session_id(),
+        trigger: manifest.trigger().into(),
+        stopReason: manifest.stop_reason().into(),
+        pid: manifest.target.pid() as i32,
+        processName: manifest.target.name().into(),
+        tag: manifest.tag().into(),
+        callerUid: manifest.caller_uid() as i32,
+        event: manifest.settings.event().into(),
+        startUnixMillis: signed(manifest.start.realtime_ns() / MILLISECOND),
+        durationMillis: signed(manifest.duration_ns() / MILLISECOND),
+        samples: signed(manifest.counts.samples()),
+        lostSamples: signed(manifest.counts.lost_samples()),
+        truncatedStacks: signed(manifest.counts.truncated_stacks()),
+        emptyReason: manifest.empty_reason().into(),
+        ..Default::default()
+    }
+}
+
+/// Without the notes, so that a full store's list fits in one transaction.
+pub fn capture(stored: &Stored) -> CaptureInfo {
+    let path = stored.path.to_string_lossy().into();
+    CaptureInfo {
+        id: stored.id,
+        path,
+        sizeBytes: signed(stored.bytes),
+        ..described(&stored.manifest)
+    }
+}
+
+pub fn ending(Ending { manifest, capture: kept }: &Ending) -> CaptureInfo {
+    match kept {
+        Ok(stored) => CaptureInfo { notes: manifest.notes.clone(), ..capture(stored) },
+        Err(error) => CaptureInfo { error: error.message.clone(), ..described(manifest) },
+    }
+}
+
+pub fn session(running: &Running) -> SessionInfo {
+    let manifest = &running.manifest;
+    let CaptureInfo { id, pid, processName: name, tag, callerUid: uid, event, .. } =
+        described(manifest);
+    SessionInfo {
+        id,
+        pid,
+        processName: name,
+        tag,
+        callerUid: uid,
+        event,
+        elapsedMillis: signed(
+            clock::monotonic().saturating_sub(manifest.start.monotonic_ns()) / MILLISECOND,
+        ),
+        durationMillis: signed(manifest.settings.max_duration_ns() / MILLISECOND),
+        samples: signed(running.samples.load(Relaxed)),
+        lostSamples: signed(running.lost_samples.load(Relaxed)),
+        sizeBytes: signed(running.size_bytes.load(Relaxed)),
+    }
+}

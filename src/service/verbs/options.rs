@@ -1,0 +1,102 @@
+//! The flags of `start` and `record`. They follow simpleperf's where it has one.
+
+use crate::platform::binder::SessionConfig;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("target").args(["pid", "name", "all"])), allow_negative_numbers = true)]
+pub struct RecordOptions {
+    /// Profile this process, and the children that it starts
+    #[arg(short, long, value_parser = positive)]
+    pid: Option<i32>,
+    /// Profile the one process with this name
+    #[arg(long, alias = "app", value_name = "PROCESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Profile the whole system
+    #[arg(short, long)]
+    all: bool,
+    /// How long to record [default: 10, or until a command exits]
+    #[arg(long, value_name = "SECONDS", value_parser = millis)]
+    duration: Option<i64>,
+    /// Samples a second, for each running thread [default: 997]
+    #[arg(short, long, value_name = "HZ", value_parser = positive)]
+    frequency: Option<i32>,
+    /// cpu-cycles, cpu-clock or task-clock [default: cycles where there is a PMU]
+    #[arg(short, long)]
+    event: Option<String>,
+    /// The same as --call-graph dwarf, which is the default
+    #[arg(short = 'g')]
+    dwarf: bool,
+    /// dwarf, fp or none. dwarf,BYTES copies less than 65528 bytes of stack
+    #[arg(long, value_name = "MODE", value_parser = call_graph)]
+    call_graph: Option<(String, i32)>,
+    /// Stop when the capture reaches this size, in bytes or with K, M or G
+    #[arg(long, value_name = "SIZE", value_parser = kilobytes)]
+    size_limit: Option<i64>,
+    /// The most memory that the session may take, kernel rings included
+    #[arg(long, value_name = "MB", value_parser = positive)]
+    memory_limit: Option<i32>,
+    /// Stop if the daemon needs more than this share of one core
+    #[arg(long, value_name = "PERCENT", value_parser = positive)]
+    cpu_limit: Option<i32>,
+    /// Start even while the usual number of sessions is running
+    #[arg(long)]
+    urgent: bool,
+    /// Free text to keep with the capture
+    #[arg(long, value_name = "TEXT")]
+    tag: Option<String>,
+}
+
+impl RecordOptions {
+    pub fn config(&self) -> SessionConfig {
+        let (call_graph, stack_bytes) = self.call_graph.clone().unwrap_or_default();
+        SessionConfig {
+            pid: self.pid.unwrap_or(0),
+            processName: self.name.clone().unwrap_or_default(),
+            systemWide: self.pid.is_none() && self.name.is_none(),
+            durationMillis: self.duration.unwrap_or(0),
+            frequencyHz: self.frequency.unwrap_or(0),
+            event: self.event.clone().unwrap_or_default(),
+            callGraph: call_graph,
+            stackBytes: stack_bytes,
+            maxFileKb: self.size_limit.unwrap_or(0),
+            maxMemoryMb: self.memory_limit.unwrap_or(0),
+            maxCpuPercent: self.cpu_limit.unwrap_or(0),
+            urgent: self.urgent,
+            tag: self.tag.clone().unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+}
+
+/// The service would take zero as asking for the default.
+fn positive(text: &str) -> Result<i32, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&number| number > 0)
+        .ok_or(format!("give a whole number from 1 to {}", i32::MAX))
+}
+
+fn millis(seconds: &str) -> Result<i64, &'static str> {
+    let seconds = seconds.trim().trim_end_matches(['s', 'S']).parse::<f64>().ok();
+    let millis = seconds.map(|seconds| (seconds * 1000.0).round() as i64);
+    millis.filter(|&millis| millis > 0).ok_or("give a number of seconds from 0.001 up")
+}
+
+fn kilobytes(size: &str) -> Result<i64, &'static str> {
+    let size = size.trim().to_ascii_uppercase();
+    let size = size.trim_end_matches('B');
+    let scaled = [('K', 1.0), ('M', 1024.0), ('G', 1024.0 * 1024.0)];
+    let scaled =
+        scaled.into_iter().find_map(|(unit, factor)| Some((size.strip_suffix(unit)?, factor)));
+    let (number, factor) = scaled.unwrap_or((size, 1.0 / 1024.0));
+    let kilobytes = number.trim().parse::<f64>().ok().map(|number| (number * factor) as i64);
+    kilobytes.filter(|&kilobytes| kilobytes > 0).ok_or("give a size such as 512K or 20M")
+}
+
+fn call_graph(text: &str) -> Result<(String, i32), String> {
+    match text.split_once(',') {
+        Some((mode, bytes)) => Ok((mode.into(), positive(bytes)?)),
+        None => Ok((text.into(), 0)),
+    }
+}
