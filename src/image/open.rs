@@ -48,9 +48,8 @@ fn find(pid: u32, mapping: &Mapping) -> Option<File> {
         format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end).into(),
     ];
     let same_inode = |file: &Metadata| file.is_file() && file.ino() == inode;
-    let same_device = |file: &Metadata| {
-        (u64::from(libc::major(file.dev())) << 32) | u64::from(libc::minor(file.dev())) == device
-    };
+    let device = libc::makedev((device >> 32) as u32, device as u32);
+    let same_device = |file: &Metadata| file.dev() == device;
     let open = |is_it: &dyn Fn(&Metadata) -> bool| {
         // Looks first, since opening a device or a pipe has effects.
         let mut found = routes.iter().filter(|path| path.metadata().is_ok_and(|file| is_it(&file)));

@@ -84,8 +84,9 @@ fn scan(elf: &Elf, kind: u32, addresses: &[u64]) -> Option<Vec<Symbol>> {
             let last = addresses[index..index + run].iter().rfind(|&&at| section.contains(at));
             let is_inner = aliases[index] > 0;
             if let (Some(last), false) = (last, is_inner) {
-                let st_size = (last - label.st_value).saturating_add(1);
-                holders.push(elf::symbol::Symbol { st_size, ..label.clone() });
+                let mut holder = label.clone();
+                holder.st_size = (last - label.st_value).saturating_add(1);
+                holders.push(holder);
             }
         }
     }
