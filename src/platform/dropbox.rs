@@ -1,13 +1,8 @@
 //! Hands finished captures to DropBox, which Android's log uploaders read.
 
-use super::binder::ParcelFileDescriptor;
-use generated::com::android::internal::os::IDropBoxManagerService::IDropBoxManagerService;
+use super::binder::dropbox_aidl::IDropBoxManagerService::IDropBoxManagerService;
+use super::binder::{find_service, ParcelFileDescriptor};
 use std::fs::File;
-
-#[cfg(not(soong))]
-use {super::binder::generated, rsbinder::hub::check_interface};
-#[cfg(soong)]
-use {binder::check_interface, profilerd_dropbox_aidl::aidl as generated};
 
 const TAG: &str = "profilerd";
 /// DropBox's default quota for all tags together. One larger entry could evict every crash report.
@@ -24,12 +19,8 @@ pub fn hand_over(capture: File) -> Result<(), String> {
             MAX_BYTES >> 20
         ));
     }
-    #[cfg(not(soong))]
-    if !rsbinder::ProcessState::is_initialized() {
-        return Err("DropBox needs kernel binder; turn store.dropbox off".into());
-    }
-    check_interface::<dyn IDropBoxManagerService>("dropbox")
-        .map_err(|error| format!("the service manager has no \"dropbox\" ({error:?})"))?
+    find_service::<dyn IDropBoxManagerService>("dropbox")
+        .ok_or("no \"dropbox\" service is running; off Android, turn store.dropbox off")?
         .addFile(TAG, &ParcelFileDescriptor::new(capture), BINARY)
         .map_err(|status| format!("DropBox refused it: {status}"))
 }

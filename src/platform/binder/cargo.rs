@@ -13,9 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use generated::android::system::profiler as aidl;
+pub use generated::com::android::internal::os as dropbox_aidl;
 pub use rsbinder::{BinderResult as Result, ParcelFileDescriptor, Status, Strong};
 
-pub(in crate::platform) mod generated {
+mod generated {
     include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
 }
 
@@ -82,6 +83,11 @@ fn start_kernel_binder() -> std::result::Result<(), String> {
         .map_err(|error| format!("cannot open the binder driver: {error}"))?;
     ProcessState::start_thread_pool();
     Ok(())
+}
+
+/// Does not wait for a service that is yet to start.
+pub fn find_service<T: rsbinder::FromIBinder + ?Sized>(name: &str) -> Option<Strong<T>> {
+    ProcessState::is_initialized().then(|| rsbinder::hub::check_interface(name).ok())?
 }
 
 /// Registers with the service manager, and serves on background threads.

@@ -1,11 +1,12 @@
 //! Every difference between libbinder_rs (Soong) and rsbinder (Cargo). Each half has these items:
 //!
-//! - `aidl`, the generated package, and `Result`, `Status`, `Strong` and `ParcelFileDescriptor`;
+//! - `aidl` and `dropbox_aidl`, the generated packages;
+//! - `Result`, `Status`, `Strong` and `ParcelFileDescriptor`;
 //! - `service_error` and `error_message`, to make and read a refusal;
 //! - `calling_uid` and `calling_pid`;
 //! - `new_callback`, which makes a binder object of a closure;
 //! - `implement_interface!(Type)`, which answers `dumpsys` through the type's `Console`;
-//! - `has_kernel_binder`, `publish` and `publish_on_socket`.
+//! - `has_kernel_binder`, `find_service`, `publish` and `publish_on_socket`.
 
 #[cfg(not(soong))]
 #[path = "cargo.rs"]

@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 
 pub use android_system_profiler::aidl::android::system::profiler as aidl;
 pub use binder::{ParcelFileDescriptor, Result, Status, Strong};
+pub use profilerd_dropbox_aidl::aidl::com::android::internal::os as dropbox_aidl;
 
 pub fn service_error(code: i32, message: &str) -> Status {
     // libbinder_rs drops a whole message that holds a NUL.
@@ -71,6 +72,11 @@ pub(crate) use implement_interface;
 
 pub fn has_kernel_binder() -> bool {
     true
+}
+
+/// Does not wait for a service that is yet to start.
+pub fn find_service<T: binder::FromIBinder + ?Sized>(name: &str) -> Option<Strong<T>> {
+    binder::check_interface(name).ok()
 }
 
 /// Registers with the service manager, and serves on background threads.
