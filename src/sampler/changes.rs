@@ -21,7 +21,7 @@ pub struct Changes {
 
 impl Changes {
     pub fn open(reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
-        let channel = Channel::open(Attr::dummy(flag::CHANGES), reach, ring_bytes)?;
+        let channel = Channel::open(vec![Attr::dummy(flag::CHANGES).into()], reach, ring_bytes)?;
         Ok(Self { channel, pending: VecDeque::new(), missed: false, scratch: Vec::new() })
     }
 

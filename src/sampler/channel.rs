@@ -1,5 +1,6 @@
 //! One ring for each CPU, and the events that write to it.
 
+use super::feed::{Feed, Feeds};
 use super::record::{self, Header, HEADER_BYTES};
 use super::{Gap, Tally};
 use crate::model::Nanos;
@@ -40,7 +41,7 @@ pub struct Lane {
 }
 
 pub struct Channel {
-    attr: Attr,
+    pub feeds: Feeds,
     reach: Reach,
     pub ring_bytes: u64,
     pub lanes: Vec<Lane>,
@@ -49,8 +50,9 @@ pub struct Channel {
 
 impl Channel {
     /// Opens the events disabled. With `Reach::PerThread` there are none until `attach`.
-    pub fn open(attr: Attr, reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
-        let mut channel = Self { attr, reach, ring_bytes, lanes: Vec::new(), checked_at: 0 };
+    pub fn open(feeds: Vec<Feed>, reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
+        let feeds = Feeds::new(feeds);
+        let mut channel = Self { feeds, reach, ring_bytes, lanes: Vec::new(), checked_at: 0 };
         let cpus = if reach == Reach::PerCpu { cpu::online() } else { cpu::present() };
         let mut offline = io::Error::from_raw_os_error(libc::ENODEV);
         for cpu in cpus.map_err(OpenFault::Event)? {
@@ -65,11 +67,10 @@ impl Channel {
         (!channel.lanes.is_empty()).then_some(channel).ok_or(OpenFault::Event(offline))
     }
 
-    fn open_lane(&self, cpu: u32) -> Result<Lane, OpenFault> {
-        // The event first, so that a refusal costs no ring.
-        let event = (self.reach == Reach::PerCpu).then(|| self.open_on_cpu(cpu));
-        let events: Vec<_> =
-            event.into_iter().collect::<Result<_, _>>().map_err(OpenFault::Event)?;
+    fn open_lane(&mut self, cpu: u32) -> Result<Lane, OpenFault> {
+        // The events first, so that a refusal costs no ring.
+        let events = (self.reach == Reach::PerCpu).then(|| self.open_on_cpu(cpu));
+        let events = events.transpose().map_err(OpenFault::Event)?.unwrap_or_default();
         let wakeup_bytes = u32::try_from(self.ring_bytes / 4).unwrap_or(u32::MAX);
         let attr = Attr { wakeup_bytes, ..Attr::dummy(flag::DISABLED | flag::WATERMARK) };
         let on_thread = (self.reach == Reach::PerThread).then(std::process::id);
@@ -91,17 +92,17 @@ impl Channel {
         })
     }
 
-    fn open_on_cpu(&self, cpu: u32) -> io::Result<PerfEvent> {
-        PerfEvent::open(Attr { flags: self.attr.flags | flag::DISABLED, ..self.attr }, None, cpu)
+    fn open_on_cpu(&mut self, cpu: u32) -> io::Result<Vec<PerfEvent>> {
+        self.feeds.open(flag::DISABLED, None, cpu)
     }
 
     /// Starts on one thread at once, so that any thread that it starts inherits a live event.
     pub fn attach(&mut self, tid: u32) -> io::Result<()> {
-        let attr = Attr { flags: self.attr.flags | flag::INHERIT, ..self.attr };
         for lane in &mut self.lanes {
-            let event = PerfEvent::open(attr, Some(tid), lane.cpu)?;
-            event.write_to(&lane.owner)?;
-            lane.events.push(event);
+            for event in self.feeds.open(flag::INHERIT, Some(tid), lane.cpu)? {
+                event.write_to(&lane.owner)?;
+                lane.events.push(event);
+            }
         }
         Ok(())
     }
@@ -139,8 +140,9 @@ impl Channel {
             let from = match self.lanes.iter().position(|lane| lane.cpu == cpu) {
                 Some(index) => {
                     let from = self.lanes[index].dead_since?;
-                    let event = self.open_on_cpu(cpu).ok()?;
-                    self.lanes[index].restart(event).ok().map(|()| from)?
+                    self.feeds.forget_all_but(self.lanes.iter().flat_map(|lane| &lane.events));
+                    let events = self.open_on_cpu(cpu).ok()?;
+                    self.lanes[index].restart(events).ok().map(|()| from)?
                 }
                 None => {
                     let mut lane = self.open_lane(cpu).ok()?;
@@ -165,12 +167,15 @@ impl Channel {
         losing.map(|lane| lane.gap_until(clock::monotonic()))
     }
 
-    /// Whether the events wanted a hardware counter, and never got one.
-    pub fn never_ran(&self) -> bool {
-        let times = self.events().filter_map(|event| event.read().ok());
-        let (enabled, running) =
-            times.fold((0, 0), |(e, r), read| (e | read.enabled, r | read.running));
-        self.reach == Reach::PerCpu && enabled != 0 && running == 0
+    /// The share of its time that a feed had a counter. None for per-thread events, whose clocks
+    /// also run while the thread is on another CPU.
+    pub fn share_run(&self, feed: usize) -> Option<f64> {
+        let is_feeds = |id| usize::from(self.feeds.origin(id).event) == feed;
+        let events = self.events().filter(|event| event.id().is_ok_and(is_feeds));
+        let times = events.filter_map(|event| event.read().ok());
+        let (enabled, running) = times
+            .fold((0.0, 0.0), |(e, r), read| (e + read.enabled as f64, r + read.running as f64));
+        (self.reach == Reach::PerCpu && enabled > 0.0).then(|| running / enabled)
     }
 }
 
@@ -188,10 +193,10 @@ impl Lane {
         }
     }
 
-    fn restart(&mut self, event: PerfEvent) -> io::Result<()> {
-        event.write_to(&self.owner)?;
+    fn restart(&mut self, events: Vec<PerfEvent>) -> io::Result<()> {
+        events.iter().try_for_each(|event| event.write_to(&self.owner))?;
         self.lost_by_closed = self.lost_counted();
-        (self.events, self.dead_since) = (vec![event], None);
+        (self.events, self.dead_since) = (events, None);
         self.enable()
     }
 

@@ -152,7 +152,7 @@ impl State {
                 (self.changes, self.fault) = (Some(changes), None);
                 return;
             }
-            Err(OpenFault::Event(error)) => opening::explain(error, Event::CPU_CLOCK, 2),
+            Err(OpenFault::Event(error)) => opening::explain(error, &[Event::CPU_CLOCK], 2),
             Err(OpenFault::Ring(error)) => opening::locked_memory_refusal(error, RING_BYTES),
         };
         if self.fault.as_ref() != Some(&fault) {

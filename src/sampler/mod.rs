@@ -3,6 +3,7 @@
 mod changes;
 mod channel;
 mod checkpoint;
+mod feed;
 mod follower;
 mod loader;
 mod opening;

@@ -2,11 +2,12 @@
 
 use super::changes::Changes;
 use super::channel::{Channel, OpenFault, Reach};
+use super::feed::Feed;
 use super::Plan;
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::pmu::Event;
 use crate::sys::memory::{page_bytes, raise_limit, Resource};
-use crate::sys::perf::{field, flag, Attr, PerfEvent};
+use crate::sys::perf::{field, flag, Attr, PerfEvent, TYPE_SOFTWARE, TYPE_TRACEPOINT};
 use crate::sys::{cpu, procfs};
 use crate::unwind::Registers;
 use std::io;
@@ -20,15 +21,25 @@ const CHANGE_RING_BYTES: u64 = 256 * KB;
 const MAX_THREAD_LISTINGS: usize = 8;
 
 /// What was opened.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Setup {
-    pub event: Event,
-    pub attr: Attr,
+    /// In the order of `Tick::event`.
+    pub events: Vec<(Event, Attr)>,
     pub per_thread: bool,
     pub with_kernel: bool,
     pub ring_bytes: u64,
     /// Whether a limit made the rings smaller than the rate calls for.
     pub rings_shrunk: bool,
+}
+
+impl Setup {
+    pub fn event_names(&self) -> String {
+        names(self.events.iter().map(|(event, _)| event))
+    }
+}
+
+fn names<'a>(events: impl IntoIterator<Item = &'a Event>) -> String {
+    events.into_iter().map(|event| &*event.name).collect::<Vec<_>>().join(",")
 }
 
 pub struct Opened {
@@ -45,19 +56,26 @@ pub fn open(plan: &Plan) -> Result<Opened> {
             plan.frequency_hz
         )));
     }
-    match open_event(plan, plan.event.unwrap_or(Event::CYCLES)) {
-        Err(error) if plan.event.is_none() && error.kind == ErrorKind::Unsupported => {
-            open_event(plan, Event::CPU_CLOCK)
-        }
-        opened => opened,
+    if !plan.events.is_empty() {
+        return open_events(plan, &plan.events);
     }
+    match open_events(plan, &[Event::CYCLES]) {
+        Err(error) if error.kind == ErrorKind::Unsupported => {}
+        // An open succeeds even when others hold every counter.
+        Ok(opened) if opened.samples.share_run(0) == Some(0.0) => drop(opened),
+        opened => return opened,
+    }
+    open_events(plan, &[Event::CPU_CLOCK])
 }
 
-fn open_event(plan: &Plan, event: Event) -> Result<Opened> {
+fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
     let reaches = [Some(Reach::PerCpu), plan.target.map(|_| Reach::PerThread)];
     for reach in reaches.into_iter().flatten() {
         for with_kernel in [true, false] {
-            match open_as(plan, event, reach, with_kernel) {
+            if !with_kernel && events.iter().any(|event| event.exclude & flag::EXCLUDE_USER != 0) {
+                continue;
+            }
+            match open_as(plan, events, reach, with_kernel) {
                 Err(error) if error.kind == ErrorKind::PermissionDenied => {}
                 opened => return opened,
             }
@@ -66,8 +84,10 @@ fn open_event(plan: &Plan, event: Event) -> Result<Opened> {
     Err(refusal(plan.target.map(|target| target.pid)))
 }
 
-fn open_as(plan: &Plan, event: Event, reach: Reach, with_kernel: bool) -> Result<Opened> {
-    let attr = sampling_attr(plan, event, with_kernel);
+fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Result<Opened> {
+    let with_attr = |event: &Event| (event.clone(), sampling_attr(plan, event, with_kernel));
+    let sampled: Vec<_> = events.iter().map(with_attr).collect();
+    let feeds = sampled.iter().cloned().map(|(event, attr)| Feed { attr, event: Some(event) });
     let cpus = cpu::online().map_or(1, |cpus| cpus.len() as u64);
     let least = match plan.call_graph {
         CallGraph::Dwarf { stack_bytes } => {
@@ -78,7 +98,8 @@ fn open_as(plan: &Plan, event: Event, reach: Reach, with_kernel: bool) -> Result
     let least = least.max(32 * KB).max(page_bytes());
     // The fixed fields and a chain come to about 500 bytes, within the slack of the rounding.
     let sample_bytes = u64::from(plan.call_graph.stack_bytes()).max(512);
-    let wanted = (plan.frequency_hz * sample_bytes / RINGS_A_SECOND).next_power_of_two();
+    let rate = plan.frequency_hz * events.len() as u64;
+    let wanted = (rate * sample_bytes / RINGS_A_SECOND).next_power_of_two();
     let wanted = wanted.max(MIN_STACK_RING_BYTES).max(least);
     let total = |ring_bytes: u64| cpus * (ring_bytes + CHANGE_RING_BYTES.min(ring_bytes));
 
@@ -90,18 +111,25 @@ fn open_as(plan: &Plan, event: Event, reach: Reach, with_kernel: bool) -> Result
         (2 * total(least)).div_ceil(MB)
     ));
     for ring_bytes in sizes.filter(|&bytes| total(bytes) <= plan.memory_bytes / 2) {
-        let both = Channel::open(attr, reach, ring_bytes).and_then(|samples| {
+        let both = Channel::open(feeds.clone().collect(), reach, ring_bytes).and_then(|samples| {
             Ok((samples, Changes::open(reach, CHANGE_RING_BYTES.min(ring_bytes))?))
         });
         match both {
             Ok((samples, changes)) => {
                 let (per_thread, rings_shrunk) = (reach == Reach::PerThread, ring_bytes < wanted);
-                let setup =
-                    Setup { event, attr, per_thread, with_kernel, ring_bytes, rings_shrunk };
+                let setup = Setup {
+                    events: sampled.clone(),
+                    per_thread,
+                    with_kernel,
+                    ring_bytes,
+                    rings_shrunk,
+                };
                 let mut opened = Opened { setup, samples, changes };
-                return opened.begin(plan).map(|()| opened);
+                return opened.begin(plan, events).map(|()| opened);
             }
-            Err(OpenFault::Event(error)) => return Err(explain(error, event, 4 * cpus)),
+            Err(OpenFault::Event(error)) => {
+                return Err(explain(error, events, (3 + events.len() as u64) * cpus))
+            }
             Err(OpenFault::Ring(error)) => {
                 refused = locked_memory_refusal(error, total(ring_bytes))
             }
@@ -110,18 +138,25 @@ fn open_as(plan: &Plan, event: Event, reach: Reach, with_kernel: bool) -> Result
     Err(refused)
 }
 
-fn sampling_attr(plan: &Plan, event: Event, with_kernel: bool) -> Attr {
-    let mut attr = Attr {
-        kind: event.kind,
-        config: event.config,
-        sample_type: field::COMMON,
-        ..Attr::default()
-    };
-    (attr.period_or_frequency, attr.flags) = match event.is_timer() {
-        true => (SECOND / plan.frequency_hz, flag::EXCLUDE_IDLE),
+fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
+    let mut attr = Attr { sample_type: field::COMMON, ..event.attr() };
+    let (period_or_frequency, flags) = match plan.period {
+        period if event.is_timer() => {
+            (period.unwrap_or(SECOND / plan.frequency_hz), flag::EXCLUDE_IDLE)
+        }
         // Arm's PMUs refuse EXCLUDE_IDLE, and an idle core counts no cycles.
-        false => (plan.frequency_hz, flag::FREQ),
+        Some(period) => (period, 0),
+        None if attr.kind == TYPE_TRACEPOINT => (1, 0),
+        None => (plan.frequency_hz, flag::FREQ),
     };
+    (attr.period_or_frequency, attr.flags) = (period_or_frequency, attr.flags | flags);
+    if plan.period.is_some()
+        && !event.is_timer()
+        && matches!(attr.kind, TYPE_SOFTWARE | TYPE_TRACEPOINT)
+    {
+        // Asked for this field, the kernel ignores the period and samples every such event.
+        attr.sample_type &= !field::PERIOD;
+    }
     if !with_kernel {
         attr.flags |= flag::EXCLUDE_KERNEL;
     }
@@ -142,17 +177,18 @@ fn sampling_attr(plan: &Plan, event: Event, with_kernel: bool) -> Attr {
 
 impl Opened {
     /// Changes come first, so that no sample lacks the ones before it.
-    fn begin(&mut self, plan: &Plan) -> Result<()> {
-        let Setup { event, per_thread, .. } = self.setup;
+    fn begin(&mut self, plan: &Plan, events: &[Event]) -> Result<()> {
+        let per_thread = self.setup.per_thread;
         let Some(target) = plan.target.filter(|_| per_thread) else {
             let enabled = self.changes.channel.enable().and_then(|()| self.samples.enable());
-            return enabled.map_err(|error| explain(error, event, 0));
+            return enabled.map_err(|error| explain(error, events, 0));
         };
         // A thread that starts meanwhile inherits its events, unless its parent had none yet.
         let mut seen = IntSet::default();
         for _ in 0..MAX_THREAD_LISTINGS {
             let mut threads = procfs::threads(target.pid).unwrap_or_default();
-            let descriptors = (2 * self.samples.lanes.len() * (threads.len() + 1)) as u64;
+            let descriptors =
+                ((1 + events.len()) * self.samples.lanes.len() * (threads.len() + 1)) as u64;
             threads.retain(|&tid| seen.insert(tid));
             if threads.is_empty() {
                 break;
@@ -164,7 +200,7 @@ impl Opened {
                         if error.raw_os_error() != Some(libc::ESRCH)
                             && procfs::thread_name(target.pid, tid).is_ok() =>
                     {
-                        return Err(explain(error, event, descriptors));
+                        return Err(explain(error, events, descriptors));
                     }
                     _ => {}
                 }
@@ -174,7 +210,8 @@ impl Opened {
     }
 }
 
-pub(super) fn explain(error: io::Error, event: Event, descriptors: u64) -> Error {
+pub(super) fn explain(error: io::Error, events: &[Event], descriptors: u64) -> Error {
+    let names = names(events);
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => refusal(None),
         Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
@@ -183,8 +220,8 @@ pub(super) fn explain(error: io::Error, event: Event, descriptors: u64) -> Error
         )),
         Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
         Some(libc::ENOSYS) => ErrorKind::Unsupported.because("this kernel has no perf_event_open; build it with CONFIG_PERF_EVENTS, or allow the call in the container"),
-        _ if event.is_timer() => ErrorKind::Unsupported.because(format!("the kernel cannot sample {}: {error}; Linux 5.4 or later is needed", event.name)),
-        _ => ErrorKind::Unsupported.because(format!("this machine has no counter that can sample {}: {error}; use cpu-clock", event.name)),
+        _ if events.iter().all(Event::is_timer) => ErrorKind::Unsupported.because(format!("the kernel cannot sample {names}: {error}; Linux 5.4 or later is needed")),
+        _ => ErrorKind::Unsupported.because(format!("this machine has no counter that can sample {names}: {error}; use cpu-clock")),
     }
 }
 
@@ -228,13 +265,7 @@ fn refusal(pid: Option<u32>) -> Error {
 /// Whether an event could be opened now, on one thread or else CPU-wide.
 pub fn probe(event: Event, tid: Option<u32>, with_kernel: bool) -> Result<()> {
     let flags = flag::DISABLED | if with_kernel { 0 } else { flag::EXCLUDE_KERNEL };
-    let attr = Attr {
-        kind: event.kind,
-        config: event.config,
-        period_or_frequency: SECOND,
-        flags,
-        ..Attr::default()
-    };
+    let attr = Attr { period_or_frequency: SECOND, flags, ..event.attr() };
     let cpu = cpu::online().ok().and_then(|cpus| cpus.first().copied()).unwrap_or(0);
-    PerfEvent::open(attr, tid, cpu).map(drop).map_err(|error| explain(error, event, 1))
+    PerfEvent::open(attr, tid, cpu).map(drop).map_err(|error| explain(error, &[event], 1))
 }

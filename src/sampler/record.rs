@@ -1,5 +1,6 @@
 //! The kernel's ring records, parsed. Anything malformed is None.
 
+use super::feed::Origin;
 use crate::model::{Arch, MappedFile, Nanos, Tick};
 use crate::sys::perf::record::*;
 use crate::unwind::Registers;
@@ -82,16 +83,17 @@ pub struct UserState<'a> {
 }
 
 impl<'a> RawSample<'a> {
-    pub fn parse(misc: u16, body: &'a [u8]) -> Option<Self> {
+    pub fn parse(misc: u16, body: &'a [u8], origin: impl FnOnce(u64) -> Origin) -> Option<Self> {
         let mut fields = Fields(body);
         let (event_id, address) = (fields.u64()?, fields.u64()?);
         let (pid, tid, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
-        let (cpu, period) = (fields.u64()? as u32, fields.u64()?);
+        let Origin { event, period } = origin(event_id);
+        let (cpu, period) = (fields.u64()? as u32, period.or_else(|| fields.u64())?);
         let frames = fields.u64()?;
         let chain = fields.take(frames.checked_mul(8)?)?;
         // A thread that is nearly gone has given up its id.
         let tid = if tid == u32::MAX { pid } else { tid };
-        let tick = Tick { time, cpu, pid, tid, period, event: 0 };
+        let tick = Tick { time, cpu, pid, tid, period, event };
         let in_user_mode = misc & MISC_MODE == MISC_USER;
         Some(Self { tick, event_id, address, in_user_mode, chain, rest: fields.0 })
     }
@@ -200,7 +202,7 @@ mod tests {
                 words.collect::<Vec<_>>().into_iter().flat_map(u64::to_ne_bytes).collect();
             let header = Header { kind: random.u32(..12), misc: random.u16(..), bytes: 0 };
             changes += u32::from(Change::parse(header, &body).is_some());
-            if let Some(sample) = RawSample::parse(header.misc, &body) {
+            if let Some(sample) = RawSample::parse(header.misc, &body, |_| Origin::default()) {
                 samples += 1;
                 let stack = sample.user_state(Arch::X86_64).map_or(0, |user| user.stack.len());
                 assert!(8 * sample.chain(CONTEXT_USER).count() + stack < body.len());

@@ -29,9 +29,11 @@ pub struct Plan {
     /// None for the whole system.
     pub target: Option<ProcessId>,
     pub from_exec: bool,
-    /// None for cycles where there is a PMU, and else the timer.
-    pub event: Option<Event>,
+    /// Empty for cycles where a counter is free, and else the timer.
+    pub events: Vec<Event>,
     pub frequency_hz: u64,
+    /// A sample for every this many events, in place of the frequency.
+    pub period: Option<u64>,
     pub call_graph: CallGraph,
     /// Half is for the rings; the rest for tables, waiting samples and the capture's buffers.
     pub memory_bytes: u64,
@@ -45,7 +47,7 @@ pub struct Sampler {
     scope: Scope,
     stacks: Stacks,
     /// A thread may both inherit an event and be given one. Only the first to fire is heard.
-    first_events: IntMap<(u32, u32), u64>,
+    first_events: IntMap<(u32, u32, u32), u64>,
     upkeep_due: Nanos,
     scratch: Vec<u8>,
 }
@@ -121,12 +123,13 @@ impl Sampler {
             if time > now && time - now < SECOND {
                 break;
             }
-            let lane = &mut samples.lanes[index];
+            let (lane, feeds) = (&mut samples.lanes[index], &samples.feeds);
             if let Some(lost) = lane.take_loss(header, time, scratch, tally) {
                 tally.lost_samples += lost;
             } else {
                 lane.take(header, time, scratch, |body| {
-                    match (header.kind, RawSample::parse(header.misc, body)) {
+                    match (header.kind, RawSample::parse(header.misc, body, |id| feeds.origin(id)))
+                    {
                         (SAMPLE, Some(raw)) => {
                             if self.setup.per_thread && !is_first_event(first_events, &raw) {
                                 return;
@@ -157,7 +160,8 @@ impl Sampler {
         samples.open_gaps().for_each(|gap| tally.add_gap(gap));
         tally.lost_samples = samples.lost();
         tally.lost_records = tally.lost_records.max(scope.changes.channel.lost());
-        tally.never_ran = samples.never_ran();
+        tally.shares_run =
+            (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
         tally.command_name = scope.command_name;
         (tally.blind_samples, tally.table_bytes) =
             (stacks.blind_samples, stacks.loader.memory_bytes);
@@ -170,9 +174,10 @@ impl Sampler {
     }
 }
 
-fn is_first_event(first_events: &mut IntMap<(u32, u32), u64>, raw: &RawSample) -> bool {
+fn is_first_event(first_events: &mut IntMap<(u32, u32, u32), u64>, raw: &RawSample) -> bool {
     if first_events.len() >= MAX_KNOWN_THREADS {
         first_events.clear();
     }
-    *first_events.entry((raw.tick.tid, raw.tick.cpu)).or_insert(raw.event_id) == raw.event_id
+    *first_events.entry((raw.tick.tid, raw.tick.cpu, raw.tick.event.into())).or_insert(raw.event_id)
+        == raw.event_id
 }

@@ -31,8 +31,8 @@ pub struct Tally {
     /// Samples whose stacks left the known mappings of a process whose own list is closed to us.
     pub blind_samples: u64,
     pub table_bytes: u64,
-    /// The event was open, but never got a hardware counter.
-    pub never_ran: bool,
+    /// For each event, the share of the time that it had a counter, where that is known.
+    pub shares_run: Vec<Option<f64>>,
     /// What a launcher went on to run.
     pub command_name: Option<Box<[u8]>>,
 }

@@ -3,7 +3,7 @@
 use crate::config::Limits;
 use crate::model::{CallGraph, Error, ErrorKind, Nanos, Result, KB, MB, MILLISECOND};
 use crate::platform::binder::SessionConfig;
-use crate::pmu::Event;
+use crate::pmu;
 use crate::sampler::{Gate, Plan};
 use crate::session::{Request, Requester, Target};
 
@@ -42,9 +42,8 @@ pub fn request(
     let mut plan = Plan {
         target: None,
         from_exec: config.fromExec && !config.systemWide,
-        event: (!config.event.trim().is_empty())
-            .then(|| Event::parse(&config.event))
-            .transpose()?,
+        events: pmu::parse(&config.event)?,
+        period: None,
         frequency_hz: limits.frequency_hz.grant(config.frequencyHz.into(), "Hz", "frequency_hz")?,
         call_graph: call_graph(config)?,
         memory_bytes: limits.memory_mb.grant(config.maxMemoryMb.into(), "MB", "memory_mb")? * MB,

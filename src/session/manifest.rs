@@ -20,7 +20,7 @@ pub fn at_start(id: i64, request: &Request, setup: &Setup) -> proto::Manifest {
         ..Default::default()
     };
     let settings = proto::Settings {
-        event: Some(setup.event.name.into()),
+        event: Some(setup.event_names()),
         frequency_hz: Some(plan.frequency_hz),
         call_graph: Some(plan.call_graph.name().into()),
         stack_bytes: Some(plan.call_graph.stack_bytes()),
@@ -156,9 +156,9 @@ impl Outcome<'_> {
             _ if self.tally.withheld_samples > 0 => {
                 "access was refused: the caller may not profile any process that ran".into()
             }
-            _ if self.tally.never_ran => format!(
+            _ if self.tally.shares_run.contains(&Some(0.0)) => format!(
                 "{} never got a hardware counter, since others hold them all; use cpu-clock",
-                self.setup.event.name
+                self.setup.event_names()
             ),
             (StopReason::StorageFull, _) => "the store had no room for any sample".into(),
             _ if self.tally.lost_samples > 0 => {

@@ -38,14 +38,16 @@ impl Recording {
     /// Runs to the end, on the session's own thread.
     pub fn run(self, running: &Running) -> Result<Stored> {
         let Self { mut manifest, request, mut sampler, draft, images, account, began } = self;
-        let setup = sampler.setup;
+        let setup = sampler.setup.clone();
         let may_show_kernel = setup.with_kernel && !request.requester.hide_kernel;
         let kernel_text = may_show_kernel.then(KernelSymbols::text_address).flatten();
         if kernel_text.is_none() {
             sampler.hide_kernel();
         }
-        let layout =
-            Layout { events: vec![EventInfo { name: setup.event.name.into(), attr: setup.attr }] };
+        let events = setup.events.iter();
+        let events =
+            events.map(|(event, attr)| EventInfo { name: event.name.to_string(), attr: *attr });
+        let layout = Layout { events: events.collect() };
         let limits = WriterLimits {
             file_bytes: request.max_file_bytes,
             queue_bytes: request.plan.memory_bytes / 16,

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 pub const TYPE_HARDWARE: u32 = 0;
 pub const TYPE_SOFTWARE: u32 = 1;
+pub const TYPE_TRACEPOINT: u32 = 2;
 pub const SOFTWARE_DUMMY: u64 = 9;
 
 /// Bits of `Attr::sample_type`.
@@ -27,6 +28,7 @@ pub mod field {
 pub mod flag {
     pub const DISABLED: u64 = 1 << 0;
     pub const INHERIT: u64 = 1 << 1;
+    pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const EXCLUDE_IDLE: u64 = 1 << 7;
     pub const MMAP: u64 = 1 << 8;
@@ -76,6 +78,8 @@ const READ_LOST: u64 = 1 << 4;
 pub struct Attr {
     pub kind: u32,
     pub config: u64,
+    /// `config1` and `config2`.
+    pub more_config: [u64; 2],
     pub period_or_frequency: u64,
     pub sample_type: u64,
     pub flags: u64,
@@ -110,6 +114,8 @@ impl Attr {
         put(32, &read_format.to_le_bytes());
         put(40, &(self.flags | flag::USE_CLOCKID | flag::SAMPLE_ID_ALL).to_le_bytes());
         put(48, &self.wakeup_bytes.to_le_bytes());
+        put(56, &self.more_config[0].to_le_bytes());
+        put(64, &self.more_config[1].to_le_bytes());
         put(80, &self.user_registers.to_le_bytes());
         put(88, &self.stack_bytes.to_le_bytes());
         put(92, &libc::CLOCK_MONOTONIC.to_le_bytes());
@@ -129,13 +135,24 @@ pub struct PerfEvent(File);
 impl PerfEvent {
     /// Opens an event on one CPU, for one thread or for all.
     pub fn open(attr: Attr, tid: Option<u32>, cpu: u32) -> io::Result<Self> {
+        Self::open_in(None, attr, tid, Some(cpu))
+    }
+
+    /// A group is on the counters all at once or not at all. With no CPU, the event follows its thread.
+    pub fn open_in(
+        leader: Option<&Self>,
+        attr: Attr,
+        tid: Option<u32>,
+        cpu: Option<u32>,
+    ) -> io::Result<Self> {
+        let [pid, cpu] = [tid, cpu].map(|number| number.map_or(-1, |number| number as libc::c_int));
+        let group = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let open = |read_format| {
             const FD_CLOEXEC: libc::c_ulong = 1 << 3;
             let mut attr = attr.to_bytes(read_format);
-            let (pid, no_group) = (tid.map_or(-1, |tid| tid as libc::pid_t), -1 as libc::c_int);
             let (call, attr) = (libc::SYS_perf_event_open, attr.as_mut_ptr());
             // SAFETY: `attr` is as long as its size field says, and outlives the call.
-            match unsafe { libc::syscall(call, attr, pid, cpu, no_group, FD_CLOEXEC) } {
+            match unsafe { libc::syscall(call, attr, pid, cpu, group, FD_CLOEXEC) } {
                 -1 => Err(io::Error::last_os_error()),
                 // SAFETY: the descriptor is new, and nothing else owns it.
                 fd => Ok(Self(unsafe { File::from_raw_fd(fd as i32) })),
@@ -158,6 +175,17 @@ impl PerfEvent {
     /// Sends this event's records to the ring of another on the same CPU.
     pub fn write_to(&self, ring_owner: &Self) -> io::Result<()> {
         self.control(0x2405, ring_owner.0.as_raw_fd())
+    }
+
+    /// What its samples carry as their identifier.
+    pub fn id(&self) -> io::Result<u64> {
+        const REQUEST: u32 = 0x8008_2407;
+        let mut id = 0u64;
+        // SAFETY: the request writes eight bytes, and `id` outlives the call.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), REQUEST as _, &mut id) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(id),
+        }
     }
 
     fn control(&self, request: u16, argument: libc::c_int) -> io::Result<()> {
