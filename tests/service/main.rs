@@ -1,0 +1,12 @@
+//! The real programs, on real processes, perf events and binder.
+
+#[macro_use]
+mod support;
+
+mod access;
+mod accuracy;
+mod bad_input;
+mod bounds;
+mod following;
+mod methods;
+mod record;

@@ -1,0 +1,129 @@
+//! The AIDL's contract.
+
+use crate::support::aidl::IProfilerService::*;
+use crate::support::aidl::SessionConfig::SessionConfig;
+use crate::support::*;
+use nix::sys::signal::Signal;
+use rsbinder::ParcelFileDescriptor;
+use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+
+#[test]
+fn record_answers_at_once_and_the_capture_appears_only_when_finished() {
+    let daemon = Daemon::start("");
+    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let service = &client.service;
+    let id = service.record(split.pid(), 300).unwrap();
+    client.wait_for_samples(id, 200);
+    assert!(service.listCaptures().unwrap().is_empty());
+    assert_eq!(
+        [code_of(service.openCapture(id)), code_of(service.deleteCapture(id))],
+        [ERROR_BUSY; 2]
+    );
+
+    service.stop(id).unwrap();
+    let listed = eventually("the capture", || service.listCaptures().unwrap().pop());
+    assert_eq!(
+        (listed.id, &*listed.stopReason, &*listed.trigger, &*listed.processName),
+        (id, "requested", "request", "split")
+    );
+    assert_eq!(std::fs::metadata(&listed.path).unwrap().permissions().mode() & 0o007, 0);
+    service.stop(id).unwrap();
+
+    let mut opened = File::from(service.openCapture(id).unwrap().as_ref().try_clone().unwrap());
+    service.deleteCapture(id).unwrap();
+    assert_eq!([code_of(service.openCapture(id)), code_of(service.stop(99))], [ERROR_NOT_FOUND; 2]);
+    let copy = daemon.scratch.path("copy");
+    assert_eq!(
+        std::io::copy(&mut opened, &mut File::create(&copy).unwrap()).unwrap() as i64,
+        listed.sizeBytes
+    );
+    Capture::read(&copy).assert_whole(&["main", "burn_60"]);
+}
+
+#[test]
+fn every_session_gets_exactly_one_callback_however_it_ends() {
+    let mut daemon = Daemon::start("");
+    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
+    let [sleeper, mortal] = [(); 2].map(|()| Process::ready(&program, &["family"]));
+    let timed = client
+        .start(&SessionConfig { pid: sleeper.pid(), durationMillis: 50, ..Default::default() })
+        .unwrap();
+    let (stopped, bereaved, interrupted) =
+        (client.follow(&sleeper), client.follow(&mortal), client.follow(&sleeper));
+    (0..3).for_each(|_| client.service.stop(stopped).unwrap());
+    drop(mortal);
+    let mut endings = vec![client.ending(), client.ending(), client.ending()];
+    daemon.restart(Signal::SIGTERM);
+    endings.push(client.ending());
+    assert!(client.endings.try_recv().is_err());
+
+    endings.sort_by_key(|ending| ending.id);
+    let reasons: Vec<_> =
+        endings.iter().map(|ending| (ending.id, ending.stopReason.as_str())).collect();
+    assert_eq!(
+        reasons,
+        [
+            (timed, "duration"),
+            (stopped, "requested"),
+            (bereaved, "target_exited"),
+            (interrupted, "interrupted")
+        ]
+    );
+    assert!(endings[0].emptyReason.contains("did not run"), "{:?}", endings[0]);
+    let listed = daemon.verb(&["list", "--json"]).ok().json();
+    assert_eq!(
+        listed.as_array().unwrap().iter().map(|it| it["id"].as_i64().unwrap()).collect::<Vec<_>>(),
+        [4, 3, 2, 1]
+    );
+    assert_eq!(Capture::read(endings[3].path.as_ref()).info["stop_reason"], "interrupted");
+}
+
+#[test]
+fn a_client_that_dies_or_hangs_holds_nothing_up() {
+    let daemon = Daemon::start("");
+    let (client, sleeper) =
+        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["family"]));
+    for (id, signal) in [(1, Signal::SIGKILL), (2, Signal::SIGSTOP)] {
+        let waiter = Process::spawn(&mut daemon.verb(&[
+            "record",
+            "-p",
+            &sleeper.pid().to_string(),
+            "--duration",
+            "300",
+        ]));
+        client.wait_for_samples(id, 0);
+        waiter.signal(signal);
+        daemon.verb(&["stop"]).ok();
+        assert_eq!(client.service.listCaptures().unwrap()[0].id, id);
+    }
+}
+
+#[test]
+fn only_the_callers_own_maps_can_be_lent() {
+    let daemon = Daemon::start("");
+    let client = daemon.client();
+    let lend = |path: &str| {
+        client.service.lendMappings(&ParcelFileDescriptor::new(File::open(path).unwrap()))
+    };
+    for other in [&format!("/proc/{}/maps", daemon.process.pid()), "/proc/self/status", "/dev/zero"]
+    {
+        assert_eq!(code_of(lend(other)), ERROR_INVALID_ARGUMENT);
+    }
+    lend("/proc/self/maps").unwrap();
+    assert_eq!(client.service.getStatus().unwrap().lenders, 1);
+}
+
+#[test]
+fn a_tag_stays_text() {
+    let daemon = Daemon::start("");
+    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let tag = "../x\n\x1b[2J\"é";
+    daemon
+        .verb(&["record", "-p", &sleeper.pid().to_string(), "--duration", "0.01", "--tag", tag])
+        .ok();
+    assert_eq!(daemon.verb(&["list", "--json"]).ok().json()[0]["tag"], tag);
+    for verb in ["list", "status"] {
+        assert!(daemon.verb(&[verb]).ok().out.contains("../x\\n\\u{1b}[2J\"é"));
+    }
+}

@@ -1,0 +1,158 @@
+//! A real daemon, and a client that knows only its AIDL.
+
+use super::{eventually, profiler, Capture, Process, Scratch, PATIENCE};
+use aidl::CaptureInfo::CaptureInfo;
+use aidl::IProfilerCallback::{BnProfilerCallback, IProfilerCallback};
+use aidl::IProfilerService::IProfilerService;
+use aidl::SessionConfig::SessionConfig;
+use nix::sys::signal::Signal;
+use rsbinder::entry::{WireProfile, WireVersion};
+use rsbinder::Strong;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::{channel, Receiver, Sender};
+
+pub use generated::android::system::profiler as aidl;
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
+}
+
+pub struct Daemon {
+    pub process: Process,
+    pub scratch: Scratch,
+    arguments: Vec<String>,
+}
+
+impl Daemon {
+    pub fn start(config: &str) -> Self {
+        Self::start_in(Scratch::new(), config, &[])
+    }
+
+    pub fn start_in(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {
+        scratch.write("config", config);
+        let arguments: Vec<_> = arguments.iter().map(|&argument| argument.into()).collect();
+        Self { process: launch(&scratch, &arguments), scratch, arguments }
+    }
+
+    /// Ends it, and starts it again on the same data.
+    pub fn restart(&mut self, signal: Signal) {
+        self.process.signal(signal);
+        self.process.child.wait().unwrap();
+        self.process = launch(&self.scratch, &self.arguments);
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.scratch.path("log")).unwrap()
+    }
+
+    pub fn verb(&self, arguments: &[&str]) -> Command {
+        self.pointed_here(profiler(), arguments)
+    }
+
+    pub fn verb_as(&self, uid: u32, arguments: &[&str]) -> Command {
+        self.pointed_here(self.scratch.profiler_as(uid), arguments)
+    }
+
+    fn pointed_here(&self, mut command: Command, arguments: &[&str]) -> Command {
+        command
+            .current_dir(self.scratch.path(""))
+            .arg("--socket")
+            .arg(self.scratch.path("socket"))
+            .args(arguments);
+        command
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(&self.scratch.path("socket"))
+    }
+}
+
+fn launch(scratch: &Scratch, arguments: &[String]) -> Process {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_profilerd"));
+    for (flag, name) in [("--socket", "socket"), ("--data-dir", "data"), ("--config", "config")] {
+        command.arg(flag).arg(scratch.path(name));
+    }
+    let mut process = Process::spawn(
+        command.args(arguments).stderr(std::fs::File::create(scratch.path("log")).unwrap()),
+    );
+    eventually("the daemon serve", || {
+        let exited = process.child.try_wait().unwrap().is_some();
+        let log = std::fs::read_to_string(scratch.path("log")).unwrap();
+        assert!(!exited, "{log}");
+        log.contains("serving").then_some(())
+    });
+    process
+}
+
+pub struct Client {
+    pub service: Strong<dyn IProfilerService>,
+    /// What its callback has been told.
+    pub endings: Receiver<CaptureInfo>,
+    callback: Strong<dyn IProfilerCallback>,
+    _session: rsbinder::Client,
+}
+
+struct Callback(Sender<CaptureInfo>);
+
+impl rsbinder::Interface for Callback {}
+
+impl IProfilerCallback for Callback {
+    fn onFinished(&self, info: &CaptureInfo) -> rsbinder::BinderResult<()> {
+        let mut parcel = rsbinder::Parcel::new();
+        parcel.write(info)?;
+        parcel.set_data_position(0);
+        let _ = self.0.send(parcel.read()?);
+        Ok(())
+    }
+}
+
+impl Client {
+    pub fn connect(socket: &Path) -> Self {
+        let wire = WireProfile::Android13Plus(WireVersion::new(2).unwrap());
+        let uri = rsbinder::Uri::new(rsbinder::Endpoint::unix(socket)).with_wire(wire);
+        let session = rsbinder::Client::open_with(uri, |options, _| {
+            options.fd_mode = Some(rsbinder::rpc::FileDescriptorTransportMode::Unix);
+            options.incoming_connections = Some(1);
+        });
+        let (session, (sender, endings)) = (session.unwrap(), channel());
+        let callback = BnProfilerCallback::new_binder(Callback(sender));
+        Self { service: session.get("profiler").unwrap(), endings, callback, _session: session }
+    }
+
+    pub fn start(&self, config: &SessionConfig) -> rsbinder::BinderResult<i64> {
+        self.service.start(config, Some(&self.callback))
+    }
+
+    /// Records a process until it exits.
+    pub fn follow(&self, process: &Process) -> i64 {
+        self.start(&SessionConfig { pid: process.pid(), untilExit: true, ..Default::default() })
+            .unwrap()
+    }
+
+    pub fn ending(&self) -> CaptureInfo {
+        self.endings.recv_timeout(PATIENCE).unwrap()
+    }
+
+    pub fn next_capture(&self) -> Capture {
+        Capture::read(Path::new(&self.ending().path))
+    }
+
+    pub fn wait_for_samples(&self, id: i64, samples: i64) {
+        let has_them = || {
+            self.service
+                .getStatus()
+                .unwrap()
+                .sessions
+                .iter()
+                .any(|it| it.id == id && it.samples >= samples)
+        };
+        eventually("enough samples", || has_them().then_some(()));
+    }
+}
+
+/// The `ERROR_` code of a call that must have failed.
+#[track_caller]
+pub fn code_of<T>(result: rsbinder::BinderResult<T>) -> i32 {
+    result.map(drop).unwrap_err().service_specific_error()
+}
