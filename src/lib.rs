@@ -14,6 +14,9 @@ mod capture;
 mod cli;
 mod config;
 mod image;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod model;
 #[allow(unsafe_code)]
 mod platform;

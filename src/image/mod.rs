@@ -1,6 +1,8 @@
 //! Where code comes from, and what it is called: ELF files, the vDSO and the kernel.
 
 mod elf;
+#[cfg(test)]
+pub mod fixture;
 mod kernel;
 mod open;
 mod symbols;

@@ -140,7 +140,7 @@ impl Stacks {
                 None
             }
             (_, Some(user)) => {
-                let copy = StackCopy { start: user.registers.sp(ARCH), bytes: user.stack };
+                let copy = StackCopy::new(user.registers.sp(ARCH), user.stack);
                 let walked =
                     self.walker.walk(&user.registers, copy, space, &mut self.loader, stack);
                 walked
@@ -179,7 +179,7 @@ impl Stacks {
         let walked: Result<(), TablesLoading> = match unfinished {
             None => Ok(()),
             Some(Unfinished::Copy(registers, bytes)) => {
-                let copy = StackCopy { start: registers.sp(ARCH), bytes };
+                let copy = StackCopy::new(registers.sp(ARCH), bytes);
                 self.walker.walk(registers, copy, space, &mut self.loader, stack)
             }
             Some(Unfinished::Chain(chain)) => {

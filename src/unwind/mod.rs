@@ -3,6 +3,8 @@
 mod cache;
 mod registers;
 mod rule;
+#[cfg(feature = "internals")]
+mod saved;
 mod step;
 mod tables;
 #[cfg(test)]
@@ -10,5 +12,7 @@ mod tests;
 mod walker;
 
 pub use registers::{Registers, StackCopy};
+#[cfg(feature = "internals")]
+pub use saved::SavedStack;
 pub use tables::Tables;
 pub use walker::{Lookup, TableSource, TablesLoading, Walker};

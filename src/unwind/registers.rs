@@ -89,9 +89,27 @@ impl Registers {
 pub struct StackCopy<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
+    /// A saved stack has a part for each stack that its signals ran on. A sample has only one.
+    pub(super) others: &'a [(u64, Vec<u8>)],
 }
 
-impl StackCopy<'_> {
+/// Clears the tag that MTE and HWASan keep in a pointer's top byte.
+#[inline]
+pub fn untagged(pointer: u64) -> u64 {
+    pointer & (u64::MAX >> 8)
+}
+
+impl<'a> StackCopy<'a> {
+    pub fn new(start: u64, bytes: &'a [u8]) -> Self {
+        Self { start, bytes, others: &[] }
+    }
+
+    pub(super) fn part_at(self, sp: u64) -> Self {
+        let holds = |(start, bytes): &&(u64, Vec<u8>)| sp.wrapping_sub(*start) < bytes.len() as u64;
+        let part = self.others.iter().find(holds);
+        part.map_or(self, |(start, bytes)| Self { start: *start, bytes, ..self })
+    }
+
     #[inline]
     pub(super) fn word(&self, address: u64) -> Option<u64> {
         let rest = self.bytes.get(address.wrapping_sub(self.start) as usize..)?;

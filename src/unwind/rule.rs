@@ -1,7 +1,7 @@
 //! How to get from a frame to its caller's, compiled from one row of an unwind table.
 
 use super::registers::Abi;
-use crate::model::Cut;
+use crate::model::{Arch, Cut};
 use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
 
 /// arm64 preserves the most: x19 to x29.
@@ -128,6 +128,15 @@ impl GeneralRule {
 }
 
 impl PlainRule {
+    /// For a function's first instruction.
+    pub fn at_entry(arch: Arch) -> Self {
+        let untouched = Self { cfa_register: Abi::of(arch).sp, ..Self::default() };
+        match arch {
+            Arch::Arm64 => untouched,
+            Arch::X86_64 => Self { cfa_offset: 8, return_slot: Some(-1), ..untouched },
+        }
+    }
+
     pub fn slot_of(&self, register: u8) -> Option<i16> {
         let below = (self.saved & ((1 << register) - 1)).count_ones() as usize;
         ((self.saved >> register) & 1 == 1).then(|| self.slots[below])

@@ -1,6 +1,6 @@
 //! Applies one rule: turns a frame's registers into its caller's.
 
-use super::registers::{Abi, Registers, StackCopy};
+use super::registers::{untagged, Abi, Registers, StackCopy};
 use super::rule::{GeneralRule, PlainRule, Value};
 use crate::model::{AddressSpace, Arch, Cut};
 use gimli::{
@@ -52,7 +52,7 @@ impl Frame<'_> {
     #[inline(always)]
     pub fn step_plain(&mut self, rule: &PlainRule) -> Step {
         let cfa = match self.registers.get(rule.cfa_register) {
-            Some(base) => base.wrapping_add_signed(rule.cfa_offset.into()),
+            Some(base) => untagged(base).wrapping_add_signed(rule.cfa_offset.into()),
             None => self.cfa_from_frame_record(rule)?,
         };
         let at = |slot: i16| cfa.wrapping_add_signed(8 * i64::from(slot));
@@ -95,7 +95,7 @@ impl Frame<'_> {
     }
 
     pub fn step_general(&mut self, rule: &GeneralRule) -> Step {
-        let cfa = self.evaluate(&rule.cfa, None)?;
+        let cfa = untagged(self.evaluate(&rule.cfa, None)?);
         let mut caller = self.registers;
         caller.known &= self.abi.preserved;
         caller.set(self.abi.sp, cfa);
@@ -126,6 +126,7 @@ impl Frame<'_> {
             return Err(Cut::BadUnwindInfo);
         }
         (self.registers, self.interrupted) = (caller, rule.is_signal_frame);
+        self.stack = self.stack.part_at(caller_sp);
         Ok(())
     }
 
@@ -158,7 +159,7 @@ impl Frame<'_> {
                     evaluation.resume_with_register(gimli::Value::Generic(register(number.0)?))
                 }
                 Ok(EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. }) => {
-                    let value = self.read(address)? & (u64::MAX >> (64 - 8 * size));
+                    let value = self.read(untagged(address))? & (u64::MAX >> (64 - 8 * size));
                     evaluation.resume_with_memory(gimli::Value::Generic(value))
                 }
                 Ok(EvaluationResult::Complete) => match evaluation.as_result() {
@@ -176,8 +177,15 @@ impl Frame<'_> {
         for number in 0..32 {
             self.registers.set(number, self.read(at(number))?);
         }
-        (self.registers.pc, self.interrupted) = (self.read(at(32))?, true);
+        (self.registers.pc, self.interrupted) = (self.read(at(32))? & self.address_mask, true);
+        self.stack = self.stack.part_at(self.sp());
         Ok(())
+    }
+
+    /// A call through a null pointer has done nothing but leave its return address.
+    #[cold]
+    pub fn step_null_call(&mut self) -> Step {
+        self.step_plain(&PlainRule::at_entry(self.arch))
     }
 
     /// For code without a table. None unless the frame pointer is surely this frame's own.
@@ -203,7 +211,7 @@ impl Frame<'_> {
     /// If the frame pointer were an outer frame's, following it would skip a caller. That caller's
     /// return address would then lie below the record, so any code address there rules it out.
     fn own_frame_record(&self) -> Option<u64> {
-        let (sp, record) = (self.sp(), self.registers.get(self.abi.fp)?);
+        let (sp, record) = (self.sp(), untagged(self.registers.get(self.abi.fp)?));
         let is_near = record.checked_sub(sp)? <= MAX_SEARCHED_BYTES && record % 8 == 0;
         let is_data = |at| self.stack.word(at).is_some_and(|word| !self.is_code(word));
         (is_near && (sp..record).step_by(8).all(is_data)).then_some(record)

@@ -88,18 +88,9 @@ impl Tables {
 
     fn stub_rule(&self, address: u64) -> Option<Rule> {
         let stubs = self.stubs.iter().find(|stubs| stubs.contains(address))?;
-        let untouched = PlainRule { cfa_register: Abi::of(self.arch).sp, ..PlainRule::default() };
-        match self.arch {
-            Arch::Arm64 => Some(Rule::Plain(untouched)),
-            // Later in its 16 bytes, a stub that binds lazily has pushed a word.
-            Arch::X86_64 => {
-                ((address - stubs.address) % 16 < 9).then_some(Rule::Plain(PlainRule {
-                    cfa_offset: 8,
-                    return_slot: Some(-1),
-                    ..untouched
-                }))
-            }
-        }
+        // Later in its 16 bytes, an x86_64 stub that binds lazily has pushed a word.
+        (self.arch == Arch::Arm64 || (address - stubs.address) % 16 < 9)
+            .then(|| Rule::Plain(PlainRule::at_entry(self.arch)))
     }
 
     /// The loader's `_start` is written without a table.

@@ -51,6 +51,7 @@ impl Walker {
         let (abi, registers) = (Abi::of(arch), *registers);
         let mut frame =
             Frame { arch, abi, address_mask, registers, stack, space, interrupted: true };
+        frame.registers.pc &= address_mask;
         out.user.clear();
         out.cut = Some(Cut::TablesLate);
         out.cut = loop {
@@ -71,6 +72,7 @@ impl Walker {
                     out.user.push(address);
                     break None;
                 }
+                Rule::Unmapped if pc == 0 && frame.interrupted => (pc, frame.step_null_call()),
                 Rule::Unmapped if out.user.is_empty() => (address, Err(Cut::NoMapping)),
                 Rule::Unmapped => break Some(Cut::NoMapping),
             };
@@ -78,7 +80,7 @@ impl Walker {
             match step {
                 Err(cause) => break Some(cause),
                 // How a thread's first frame ends where its table does not say so.
-                Ok(()) if frame.registers.pc == 0 => break None,
+                Ok(()) if frame.registers.pc == 0 && !frame.interrupted => break None,
                 Ok(()) if out.user.len() == MAX_FRAMES => break Some(Cut::StackCopyEnded),
                 Ok(()) => {}
             }

@@ -1,0 +1,52 @@
+//! Small ELF files for tests, of either architecture.
+
+use crate::model::Arch;
+use elf::abi;
+
+/// Every file has one executable segment, in which offsets are addresses.
+pub const SEGMENT_BYTES: u64 = 0x1_0000;
+
+pub struct ElfBuilder {
+    arch: Arch,
+    /// Each section's name, type, address and contents.
+    sections: Vec<(&'static str, u32, u64, Vec<u8>)>,
+}
+
+pub fn words(values: &[u64]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+}
+
+impl ElfBuilder {
+    pub fn new(arch: Arch) -> Self {
+        Self { arch, sections: vec![("", abi::SHT_NULL, 0, Vec::new())] }
+    }
+
+    pub fn section(mut self, name: &'static str, address: u64, bytes: &[u8]) -> Self {
+        self.sections.push((name, abi::SHT_PROGBITS, address, bytes.into()));
+        self
+    }
+
+    pub fn build(mut self) -> Vec<u8> {
+        let names = self.sections.iter().map(|section| section.0).chain([".shstrtab"]);
+        let names = names.flat_map(|name| name.bytes().chain([0])).collect();
+        self.sections.push((".shstrtab", abi::SHT_STRTAB, 0, names));
+        let (mut body, mut headers, mut name_at) = (Vec::<u8>::new(), Vec::new(), 0);
+        for (index, (name, kind, address, bytes)) in (0..).zip(&self.sections) {
+            let (offset, size) = (120 + body.len() as u64, bytes.len() as u64);
+            // A symbol table's names are in the next section.
+            let (name_and_kind, link) = (name_at | (u64::from(*kind) << 32), index + 1);
+            headers.extend(words(&[name_and_kind, 0, *address, offset, size, link, 1, 0]));
+            body.extend(bytes);
+            name_at += name.len() as u64 + 1;
+        }
+        let machine = if self.arch == Arch::Arm64 { abi::EM_AARCH64 } else { abi::EM_X86_64 };
+        let count = self.sections.len() as u16;
+        let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+        file.extend([abi::ET_DYN, machine, 1, 0].map(u16::to_le_bytes).concat());
+        file.extend(words(&[0, 64, 120 + body.len() as u64]));
+        file.extend([0, 0, 64, 56, 1, 64, count, count - 1].map(u16::to_le_bytes).concat());
+        file.extend([abi::PT_LOAD, abi::PF_R | abi::PF_X].map(u32::to_le_bytes).concat());
+        file.extend(words(&[0, 0, 0, SEGMENT_BYTES, SEGMENT_BYTES, 0x4000]));
+        [file, body, headers].concat()
+    }
+}

@@ -1,0 +1,151 @@
+//! One stack saved in a folder, in the layout of libunwindstack's `offline_files`.
+
+use super::{Lookup, Registers, StackCopy, TableSource, Tables, Walker};
+use crate::image::Elf;
+use crate::model::{printable_path, AddressSpace, Arch, Cut, Error, ErrorKind, MappedFile};
+use crate::model::{Mapping, Result, Stack, MB};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const MAX_TABLE_BYTES: u64 = 1024 * MB;
+/// In the order of their DWARF numbers.
+const X86_64_REGISTERS: [&str; 8] = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"];
+
+pub struct SavedStack {
+    arch: Arch,
+    registers: Registers,
+    /// Each part of the stack's memory, and its address.
+    parts: Vec<(u64, Vec<u8>)>,
+    walker: Walker,
+    pub space: AddressSpace,
+    pub files: SavedFiles,
+    pub stack: Stack,
+}
+
+pub struct SavedFiles {
+    folder: PathBuf,
+    /// Where the files that several saved stacks share really are.
+    links: HashMap<String, String>,
+    tables: HashMap<u64, std::result::Result<Tables, Cut>>,
+}
+
+fn flaw(path: &Path, what: impl std::fmt::Display) -> Error {
+    ErrorKind::InvalidArgument.because(format!(
+        "{}: {what}; a saved stack is a folder with regs.txt, maps.txt, stack.data and the binaries",
+        printable_path(path)
+    ))
+}
+
+/// What `parse` makes of each line that is not blank.
+fn lines<T>(path: &Path, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
+    let text = fs::read_to_string(path).map_err(|error| flaw(path, error))?;
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let bad = |number| flaw(path, format_args!("line {number} is malformed"));
+    lines.map(|(number, line)| parse(line.trim()).ok_or_else(|| bad(number))).collect()
+}
+
+fn hex(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits.trim().trim_start_matches("0x"), 16).ok()
+}
+
+fn read_registers(path: &Path) -> Result<(Arch, Registers)> {
+    let pair = |line: &str| line.split_once(':').and_then(|(k, v)| Some((k.to_owned(), hex(v)?)));
+    let values: HashMap<_, _> = lines(path, pair)?.into_iter().collect();
+    let has = |name| values.contains_key(name);
+    let (arch, pc) = match (values.get("rip"), values.get("pc")) {
+        (Some(&pc), _) if has("rsp") => (Arch::X86_64, pc),
+        (_, Some(&pc)) if has("sp") && !has("r0") => (Arch::Arm64, pc),
+        _ => return Err(flaw(path, "these are not the registers of arm64 or x86_64")),
+    };
+    let mut registers = Registers { pc, ..Registers::default() };
+    for number in 0..32 {
+        let name = match (arch, number) {
+            (Arch::X86_64, 0..8) => X86_64_REGISTERS[usize::from(number)].into(),
+            (Arch::X86_64, _) => format!("r{number}"),
+            (Arch::Arm64, 30) if has("lr") => "lr".into(),
+            (Arch::Arm64, 31) => "sp".into(),
+            (Arch::Arm64, _) => format!("x{number}"),
+        };
+        values.get(&name).into_iter().for_each(|&value| registers.set(number, value));
+    }
+    Ok((arch, registers))
+}
+
+/// A mapping, and whether it is executable.
+fn parse_mapping(line: &str) -> Option<(Mapping, bool)> {
+    let mut fields = line.splitn(6, ' ');
+    let (start, end) = fields.next()?.split_once('-')?;
+    let (is_code, offset) = (fields.next()?.contains('x'), hex(fields.next()?)?);
+    let file = Arc::new(MappedFile::named(fields.nth(2).unwrap_or_default().trim().as_bytes()));
+    Some((Mapping { start: hex(start)?, end: hex(end)?, offset, file }, is_code))
+}
+
+/// Each file starts with the address of the memory that follows.
+fn read_stack(folder: &Path) -> Result<Vec<(u64, Vec<u8>)>> {
+    let numbered = (0..).map(|number| folder.join(format!("stack{number}.data")));
+    let mut paths: Vec<_> = numbered.take_while(|path| path.exists()).collect();
+    paths.extend(paths.is_empty().then(|| folder.join("stack.data")));
+    let read = |path: &PathBuf| {
+        let bytes = fs::read(path).map_err(|error| flaw(path, error))?;
+        let (start, bytes) = bytes.split_first_chunk().ok_or_else(|| flaw(path, "it is cut"))?;
+        Ok((u64::from_le_bytes(*start), bytes.to_vec()))
+    };
+    paths.iter().map(read).collect()
+}
+
+impl SavedStack {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let (arch, registers) = read_registers(&folder.join("regs.txt"))?;
+        let (mut space, mut highest) = (AddressSpace::default(), registers.sp(arch));
+        for (mapping, is_code) in lines(&folder.join("maps.txt"), parse_mapping)? {
+            highest = highest.max(mapping.end);
+            if is_code {
+                space.insert(mapping);
+            }
+        }
+        let link = |line: &str| line.split_once(' ').map(|(to, name)| (name.into(), to.into()));
+        let links = Some(folder.join("links.txt")).filter(|path| path.exists());
+        let links = links.map_or(Ok(Vec::new()), |path| lines(&path, link))?.into_iter().collect();
+        // No address has a bit above the highest one's, so those are authentication codes.
+        let address_mask = u64::MAX >> (highest | 1).leading_zeros();
+        Ok(Self {
+            arch,
+            registers,
+            parts: read_stack(folder)?,
+            walker: Walker::new(arch, if arch == Arch::Arm64 { address_mask } else { u64::MAX }),
+            space,
+            files: SavedFiles { folder: folder.into(), links, tables: HashMap::new() },
+            stack: Stack::default(),
+        })
+    }
+
+    /// Sets `stack`.
+    pub fn walk(&mut self) {
+        let Self { registers, parts, walker, space, files, stack, .. } = self;
+        let copy = StackCopy { others: parts, ..StackCopy::new(0, &[]) };
+        let copy = copy.part_at(registers.sp(self.arch));
+        // These tables are never late.
+        let _ = walker.walk(registers, copy, space, files, stack);
+    }
+}
+
+impl SavedFiles {
+    pub fn open(&self, mapping: &Mapping) -> Option<Elf> {
+        let name = std::str::from_utf8(&mapping.file.path).ok()?;
+        let path = self.folder.join(self.links.get(name).map_or(name, String::as_str));
+        Elf::from_file(File::open(path.is_file().then_some(path)?).ok()?)
+    }
+}
+
+impl TableSource for SavedFiles {
+    fn tables(&mut self, mapping: &Mapping) -> Lookup<'_> {
+        if !self.tables.contains_key(&mapping.start) {
+            let elf = self.open(mapping).ok_or(Cut::UnreadableImage);
+            let tables = elf.and_then(|elf| Tables::load(&elf, MAX_TABLE_BYTES));
+            self.tables.insert(mapping.start, tables);
+        }
+        self.tables[&mapping.start].as_ref().map_or_else(|&cut| Lookup::Missing(cut), Lookup::Ready)
+    }
+}

@@ -1,0 +1,95 @@
+use super::rig::{cfi, inside, Library, Thread, CODE, FUNCTION_BYTES, ROOT, SP};
+use crate::model::{Arch, Cut};
+
+const FP: u8 = 29;
+const LR: u8 = 30;
+const STACK: u8 = 31;
+const LEAF: u64 = 2;
+/// Has a 32-byte frame, with its frame record at the bottom.
+const FRAMED: u64 = 3;
+/// Finds its frame from its frame pointer, as a function that calls `alloca` does.
+const DYNAMIC: u64 = 4;
+const NO_TABLE: u64 = 9;
+
+fn library() -> Library {
+    let record = [cfi::saved(FP, 4), cfi::saved(LR, 3)].concat();
+    let signed = cfi::NEGATE_RETURN_ADDRESS_STATE;
+    Library::new(Arch::Arm64)
+        .function(LEAF, &[])
+        .function(FRAMED, &[&signed, &cfi::advance(8), &cfi::cfa(STACK, 32), &record])
+        .function(DYNAMIC, &[&cfi::cfa(FP, 32), &record])
+}
+
+fn thread() -> Thread {
+    library().load()
+}
+
+#[test]
+fn a_leaf_returns_through_its_link_register() {
+    let stack = thread().walk(inside(LEAF), &[(LR, inside(FRAMED))], &[0, ROOT, 0, 0]);
+    assert_eq!((stack.user, stack.cut), (vec![inside(LEAF), inside(FRAMED) - 4, ROOT - 4], None));
+}
+
+#[test]
+fn a_callers_link_register_is_never_trusted() {
+    let found = thread().functions(inside(LEAF), &[(LR, inside(LEAF) + 8)], &[0; 4]);
+    assert_eq!(found, (vec![LEAF, LEAF], Some(Cut::BadUnwindInfo)));
+}
+
+#[test]
+fn a_prologue_that_has_saved_nothing_yet_is_a_leaf() {
+    let pc = CODE + FRAMED * FUNCTION_BYTES + 4;
+    let found = thread().functions(pc, &[(LR, ROOT)], &[0, inside(LEAF)]);
+    assert_eq!(found, (vec![FRAMED, 1], None));
+}
+
+#[test]
+fn pointer_authentication_codes_are_stripped() {
+    let signed = |address: u64| address | (0x5b << 48);
+    let (pc, link) = (signed(inside(LEAF)), signed(inside(FRAMED)));
+    let found = thread().functions(pc, &[(LR, link)], &[0, signed(ROOT), 0, 0]);
+    assert_eq!(found, (vec![LEAF, FRAMED, 1], None));
+}
+
+#[test]
+fn a_tagged_frame_pointer_still_points_into_the_stack() {
+    let stack = [7, 7, 0, inside(FRAMED), 0, 0, 0, ROOT, 0, 0];
+    let found = thread().functions(inside(DYNAMIC), &[(FP, (SP + 16) | (0xb4 << 56))], &stack);
+    assert_eq!(found, (vec![DYNAMIC, FRAMED, 1], None));
+}
+
+#[test]
+fn a_plt_stub_has_no_table_and_no_frame() {
+    let stubs = CODE + NO_TABLE * FUNCTION_BYTES;
+    let mut thread = library().section(".plt", stubs, &[0; 64]).load();
+    assert_eq!(thread.functions(stubs + 36, &[(LR, ROOT)], &[0; 2]), (vec![NO_TABLE, 1], None));
+}
+
+#[test]
+fn the_signal_trampoline_leads_to_the_interrupted_instruction() {
+    let code = [0, 0, 0, 0, 0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+    let mut thread = library().section(".text", CODE, &code).load();
+    // The section is the first in the file, after 120 bytes of headers.
+    let trampoline = CODE + 124;
+    let mut stack = [0; 80];
+    let interrupted = CODE + LEAF * FUNCTION_BYTES;
+    stack[39 + 30..39 + 33].copy_from_slice(&[ROOT, SP + 8 * 78, interrupted]);
+    let stack = thread.walk(inside(LEAF), &[(LR, trampoline)], &stack);
+    assert_eq!(stack.user, [inside(LEAF), trampoline, interrupted, ROOT - 4]);
+    assert_eq!(stack.cut, None);
+}
+
+#[test]
+fn a_frame_record_is_followed_and_the_next_table_restores_the_stack_pointer() {
+    // The record is at the bottom of a 48-byte frame, so it does not say where the frame ends.
+    let stack = [SP + 48, inside(FRAMED), 1, 2, 3, 4, 0, ROOT, 0, 0];
+    let found = thread().functions(inside(NO_TABLE), &[(FP, SP), (LR, inside(FRAMED))], &stack);
+    assert_eq!(found, (vec![NO_TABLE, FRAMED, 1], None));
+}
+
+#[test]
+fn a_leaf_without_a_table_or_a_record_does_not_skip_its_caller() {
+    let registers = [(FP, SP), (LR, inside(FRAMED))];
+    let found = thread().functions(inside(NO_TABLE), &registers, &[0, ROOT, 0, 0]);
+    assert_eq!(found, (vec![NO_TABLE], Some(Cut::NoUnwindInfo)));
+}
