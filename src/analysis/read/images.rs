@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use linux_perf_data::PerfFile;
 
+use super::demangle::demangle;
 use super::record::RawMapping;
 use super::symbols::{self, Placement, SymbolTable};
-use super::{elf_file, Parsed};
+use super::{local, Parsed};
 use crate::analysis::catalog::{Catalog, Frame, FrameId};
 use crate::capture::format::TRUNCATED;
+use crate::image::KernelSymbols;
 use crate::model::{AddressSpace, IntMap, MappedFile, Mapping};
 
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
@@ -27,6 +29,8 @@ struct Image {
 pub struct Images {
     by_path: HashMap<Box<[u8]>, Image>,
     kernel: AddressSpace,
+    /// For the kernel's own code only: a module may since have moved.
+    running_kernel: Option<(Range<u64>, KernelSymbols)>,
     /// By a space's epoch, and an address in it.
     frames: IntMap<(u64, u64), FrameId>,
     /// Files on disk that are not the build that was sampled.
@@ -46,7 +50,8 @@ impl Images {
         let mut kernel = AddressSpace::default();
         let file = Arc::new(MappedFile::named(KERNEL));
         kernel.insert(Mapping { start: 0, end: u64::MAX, offset: 0, file });
-        Ok(Self { by_path, kernel, frames: IntMap::default(), rebuilt: BTreeSet::new() })
+        let (frames, rebuilt) = Default::default();
+        Ok(Self { by_path, kernel, running_kernel: None, frames, rebuilt })
     }
 
     /// A JIT may list its functions in `perf-PID.map`, which no record maps: each function
@@ -65,8 +70,16 @@ impl Images {
     }
 
     pub fn map_kernel(&mut self, raw: &RawMapping) {
+        let mapping = mapping(raw);
         if !raw.path.starts_with(KERNEL) {
-            self.kernel.insert(mapping(raw));
+            self.kernel.insert(mapping);
+            return;
+        }
+        let image = self.by_path.entry(KERNEL.into()).or_default();
+        let build_id = image.build_id.take().or(raw.build_id.map(Vec::from));
+        if let (None, None, Some(build_id)) = (&self.running_kernel, &image.symbols, build_id) {
+            let symbols = local::kernel(&build_id, mapping.start);
+            self.running_kernel = symbols.map(|symbols| (mapping.start..mapping.end, symbols));
         }
     }
 
@@ -120,6 +133,12 @@ impl Images {
         let mut look_in = |path| self.symbols(path)?.find(mapping, address, catalog);
         // A module's symbols may be among the kernel's.
         let symbol = look_in(path).or_else(|| in_kernel.then(|| look_in(KERNEL))?);
+        let symbol = symbol.or_else(|| {
+            let (code, symbols) = self.running_kernel.as_ref()?;
+            let symbol =
+                code.contains(&address).then(|| symbols.symbols_at(&[address]).pop())??;
+            Some(catalog.name(demangle(&symbol.name)))
+        });
         let symbol = symbol.unwrap_or_else(|| {
             let offset = format!("[+{:x}]", mapping.file_offset(address));
             catalog.name([basename(path), offset.as_bytes()].concat())
@@ -131,12 +150,12 @@ impl Images {
     fn symbols(&mut self, path: &[u8]) -> Option<&mut SymbolTable> {
         let image = self.by_path.get_mut(path)?;
         if let (None, Some(build_id)) = (&image.symbols, image.build_id.take()) {
-            match elf_file::symbols(path, &build_id) {
-                elf_file::Found::Match(symbols) => image.symbols = Some(symbols),
-                elf_file::Found::OtherBuild => {
+            match local::binary(path, &build_id) {
+                local::Found::Match(symbols) => image.symbols = Some(symbols),
+                local::Found::OtherBuild => {
                     self.rebuilt.insert(String::from_utf8_lossy(path).into());
                 }
-                elf_file::Found::Nothing => {}
+                local::Found::Nothing => {}
             }
         }
         image.symbols.as_mut()

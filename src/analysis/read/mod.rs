@@ -1,10 +1,10 @@
 //! Streams the samples of a perf.data from profilerd, perf or simpleperf, with their frames named.
 
 mod demangle;
-mod elf_file;
 mod events;
 mod images;
 mod layout;
+mod local;
 mod record;
 mod replay;
 mod symbols;

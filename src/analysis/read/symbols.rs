@@ -10,6 +10,7 @@ use super::demangle::demangle;
 use super::{Fields, Flaw, Parsed};
 use crate::analysis::catalog::{Catalog, NameId};
 use crate::capture::format::feature;
+use crate::image::Layout;
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols};
 use crate::model::Mapping;
 
@@ -30,12 +31,6 @@ impl Symbol {
     }
 }
 
-/// A part of a file, and its address as the file's symbols count.
-pub struct Segment {
-    pub offsets: Range<u64>,
-    pub bias: u64,
-}
-
 /// How a run-time address becomes one that a table's symbols use.
 pub enum Placement {
     Absolute,
@@ -43,7 +38,7 @@ pub enum Placement {
     FileOffset(u64),
     /// The distance into the mapping, plus this.
     MappingOffset(u64),
-    Segments(Vec<Segment>),
+    Segments(Layout),
 }
 
 impl Placement {
@@ -66,8 +61,7 @@ impl Placement {
             Self::Absolute => address,
             Self::FileOffset(bias) => offset.wrapping_add(*bias),
             Self::MappingOffset(bias) => address.wrapping_sub(mapping.start).wrapping_add(*bias),
-            Self::Segments(segments) => offset
-                .wrapping_add(segments.iter().find(|part| part.offsets.contains(&offset))?.bias),
+            Self::Segments(layout) => layout.address_of(offset)?,
         })
     }
 }

@@ -122,6 +122,7 @@ fn write_message(indent: usize, message: &dyn MessageDyn, out: &mut dyn Write) -
                 writeln!(out, "{:indent$}{}", "", name.replace('_', " "))?;
                 write_message(indent + 2, &*inner, out)?;
             }
+            ReflectValueRef::String("") => {}
             value => {
                 let (label, text) = describe(&name, value);
                 write_line(indent, &label, &text, out)?;
