@@ -59,18 +59,21 @@ impl Tool {
 
     pub fn start(&self, target: &Process, frequency_hz: i32) -> Result<Run> {
         // Each is made to write to its stdout once it samples. perf's side band for BPF would
-        // add a second to its exit, and its cache would copy binaries to the home directory.
+        // add a second to its exit, and without -N it would copy binaries to the home directory.
         let (program, flags) = match self {
             Self::Perf => (
                 Path::new("perf"),
-                "--no-bpf-event --no-buildid-cache --delay=-1 --control fd:0,1 -F",
+                "--call-graph dwarf,65528 --no-bpf-event -N --delay=-1 --control fd:0,1 -F",
             ),
-            Self::Simpleperf(path) => (path.as_path(), "--start_profiling_fd 1 -f"),
+            // It copies 65,528 bytes by default, and refuses that size when asked for it.
+            Self::Simpleperf(path) => {
+                (path.as_path(), "--call-graph dwarf --start_profiling_fd 1 -f")
+            }
         };
         let directory = scratch()?;
         let mut command = Command::new(program);
         command.arg("record").args(flags.split(' ')).arg(frequency_hz.to_string());
-        command.args(["-e", "cpu-clock", "--call-graph", "dwarf,65528"]);
+        command.args(["-e", "cpu-clock"]);
         command.arg("-p").arg(target.pid().to_string());
         command.arg("-o").arg(directory.path().join("perf.data"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
