@@ -23,11 +23,19 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub fn run_benchmark(asked: bool, benchmark: impl FnOnce(&Path) -> Result<()>) -> ExitCode {
     if !asked {
         println!("skipped: run it with `cargo bench`");
-    } else if let Err(cause) = scratch().and_then(|directory| benchmark(directory.path())) {
-        eprintln!("the benchmark failed: {cause}");
-        return ExitCode::FAILURE;
+        return ExitCode::SUCCESS;
     }
-    ExitCode::SUCCESS
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    if let Some(load) = number_after("", &load).filter(|&load| load > 1.0) {
+        println!("The load average is {load}: other work will distort these figures.");
+    }
+    match scratch().and_then(|directory| benchmark(directory.path())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("the benchmark failed: {cause}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
 /// On the build's disk, since /tmp may be memory.
