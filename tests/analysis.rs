@@ -72,7 +72,7 @@ impl Desk {
 
 fn skip(why: &str) {
     // Past the harness, which hides what a passing test prints.
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
 /// Each row as its `key`, self share and total share.
