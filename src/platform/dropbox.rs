@@ -5,7 +5,7 @@ use super::binder::{find_service, ParcelFileDescriptor};
 use std::fs::File;
 
 const TAG: &str = "profilerd";
-/// DropBox's default quota for all tags together. One larger entry could evict every crash report.
+/// DropBox's quota for all tags can be this low, so a larger entry could evict every crash report.
 const MAX_BYTES: u64 = 10 << 20;
 /// Neither text nor gzipped: DropBox compresses it.
 const BINARY: i32 = 0;
