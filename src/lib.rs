@@ -3,8 +3,8 @@
 //! Its interfaces are the AIDL in `aidl/`, the two programs and the capture format. This library
 //! exports only the programs' entry points.
 
-// Without a binder library there is no service, so nothing reaches the floors below it.
-#![cfg_attr(not(any(soong, feature = "rsbinder")), allow(dead_code, unused_imports))]
+// Only `cmd profiler` and `profiler` reach all of the service, and only the service the rest.
+#![cfg_attr(not(any(soong, feature = "host")), allow(dead_code, unused_imports))]
 #![deny(unsafe_code)]
 
 #[cfg(feature = "host")]
