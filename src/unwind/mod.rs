@@ -1,6 +1,7 @@
 //! Walks a copy of a stack, for either architecture on any host. Only loading tables does I/O.
 
 mod cache;
+mod leaf;
 mod registers;
 mod rule;
 #[cfg(feature = "internals")]

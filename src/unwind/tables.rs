@@ -1,5 +1,6 @@
 //! One image's `.eh_frame` and `.debug_frame`, indexed, and the rules that they give.
 
+use super::leaf::is_frameless;
 use super::registers::Abi;
 use super::rule::{GeneralRule, PlainRule, Rule};
 use crate::image::{Elf, Layout, Section};
@@ -32,6 +33,8 @@ pub struct Tables {
     debug_frame: Frames,
     entry: Option<u64>,
     signal_return: Option<u64>,
+    /// arm64's vDSO, which has no tables, so that its code must be read.
+    vdso: Vec<u8>,
     /// Stubs that jump to other images. Most linkers describe no frame for them.
     stubs: Vec<Section>,
 }
@@ -58,8 +61,9 @@ impl Tables {
                 image.windows(8).step_by(4).position(|code| code == ARM64_SIGNAL_RETURN)?;
             elf.layout.address_of(4 * offset as u64)
         });
+        let vdso = elf.memory().filter(|_| signal_return.is_some()).unwrap_or_default().to_vec();
         let (layout, entry, stubs) = (elf.layout.clone(), elf.entry(), stubs(elf, arch));
-        Ok(Self { arch, layout, eh_frame, debug_frame, entry, signal_return, stubs })
+        Ok(Self { arch, layout, eh_frame, debug_frame, entry, signal_return, vdso, stubs })
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -82,6 +86,10 @@ impl Tables {
                 debug.rule_at(&as_debug_frame(&debug.bytes, self.arch), address, abi, context)
             })
             .or_else(|| self.stub_rule(address))
+            .or_else(|| {
+                is_frameless(&self.vdso, file_offset)
+                    .then(|| Rule::Plain(PlainRule::at_entry(self.arch)))
+            })
             .or_else(|| self.is_in_entry_point(address).then_some(Rule::Root))
             .unwrap_or(Rule::Missing(Cut::NoUnwindInfo))
     }
