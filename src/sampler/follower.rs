@@ -18,8 +18,9 @@ use std::sync::{Arc, Mutex};
 const RING_BYTES: u64 = 512 * KB;
 /// An aborted suspend kills the events with no uevent and no resume, so they are also polled.
 const POLL: Nanos = 2 * SECOND;
-/// Until init has allowed perf events.
+/// Until init has allowed perf events. A lasting refusal is retried less often: SELinux logs each.
 const RETRY: Nanos = SECOND / 4;
+const SLOWEST_RETRY: Nanos = 60 * SECOND;
 /// Checkpoints and thorough sweeps each take at most this share of a core.
 const UPKEEP_SHARE: u64 = 5000;
 
@@ -67,6 +68,7 @@ impl Follower {
         let (uevents, resumes) = (Uevents::open().ok(), Resumes::open().ok());
         let (mut poll_due, mut save_due, mut sweep_due) = (0, 0, 0);
         let mut rings = Vec::new();
+        let began = clock::monotonic();
         loop {
             // Both are taken, whichever fired.
             let cpus_changed = uevents.as_ref().is_some_and(Uevents::take_cpu_change)
@@ -76,7 +78,8 @@ impl Follower {
             state.catch_up();
             if cpus_changed || now >= poll_due {
                 state.revive(&mut rings);
-                poll_due = now + if state.changes.is_some() { POLL } else { RETRY };
+                let retry = ((now - began) / 16).clamp(RETRY, SLOWEST_RETRY);
+                poll_due = now + if state.changes.is_some() { POLL } else { retry };
                 match state.unswept && now >= sweep_due {
                     true => sweep_due = rationed(|| state.sweep(true)),
                     false => state.sweep(false),
