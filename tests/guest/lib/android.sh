@@ -25,7 +25,6 @@ LIST
     # The shipped config, with stand-ins for what Android would say and room for an emulated CPU.
     configure access 'build_type: "user" packages_list: "/data/system/packages.list"'
     configure limits 'cpu_percent { default: 100 ceiling: 100 }'
-    configure store 'keep_free_mb: 16'
 }
 
 # configure SECTION FIELDS: adds to the daemon's config.

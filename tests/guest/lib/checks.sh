@@ -53,15 +53,22 @@ expect_no_denial() {
     [ -z "$denials" ] || fail "SELinux denied: $denials"
 }
 
-# record PID: system_server's plain record() call. Sets $id, and copies the capture to $CAPTURE.
-# A busy host leaves the guest fewer samples a second, so it records for longer until it has enough.
+# record PID [SAMPLES]: system_server's plain record() call. Sets $id, and copies the capture to
+# $CAPTURE. A busy host gives the guest fewer samples a second, so it records for longer until it has
+# enough. The target is left stopped, to spare the host.
 record() {
-    local seconds
-    for seconds in 3 10 40; do
+    local wanted=${2:-2400} seconds samples
+    seconds=$((1 + wanted / 600))
+    kill -CONT "$1"
+    while :; do
         id=$(as system_server guest-caller record "$1" $seconds $CAPTURE)
-        if profiler info $CAPTURE --json | jq -e '.samples >= 1200' >/dev/null; then return; fi
+        kill -STOP "$1"
+        samples=$(profiler info $CAPTURE --json | jq .samples)
+        [ "$samples" -lt "$wanted" ] || return 0
+        [ $seconds -lt 40 ] || fail "session $id has too few samples: $(profiler info $CAPTURE)"
+        seconds=$((seconds * 3))
+        kill -CONT "$1"
     done
-    fail "session $id has too few samples: $(profiler info $CAPTURE)"
 }
 
 # status CONDITION: whether it holds of the daemon's status.
@@ -86,22 +93,30 @@ expect_info() {
 # expect_stacks LEAST MOST PATTERN: this percentage of the capture has a matching folded stack.
 expect_stacks() {
     local share
-    profiler export --format folded $CAPTURE >/tmp/folded
+    profiler export --format folded $CAPTURE >/tmp/folded 2>/tmp/export.log
     share=$(awk -v pattern="$3" '{ all += $NF } $0 ~ pattern { some += $NF }
         END { print all ? int(100 * some / all) : -1 }' /tmp/folded)
     echo "  $share% of stacks match $3"
     if [ "$share" -lt "$1" ] || [ "$share" -gt "$2" ]; then
-        fail "expected $1 to $2%; the stacks were: $(head -n 30 /tmp/folded)"
+        fail "expected $1 to $2%; the heaviest stacks were:
+$(awk '{ print $NF, $0 }' /tmp/folded | sort -rn | head -n 20 | cut -c -200)"
     fi
 }
 
 # The capture is of `split`: 60/25/15 within 5 points, under stacks that reach the entry point.
+# The shares are of those three together, since an emulated kernel takes a large and varying one.
 expect_known_split() {
-    local report share
-    report=$(profiler report $CAPTURE --json | jq '.rows |= .[:8]')
-    echo "$report" | jq -r '"  \(.samples) samples: \([.rows[:3][] | "\(.symbol) \(.self_percent | round)%"] | join(", "))"'
-    for share in 60 25 15; do
-        expect_json "any(.rows[]; .symbol == \"burn_$share\" and (.self_percent - $share | fabs) <= 5)" "$report"
-    done
+    local shares
+    shares=$(profiler report $CAPTURE --json | jq -c '
+        [.rows[] | select(.symbol | startswith("burn_")) | { (.symbol): .total_percent }] | add // {}
+        | add as $together | map_values(100 * . / $together | round) + { $together }')
+    echo "  $shares"
+    expect_json '.together > 66 and ([.burn_60 - 60, .burn_25 - 25, .burn_15 - 15] | all(fabs <= 5))' "$shares"
     expect_stacks 99 100 '^split;_start;.*;main;work[; ]'
+}
+
+# expect_named PID: a short capture of that `split` has named, whole stacks.
+expect_named() {
+    record "$1" 100
+    expect_stacks 95 100 '^split;_start;.*;main;work[; ]'
 }

@@ -4,9 +4,8 @@
 start_daemon
 spawn audioserver split 900
 platform_process=$pid
-record "$platform_process"
+record "$platform_process" 1
 private=$id
-kill -STOP "$platform_process"
 
 step 'an app cannot find the service'
 expect_refusal 'cannot find' as untrusted_app guest-caller record "$platform_process" 1 "$CAPTURE"
@@ -17,8 +16,8 @@ expect_refusal 10100 as platform_app guest-caller record "$platform_process" 1 "
 
 step 'shell records an app, gets its callback, and reads the capture both ways'
 spawn untrusted_app /data/app/com.example.game/split 900
-as shell profiler --binder record -p "$pid" --duration 2 -o /data/local/tmp/perf.data
-kill "$pid"
+as shell profiler --binder record -p "$pid" --duration 1 -o /data/local/tmp/perf.data
+kill -KILL "$pid"
 listed=$(as shell profiler --binder list --json)
 expect_json 'length == 1' "$listed"
 as shell guest-caller read "$(echo "$listed" | jq -r '.[0].path')" | cmp - /data/local/tmp/perf.data

@@ -1,10 +1,14 @@
 # shellcheck shell=dash disable=SC2154
-# With store.dropbox, system_server's DropBox is handed each finished capture.
+# With store.dropbox, system_server's DropBox is handed the captures that shell may read.
 
 spawn system_server guest-caller dropbox /tmp
 wait_until DropBox grep -q ready /tmp/system_server.log
 configure store 'dropbox: true'
 start_daemon
-spawn audioserver split 900
-record "$pid"
-wait_until 'DropBox to have the capture' cmp /tmp/profilerd "$CAPTURE"
+spawn untrusted_app /data/app/com.example.game/split 900
+
+as system_server guest-caller record "$pid" 1 "$CAPTURE"
+as shell guest-caller record "$pid" 1 "$CAPTURE.shell"
+wait_until "DropBox to have shell's capture" cmp /tmp/profilerd "$CAPTURE.shell"
+wait_until 'DropBox to say so' grep -q stored /tmp/system_server.log
+[ "$(grep -c stored /tmp/system_server.log)" = 1 ] || fail "DropBox was given the system's capture"

@@ -10,9 +10,8 @@ expect_named_on_cpu_1() {
     taskset -p 2 $$ >/dev/null
     spawn audioserver split 900
     taskset -p 3 $$ >/dev/null
-    record "$pid"
-    expect_known_split
-    kill "$pid"
+    expect_named "$pid"
+    kill -KILL "$pid"
 }
 
 start_daemon

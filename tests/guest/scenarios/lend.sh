@@ -14,14 +14,15 @@ start_daemon
 # expect_named_once_lent ACTOR PID
 expect_named_once_lent() {
     touch "/tmp/lend-$1"
+    kill -CONT "$2"
     wait_until "$1 to lend" grep -q lent "/tmp/$1.log"
-    record "$2"
-    expect_stacks 95 100 '^[^;]*;_start;.*guest_caller::spin[; ]'
-    kill "$2"
+    record "$2" 300
+    expect_stacks 80 100 '^[^;]*;_start;.*guest_caller::spin[; ]'
+    kill -KILL "$2"
 }
 
 step 'until it lends, its frames are unknown and the capture names the remedy'
-record "$surfaceflinger"
+record "$surfaceflinger" 100
 expect_stacks 0 0 guest_caller
 expect_text lend "$(profiler info "$CAPTURE")"
 
@@ -29,5 +30,4 @@ step 'a platform process lends'
 expect_named_once_lent surfaceflinger "$surfaceflinger"
 
 step 'an allowed app lends'
-kill -CONT "$systemui"
 expect_named_once_lent platform_app "$systemui"

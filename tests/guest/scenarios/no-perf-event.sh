@@ -7,6 +7,7 @@ spawn audioserver split 900
 expect_refusal 'perf_event[^_]' as system_server guest-caller record "$pid" 1 "$CAPTURE"
 expect_abilities false cpu_wide_events
 
+stop_daemon TERM
 denials=$(new_denials)
 expect_text 'open.*scontext=u:r:profilerd:.*tclass=perf_event' "$denials"
 if echo "$denials" | grep -v tclass=perf_event; then fail 'SELinux denied something else'; fi

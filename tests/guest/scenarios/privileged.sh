@@ -11,9 +11,9 @@ expect_abilities true cpu_wide_events per_thread_events proc_mappings target_mem
 step 'a vendor program that started before the daemon is named'
 record "$pid"
 expect_known_split
-kill "$pid"
+kill -KILL "$pid"
 
 step 'kernel frames are named'
 spawn audioserver split 900 brief
-record "$pid"
+record "$pid" 300
 expect_stacks 1 100 ';kernel_clone'

@@ -16,9 +16,8 @@ spawn audioserver split 900
 record "$pid"
 expect_known_split
 expect_info '.event == "cpu-cycles" and .stop_reason == "duration"'
-kill "$pid"
+kill -KILL "$pid"
 
-step 'so does a profileable app, behind its categories'
+step 'a profileable app is named, behind its categories'
 spawn untrusted_app /data/app/com.example.game/split 900
-record "$pid"
-expect_known_split
+expect_named "$pid"

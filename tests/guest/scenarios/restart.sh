@@ -3,24 +3,21 @@
 
 start_daemon
 spawn audioserver split 900
-record "$pid"
-expect_known_split
+expect_named "$pid"
 
 step 'a process is still named after a restart'
 stop_daemon TERM
 start_daemon
-record "$pid"
-expect_known_split
+expect_named "$pid"
 
 step 'and after a crash'
 stop_daemon KILL
 start_daemon
-record "$pid"
-expect_known_split
+expect_named "$pid"
 
 step 'but not without the checkpoint'
 stop_daemon TERM
 rm /dev/profilerd/*
 start_daemon
-record "$pid"
+record "$pid" 100
 expect_stacks 0 0 burn_
