@@ -11,12 +11,14 @@ set_up() {
     mkdir -p /proc /sys /dev /etc /tmp /data/system /data/misc /data/local/tmp
     mount -t proc -o hidepid=2,gid=3009 proc /proc
     mount -t sysfs sysfs /sys
-    mount -t devtmpfs devtmpfs /dev
     mount -t selinuxfs selinuxfs /sys/fs/selinux
     chmod 777 /tmp
     touch /guest/forbidden
     insmod /binder_linux.ko
-    chmod 666 /dev/binder
+    # As on Android, /dev is a tmpfs.
+    mount -t tmpfs -o mode=755 tmpfs /dev
+    mknod -m 666 /dev/null c 1 3
+    mknod -m 666 /dev/binder c 10 "$(cut -d: -f2 /sys/class/misc/binder/dev)"
     # As Android sets it.
     echo 2 >/proc/sys/kernel/kptr_restrict
     # Every denial must reach the log.
