@@ -42,6 +42,27 @@ impl Tally {
         self.gap_count += 1;
         if self.gaps.len() < MAX_LISTED_GAPS {
             self.gaps.push(gap);
+        } else if gap.cause == Gap::CPU_OFFLINE {
+            // Full rings have a count of their own. An offline CPU has no other trace.
+            if let Some(index) = self.gaps.iter().rposition(|gap| gap.cause == Gap::RING_FULL) {
+                self.gaps.remove(index);
+                self.gaps.push(gap);
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn full_rings_do_not_crowd_an_offline_cpu_out_of_the_list() {
+        let mut tally = Tally::default();
+        for cause in [Gap::RING_FULL; 40].into_iter().chain([Gap::CPU_OFFLINE, Gap::RING_FULL]) {
+            tally.add_gap(Gap { cause, cpu: 1, from: 0, to: 1 });
+        }
+        assert_eq!((tally.gap_count, tally.gaps.len()), (42, MAX_LISTED_GAPS));
+        assert_eq!(tally.gaps[MAX_LISTED_GAPS - 1].cause, Gap::CPU_OFFLINE);
     }
 }
