@@ -27,6 +27,10 @@ LIST
     configure limits 'cpu_percent { default: 100 ceiling: 100 }'
 }
 
+use_debug_build() {
+    sed -i 's/build_type: "user"/build_type: "userdebug"/' $CONFIG
+}
+
 # configure SECTION FIELDS: adds to the daemon's config.
 configure() {
     sed -i "/^$1 {/a $2" $CONFIG

@@ -29,7 +29,7 @@ expect_text() {
 
 # expect_json CONDITION JSON: the condition is a jq filter.
 expect_json() {
-    [ "$(echo "$2" | jq "$1")" = true ] || fail "expected $1 of: $2"
+    [ "$(echo "$2" | jq "$1")" = true ] || fail "expected $1 of: $(echo "$2" | jq -cM .)"
 }
 
 # expect_refusal PATTERN COMMAND...: the command fails, and says this.
@@ -71,6 +71,18 @@ record() {
     done
 }
 
+# begin_session ARGUMENT...: `profiler start` as system_server. Sets $id.
+begin_session() {
+    id=$(as system_server profiler --binder start --duration 600 "$@")
+}
+
+# Stops session $id, and copies its capture to $CAPTURE.
+end_session() {
+    as system_server profiler --binder stop "$id" >/dev/null 2>&1
+    wait_until "session $id to end" status ".sessions == []"
+    as system_server profiler --binder cat "$id" >$CAPTURE
+}
+
 # status CONDITION: whether it holds of the daemon's status.
 status() {
     as system_server profiler --binder status --json | jq -e "$1"
@@ -91,11 +103,12 @@ expect_info() {
 }
 
 # expect_stacks LEAST MOST PATTERN: this percentage of the capture has a matching folded stack.
+# Any match counts as 1%, so that 0 means none.
 expect_stacks() {
     local share
     profiler export --format folded $CAPTURE >/tmp/folded 2>/tmp/export.log
     share=$(awk -v pattern="$3" '{ all += $NF } $0 ~ pattern { some += $NF }
-        END { print all ? int(100 * some / all) : -1 }' /tmp/folded)
+        END { share = all ? 100 * some / all : -1; print (some && share < 1) ? 1 : int(share) }' /tmp/folded)
     echo "  $share% of stacks match $3"
     if [ "$share" -lt "$1" ] || [ "$share" -gt "$2" ]; then
         fail "expected $1 to $2%; the heaviest stacks were:

@@ -2,7 +2,7 @@
 # policy: privileged
 # The privileged tier reads /proc, vendor files and the kernel's symbols.
 
-sed -i 's/build_type: "user"/build_type: "userdebug"/' "$CONFIG"
+use_debug_build
 spawn audioserver /vendor/bin/split 900
 wait_until 'it to finish loading' grep -q libc "/proc/$pid/maps"
 start_daemon profilerd_privileged.rc

@@ -1,0 +1,41 @@
+# shellcheck shell=dash disable=SC2154
+# One session on every process of a user build, while a CPU comes and goes.
+
+has_had_two_seconds() {
+    [ "$(cut -d' ' -f14 "/proc/$1/stat")" -ge 200 ]
+}
+
+# run_on_cpu_1 ACTOR PROGRAM
+run_on_cpu_1() {
+    taskset -p 2 $$ >/dev/null
+    spawn "$1" "$2" 900
+    taskset -p 3 $$ >/dev/null
+    wait_until "$2 to have run" has_had_two_seconds "$pid"
+    kill -KILL "$pid"
+}
+
+cp -a /system/bin/split /system/bin/vold
+mv /vendor/bin/split /vendor/bin/vendor_hal
+start_daemon
+begin_session -a
+spawn audioserver vold 900
+vold=$pid
+
+echo 0 >/sys/devices/system/cpu/cpu1/online
+echo 1 >/sys/devices/system/cpu/cpu1/online
+run_on_cpu_1 untrusted_app /data/app/com.example.game/split
+run_on_cpu_1 audioserver /vendor/bin/vendor_hal
+kill -KILL "$vold"
+end_session
+
+step 'the returned CPU is sampled, and the capture owns up to the gap'
+expect_stacks 1 100 '^split;_start;.*;burn_60'
+expect_info 'any(.notes[]; test("CPU came online"))'
+
+step 'a vendor program is cut short, with the remedy and no denial'
+expect_stacks 1 100 '^vendor_hal;.truncated.;'
+expect_info 'any(.notes[]; test("privileged"))'
+
+step 'a process that is never profiled is left out'
+expect_stacks 0 0 '^vold;'
+expect_info 'any(.notes[]; test("left out"))'
