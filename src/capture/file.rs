@@ -4,7 +4,7 @@ use super::format::{feature, HEADER_BYTES, MAGIC};
 use super::records::{event_id, Put};
 use super::Names;
 use crate::model::proto::manifest::Manifest;
-use crate::sys::perf::{field, flag, Attr};
+use crate::sys::perf::{field, flag, Attr, TYPE_RAW, TYPE_TRACEPOINT};
 use protobuf::Message;
 use std::fs::File;
 use std::io;
@@ -25,11 +25,13 @@ pub struct EventInfo {
 impl EventInfo {
     /// Describes the records as they are stored, with their stacks unwound.
     pub(super) fn stored_attr(&self) -> [u8; Attr::BYTES] {
-        let flags = self.attr.flags & (flag::FREQ | flag::EXCLUDE_KERNEL)
+        let flags = self.attr.flags & (flag::FREQ | flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER)
             | flag::MMAP
             | flag::MMAP2
             | flag::COMM;
         let Attr { kind, config, period_or_frequency, .. } = self.attr;
+        // perf refuses a file that has a tracepoint and lacks its format. The name still says what it is.
+        let kind = if kind == TYPE_TRACEPOINT { TYPE_RAW } else { kind };
         Attr {
             kind,
             config,

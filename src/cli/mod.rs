@@ -1,11 +1,13 @@
 //! The `profiler` program: reaches a daemon or embeds one, and analyses captures.
 
 mod analyse;
+mod backend;
 mod record;
+mod stat;
 mod transport;
 
 use crate::platform::logging;
-use crate::service::verbs::{self, ControlVerb, Failure, Outcome};
+use crate::service::verbs::{self, ControlVerb, EventsOptions, Failure, Outcome};
 use clap::Parser;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -29,6 +31,10 @@ struct Arguments {
 enum Verb {
     /// Record a profile into a file. Needs no daemon
     Record(record::Record),
+    /// Count events in a process, a command or the whole system. Needs no daemon
+    Stat(stat::Stat),
+    /// List the events that this device supports, and its free counters. Needs no daemon
+    Events(EventsOptions),
     #[command(flatten)]
     Control(ControlVerb),
     #[command(flatten)]
@@ -46,6 +52,9 @@ pub fn main() -> ExitCode {
 fn run(Arguments { transport, verb }: Arguments) -> Outcome {
     match verb {
         Verb::Record(record) => record.run(&transport),
+        Verb::Stat(stat) => stat.run(&transport),
+        Verb::Events(options) => options
+            .run(backend::Backend::reach(&transport, None)?.service(), &mut io::stdout().lock()),
         Verb::Control(ControlVerb::Cat { id }) if io::stdout().is_terminal() => {
             Err(Failure::Refused(format!(
                 "a capture is binary; send it to a file: profiler cat {id} > perf.data"

@@ -1,19 +1,16 @@
 //! `profiler record`: start, wait with progress, and fetch.
 
+use super::backend::{self, Backend};
 use super::Transport;
-use crate::config::Config;
 use crate::model::printable_path;
-use crate::platform::binder::{CaptureInfo, IProfilerService, SessionConfig, SessionInfo};
+use crate::platform::binder::{CaptureInfo, IProfilerService, SessionInfo};
 use crate::service::verbs::{self, Failure, Outcome, Pending, RecordOptions};
-use crate::service::{daemon, Service};
 use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
-use std::sync::Arc;
 use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
@@ -36,79 +33,28 @@ impl Record {
         let signals = StopSignals::block()?;
         // First, so that a bad path costs no recording, and a failure spoils no older file.
         let output = Output::prepare(&self.output)?;
-        // Before the limits are raised, since it would inherit them.
-        let command = self.command.split_first().map(hold).transpose()?;
-        if transport.is_given() {
-            let connection = transport.connect()?;
-            return self.record(Arc::new(connection.service.clone()), signals, command, output);
-        }
-        daemon::prepare_process();
-        let config = self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::read)?;
-        let data_dir = tempfile::Builder::new().prefix("profiler-").tempdir().map_err(|error| {
-            Failure::Refused(format!("cannot make a temporary directory: {error}; set TMPDIR"))
-        })?;
-        let service: Box<dyn IProfilerService> =
-            Box::new(Service::embedded(config, data_dir.path())?);
-        self.record(Arc::new(service), signals, command, output)
-    }
-
-    fn record<S>(
-        &self,
-        service: Arc<S>,
-        signals: StopSignals,
-        command: Option<HeldCommand>,
-        output: Output,
-    ) -> Outcome
-    where
-        S: std::ops::Deref<Target = dyn IProfilerService> + Send + Sync + 'static,
-    {
-        let mut config = self.options.config();
-        if let Some(command) = &command {
-            config = SessionConfig {
-                pid: command.pid() as i32,
-                systemWide: false,
-                untilExit: true,
-                fromExec: true,
-                ..config
-            };
-        }
-        let pending = Pending::start(&**service, &config)?;
-        let (stopper, id) = (service.clone(), pending.id);
-        // A failure to stop shows in the wait.
-        std::thread::Builder::new().spawn(move || signals.wait().map(|()| stopper.stop(id)))?;
+        let command = backend::hold(&self.command)?;
+        let backend = Backend::reach(transport, self.config.as_deref())?;
+        let (service, config) =
+            (backend.service(), backend::aim(self.options.config(), command.as_ref()));
+        let pending = Pending::start(service, &config)?;
+        let id = pending.id;
+        backend.stop_on_signal(signals, id)?;
 
         let child = command.map(HeldCommand::release).transpose();
-        let ending = wait(&**service, &pending, config.untilExit && config.durationMillis == 0)?;
+        let ending = wait(service, &pending, config.untilExit && config.durationMillis == 0)?;
         let child = child.map_err(|error| {
             // The capture is of nothing.
             let _ = service.deleteCapture(id);
-            Failure::Refused(format!(
-                "cannot run {:?}: {error}; check its path and mode",
-                self.command[0]
-            ))
+            backend::cannot_run(&self.command, error)
         })?;
         if ending.error.is_empty() {
-            output.fill(&mut verbs::open_capture(&**service, id)?)?;
+            output.fill(&mut verbs::open_capture(service, id)?)?;
         }
         verbs::summary(&mut io::stderr(), &ending)?;
-        child.into_iter().for_each(report_command);
+        child.into_iter().for_each(backend::report_command);
         eprintln!("Wrote {0}. Next: profiler report {0}", printable_path(&self.output));
         Ok(())
-    }
-}
-
-fn hold((program, arguments): (&OsString, &[OsString])) -> Outcome<HeldCommand> {
-    let mut command = Command::new(program);
-    command.args(arguments);
-    HeldCommand::fork(command)
-        .map_err(|error| Failure::Refused(format!("cannot start {program:?}: {error}")))
-}
-
-fn report_command(mut child: Child) {
-    match child.try_wait() {
-        Ok(Some(status)) if !status.success() => eprintln!("The command failed ({status})."),
-        Ok(None) => eprintln!("The command is still running, as pid {}.", child.id()),
-        _ => {}
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Config {
     pub limits: Limits,
     pub store: StoreConfig,
     pub access: AccessConfig,
+    pub max_loan_seconds: u64,
     pub follow: bool,
     pub checkpoint_dir: Option<PathBuf>,
 }
@@ -98,6 +99,7 @@ impl Default for Config {
                 build: Build::of_device(),
                 packages_list: "/data/system/packages.list".into(),
             },
+            max_loan_seconds: 600,
             follow: ON_ANDROID,
             checkpoint_dir: None,
         }

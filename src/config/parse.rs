@@ -61,6 +61,9 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
         access.packages_list = path.into();
     }
 
+    let loan = check.number(&["max_loan_seconds"], file.counters.max_loan_seconds, 1..=86_400)?;
+    config.max_loan_seconds = loan.unwrap_or(config.max_loan_seconds);
+
     config.follow = file.follow.enabled.unwrap_or(config.follow);
     config.checkpoint_dir = file.follow.checkpoint_dir.as_ref().map(Into::into);
     Ok(config)

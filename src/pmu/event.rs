@@ -1,6 +1,6 @@
 //! An event, as the kernel knows it on each CPU.
 
-use crate::sys::perf::{Attr, TYPE_HARDWARE, TYPE_SOFTWARE};
+use crate::sys::perf::{flag, Attr, TYPE_HARDWARE, TYPE_SOFTWARE};
 use std::borrow::Cow;
 
 /// The numbers that select an event.
@@ -45,6 +45,21 @@ impl Event {
             needs_counter,
             follows: false,
         }
+    }
+
+    pub(super) fn new(name: String, code: Code, needs_counter: bool) -> Self {
+        Self { name: name.into(), ..Self::named("", code, needs_counter) }
+    }
+
+    /// As a list that could be typed again.
+    pub fn names<'a>(events: impl IntoIterator<Item = &'a Self>) -> String {
+        events.into_iter().map(|event| &*event.name).collect::<Vec<_>>().join(",")
+    }
+
+    /// Whether it would count zero with the kernel left out, as switches and migrations do.
+    pub fn is_only_in_kernel(&self) -> bool {
+        self.exclude & flag::EXCLUDE_USER != 0
+            || (self.code.kind == TYPE_SOFTWARE && matches!(self.code.config[0], 3 | 4))
     }
 
     /// A timer's period is in nanoseconds, and fixed.

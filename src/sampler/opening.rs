@@ -34,12 +34,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn event_names(&self) -> String {
-        names(self.events.iter().map(|(event, _)| event))
+        Event::names(self.events.iter().map(|(event, _)| event))
     }
-}
-
-fn names<'a>(events: impl IntoIterator<Item = &'a Event>) -> String {
-    events.into_iter().map(|event| &*event.name).collect::<Vec<_>>().join(",")
 }
 
 pub struct Opened {
@@ -60,7 +56,9 @@ pub fn open(plan: &Plan) -> Result<Opened> {
         return open_events(plan, &plan.events);
     }
     match open_events(plan, &[Event::CYCLES]) {
-        Err(error) if error.kind == ErrorKind::Unsupported => {}
+        // With no PMU, some kernels refuse a user's hardware event as forbidden.
+        Err(error)
+            if matches!(error.kind, ErrorKind::Unsupported | ErrorKind::PermissionDenied) => {}
         // An open succeeds even when others hold every counter.
         Ok(opened) if opened.samples.share_run(0) == Some(0.0) => drop(opened),
         opened => return opened,
@@ -72,7 +70,7 @@ fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
     let reaches = [Some(Reach::PerCpu), plan.target.map(|_| Reach::PerThread)];
     for reach in reaches.into_iter().flatten() {
         for with_kernel in [true, false] {
-            if !with_kernel && events.iter().any(|event| event.exclude & flag::EXCLUDE_USER != 0) {
+            if !with_kernel && events.iter().any(Event::is_only_in_kernel) {
                 continue;
             }
             match open_as(plan, events, reach, with_kernel) {
@@ -211,7 +209,7 @@ impl Opened {
 }
 
 pub(super) fn explain(error: io::Error, events: &[Event], descriptors: u64) -> Error {
-    let names = names(events);
+    let names = Event::names(events);
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => refusal(None),
         Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(

@@ -46,6 +46,16 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// A CPU's counts cannot leave out the processes that the caller may not profile.
+    pub fn may_count_cpus(self) -> Result<()> {
+        (!self.restricted).then_some(()).ok_or_else(|| {
+            ErrorKind::PermissionDenied.because(format!(
+                "uid {} may not count the whole system on a user build; name a profileable app, or use a userdebug build",
+                self.uid
+            ))
+        })
+    }
+
     pub fn may_see(self, session: &Manifest) -> bool {
         !self.restricted || session.caller_uid == Some(self.uid)
     }

@@ -1,14 +1,15 @@
 //! From a caller's `SessionConfig` to a request that is within the limits.
 
 use crate::config::Limits;
-use crate::model::{CallGraph, Error, ErrorKind, Nanos, Result, KB, MB, MILLISECOND};
+use crate::model::{CallGraph, Error, ErrorKind, Nanos, Result, KB, MB, MILLISECOND, SECOND};
 use crate::platform::binder::SessionConfig;
-use crate::pmu;
+use crate::pmu::{Catalog, Event};
 use crate::sampler::{Gate, Plan};
-use crate::session::{Request, Requester, Target};
+use crate::session::{Borrow, Request, Requester, Target};
 
 const MAX_TAG_BYTES: usize = 128;
 const MAX_NAME_BYTES: usize = 255;
+const MAX_SAMPLED_EVENTS: usize = 8;
 const MIN_FILE_KB: u64 = 64;
 
 fn invalid(message: impl Into<String>) -> Error {
@@ -42,13 +43,15 @@ pub fn request(
     let mut plan = Plan {
         target: None,
         from_exec: config.fromExec && !config.systemWide,
-        events: pmu::parse(&config.event)?,
+        events: Catalog::of_device().parse(&config.event)?,
         period: None,
         frequency_hz: limits.frequency_hz.grant(config.frequencyHz.into(), "Hz", "frequency_hz")?,
         call_graph: call_graph(config)?,
         memory_bytes: limits.memory_mb.grant(config.maxMemoryMb.into(), "MB", "memory_mb")? * MB,
         gate,
     };
+    set_period(&mut plan, config, limits)?;
+    let borrow = borrow(config)?;
     let max_cpu_percent =
         limits.cpu_percent.grant(config.maxCpuPercent.into(), "percent", "cpu_percent")?;
     let target = target(config)?;
@@ -66,12 +69,57 @@ pub fn request(
         arrived,
         target,
         plan,
+        borrow,
         duration: millis * MILLISECOND,
         max_file_bytes: file_kb * KB,
         max_cpu_percent,
         urgent: config.urgent,
         tag: config.tag.clone(),
     })
+}
+
+/// Sampling takes fewer events than counting, since each fills the rings.
+pub fn check_for_sampling(request: &Request) -> Result<()> {
+    match request.plan.events.len() {
+        ..=MAX_SAMPLED_EVENTS => Ok(()),
+        count => Err(invalid(format!("cannot sample {count} events at once; name at most {MAX_SAMPLED_EVENTS}, or count them with stat"))),
+    }
+}
+
+fn set_period(plan: &mut Plan, config: &SessionConfig, limits: &Limits) -> Result<()> {
+    // The default may turn out to be the timer.
+    let has_timer = plan.events.is_empty() || plan.events.iter().any(Event::is_timer);
+    let least = if has_timer { SECOND / limits.frequency_hz.ceiling } else { 1 };
+    match u64::try_from(config.period) {
+        Ok(0) => {}
+        _ if config.frequencyHz != 0 => {
+            return Err(invalid("give a period or a frequency, not both"))
+        }
+        Ok(period) if period >= least => {
+            plan.period = Some(period);
+            // The rings are sized by this.
+            plan.frequency_hz = if has_timer { SECOND.div_ceil(period) } else { plan.frequency_hz };
+        }
+        _ => {
+            let unit = if has_timer { ", since a timer's is in nanoseconds" } else { "" };
+            return Err(invalid(format!(
+                "a period of {} is too short; ask for at least {least}{unit}",
+                config.period
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn borrow(config: &SessionConfig) -> Result<Borrow> {
+    match config.borrowCounters.trim().to_ascii_lowercase().as_str() {
+        "" | "auto" => Ok(Borrow::Auto),
+        "never" => Ok(Borrow::Never),
+        "always" => Ok(Borrow::Always),
+        other => Err(invalid(format!(
+            "unknown way to borrow counters \"{other:.64}\"; use never, auto or always"
+        ))),
+    }
 }
 
 fn target(config: &SessionConfig) -> Result<Option<Target>> {

@@ -4,6 +4,8 @@ use super::Service;
 use crate::config::Config;
 use crate::model::printable_path;
 use crate::platform::{binder, logging, ON_ANDROID};
+use crate::pmu::Lenders;
+use crate::session::Loans;
 use crate::sys::memory::{self, Resource};
 use crate::sys::signal::StopSignals;
 use clap::Parser;
@@ -27,13 +29,20 @@ struct Arguments {
     /// Read settings from this protobuf text file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Stands in for /sys, for the nodes of devices such as the lenders of counters
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    device_sysfs: PathBuf,
+    /// Return the counters that a killed daemon had borrowed, and exit
+    #[arg(long)]
+    return_counters: bool,
 }
 
 /// Runs the daemon until it is told to terminate.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     logging::init(log::LevelFilter::Info);
-    match serve(arguments) {
+    let run = if arguments.return_counters { return_counters } else { serve };
+    match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::error!("{error}");
@@ -49,6 +58,16 @@ pub fn prepare_process() {
     memory::raise_limit(Resource::LockedMemory);
 }
 
+/// A daemon that is running has seen to it already.
+fn return_counters(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
+    let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
+    let lenders = Lenders::open(&data_dir, &arguments.device_sysfs, false)?;
+    match lenders.is_none_or(|lenders| Loans::new(lenders, 0).faults.is_empty()) {
+        true => Ok(()),
+        false => Err("some counters are still on loan; check the nodes' owners and labels".into()),
+    }
+}
+
 fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
     let signals = StopSignals::block()?;
     prepare_process();
@@ -57,7 +76,7 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
         None => device_config(),
     };
     let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
-    let service = Service::new(config, &data_dir, warnings)?;
+    let service = Service::new(config, &data_dir, Some(&arguments.device_sysfs), warnings)?;
     let socket = arguments.socket.or_else(|| (!binder::has_kernel_binder()).then(default_socket));
     match &socket {
         Some(path) => binder::publish_on_socket(service.clone(), path).map_err(|error| {

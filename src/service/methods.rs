@@ -2,16 +2,18 @@
 
 use super::access::{Access, Caller};
 use super::parcels::{self, signed};
-use super::{abilities, config, verbs};
+use super::{abilities, config, counting, verbs};
 use crate::config::Config;
-use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND};
+use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND, SECOND};
 use crate::platform::binder::{
     self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
 };
+use crate::platform::binder::{CountConfig, CountReport, EventList};
 use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
 use crate::platform::dropbox;
+use crate::pmu::Lenders;
 use crate::sampler::{Follower, MapSources};
-use crate::session::{Ending, Sessions};
+use crate::session::{Counters, Ending, Page, Request, Sessions};
 use crate::store::{Store, Stored};
 use crate::sys::{clock, procfs};
 use std::fs::File;
@@ -39,13 +41,24 @@ struct Shared {
 }
 
 impl Service {
-    /// `warnings` are shown in `status`.
-    pub fn new(config: Config, data_dir: &Path, warnings: Vec<String>) -> Result<Self> {
+    /// `warnings` are shown in `status`. With no `device_sysfs`, counters are never borrowed.
+    pub fn new(
+        config: Config,
+        data_dir: &Path,
+        device_sysfs: Option<&Path>,
+        warnings: Vec<String>,
+    ) -> Result<Self> {
         let store = Store::open(data_dir, config.store.clone())?;
+        let lenders = device_sysfs.map(|sysfs| Lenders::open(data_dir, sysfs, true)).transpose()?;
+        let counters = Counters::new(lenders.flatten(), config.max_loan_seconds * SECOND)?;
         let checkpoint = config.checkpoint_dir.as_deref().unwrap_or(data_dir).join("processes");
         let follower = config.follow.then(|| Follower::start(checkpoint)).transpose()?;
-        let sessions =
-            Sessions::new(config.limits.sessions, store, Arc::new(MapSources::new(follower)));
+        let sessions = Sessions::new(
+            config.limits.sessions,
+            store,
+            Arc::new(MapSources::new(follower)),
+            counters,
+        );
         let access = Access::new(config.access.clone());
         let shared = Shared { config, access, sessions, started: clock::boottime(), warnings };
         Ok(Self { shared: Arc::new(shared), embedded: false })
@@ -55,7 +68,7 @@ impl Service {
     pub fn embedded(config: Config, data_dir: &Path) -> Result<Self> {
         Ok(Self {
             embedded: true,
-            ..Self::new(Config { follow: false, ..config }, data_dir, Vec::new())?
+            ..Self::new(Config { follow: false, ..config }, data_dir, None, Vec::new())?
         })
     }
 
@@ -92,19 +105,37 @@ impl Service {
         parcels::status(error)
     }
 
+    fn request(&self, caller: Caller, config: &SessionConfig) -> Result<Request> {
+        let (arrived, Shared { access, config: settings, .. }) =
+            (clock::monotonic(), &*self.shared);
+        config::request(
+            config,
+            &settings.limits,
+            access.requester(caller),
+            access.gate(caller),
+            arrived,
+        )
+    }
+
+    fn counts(&self, caller: Caller, id: i64, first_row: u64) -> Option<Page> {
+        self.shared
+            .sessions
+            .counts
+            .page(id, first_row)
+            .filter(|page| caller.may_see(&page.manifest))
+    }
+
     fn begin(
         &self,
         caller: Caller,
         config: &SessionConfig,
         callback: Option<Strong<dyn IProfilerCallback>>,
     ) -> Result<i64> {
-        let (arrived, Shared { access, sessions, config: settings, .. }) =
-            (clock::monotonic(), &*self.shared);
-        let requester = access.requester(caller);
-        let request =
-            config::request(config, &settings.limits, requester, access.gate(caller), arrived)?;
+        let Shared { sessions, config: settings, .. } = &*self.shared;
+        let request = self.request(caller, config)?;
+        config::check_for_sampling(&request)?;
         // Shell can read DropBox.
-        let to_dropbox = settings.store.dropbox && requester.open_to_shell;
+        let to_dropbox = settings.store.dropbox && request.requester.open_to_shell;
         let on_finished = move |ending: &Ending| {
             let id = ending.manifest.session_id();
             // Opened first, since the caller may delete the capture as soon as it hears of it.
@@ -185,6 +216,7 @@ impl Service {
             warnings: warnings
                 .iter()
                 .cloned()
+                .chain(sessions.counters.warnings())
                 .chain(not_following.map(|fault| format!("not following mappings: {fault}")))
                 .collect(),
         }
@@ -233,6 +265,7 @@ impl IProfilerService for Service {
             match running.iter().find(|session| is_it(&session.manifest)) {
                 Some(session) => session.stop(StopReason::Requested),
                 None if recent.iter().any(|ending| is_it(&ending.manifest)) => {}
+                None if self.counts(caller, id, u64::MAX).is_some() => {}
                 None => drop(self.finished(caller, id)?),
             }
             Ok(())
@@ -277,6 +310,36 @@ impl IProfilerService for Service {
             self.shared.sessions.sources.lend(binder::calling_pid(), maps.into())
         });
         lent.map_err(|error| self.refuse("lendMappings", &error))
+    }
+
+    fn listEvents(&self) -> binder::Result<EventList> {
+        self.answer("listEvents", |_| {
+            Ok(counting::events(self.shared.sessions.counters.overview()))
+        })
+    }
+
+    fn startCounting(
+        &self,
+        config: &SessionConfig,
+        breakdown: &CountConfig,
+    ) -> binder::Result<i64> {
+        self.answer("startCounting", |caller| {
+            let (breakdown, request) =
+                (counting::breakdown(breakdown)?, self.request(caller, config)?);
+            if request.target.is_none() {
+                caller.may_count_cpus()?;
+            }
+            self.shared.sessions.count(request, breakdown)
+        })
+    }
+
+    fn getCounts(&self, id: i64, first_row: i64) -> binder::Result<CountReport> {
+        self.answer("getCounts", |caller| {
+            let page = self.counts(caller, id, first_row.try_into().unwrap_or(0));
+            page.map(counting::report).ok_or_else(|| {
+                ErrorKind::NotFound.because(format!("there are no counts of session {id}; only the latest are kept, until the daemon stops"))
+            })
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod abilities;
 mod access;
 mod config;
+mod counting;
 pub mod daemon;
 mod methods;
 mod parcels;

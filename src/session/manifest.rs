@@ -13,15 +13,10 @@ pub const REQUEST_TRIGGER: &str = "request";
 /// All that is known when sampling begins, but the device.
 pub fn at_start(id: i64, request: &Request, setup: &Setup) -> proto::Manifest {
     let Request { plan, .. } = request;
-    let target = |target: &Target| proto::Target {
-        pid: Some(target.id.pid),
-        name: Some(String::from_utf8_lossy(&target.name).into()),
-        uid: target.uid,
-        ..Default::default()
-    };
     let settings = proto::Settings {
         event: Some(setup.event_names()),
-        frequency_hz: Some(plan.frequency_hz),
+        frequency_hz: Some(plan.frequency_hz).filter(|_| plan.period.is_none()),
+        period: plan.period,
         call_graph: Some(plan.call_graph.name().into()),
         stack_bytes: Some(plan.call_graph.stack_bytes()),
         scope: Some(if setup.per_thread { "per_thread" } else { "per_cpu" }.into()),
@@ -32,6 +27,16 @@ pub fn at_start(id: i64, request: &Request, setup: &Setup) -> proto::Manifest {
         max_cpu_percent: Some(request.max_cpu_percent as u32),
         ..Default::default()
     };
+    proto::Manifest { settings: Some(settings).into(), ..of_request(id, request) }
+}
+
+pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
+    let target = |target: &Target| proto::Target {
+        pid: Some(target.id.pid),
+        name: Some(String::from_utf8_lossy(&target.name).into()),
+        uid: target.uid,
+        ..Default::default()
+    };
     proto::Manifest {
         format_version: Some(format::VERSION),
         session_id: Some(id),
@@ -39,7 +44,6 @@ pub fn at_start(id: i64, request: &Request, setup: &Setup) -> proto::Manifest {
         tag: Some(request.tag.clone()),
         caller_uid: Some(request.requester.uid),
         target: request.target.as_ref().map(target).into(),
-        settings: Some(settings).into(),
         start: Some(clocks()).into(),
         ..Default::default()
     }
@@ -134,6 +138,15 @@ impl Outcome<'_> {
             .filter(|(count, _)| *count > 0)
             .map(|(count, note)| format!("{count} {note}"))
             .collect();
+        for ((event, _), share) in setup.events.iter().zip(&tally.shares_run) {
+            if let Some(share) = share.filter(|&share| share < 0.999 && event.needs_counter) {
+                notes.push(format!(
+                    "{} had a counter for {:.1}% of the time, and was sampled only then.",
+                    event.name,
+                    100.0 * share
+                ));
+            }
+        }
         if setup.per_thread {
             notes.push("Events were per thread, which misreports threads that live only a few periods. Root, or kernel.perf_event_paranoid at 0, gives per-CPU events.".into());
         }

@@ -4,7 +4,12 @@
 //! to stop, its target exits, its file or the store is full, it costs too much CPU, or the daemon
 //! is told to terminate. Then its capture is published, and only then is its callback called.
 
+mod counters;
+mod counting;
+mod counts;
+mod loans;
 mod manifest;
+mod meters;
 mod overhead;
 mod recording;
 mod registry;
@@ -12,6 +17,10 @@ mod request;
 mod target;
 mod writer;
 
+pub use counters::{Borrow, Counters, Overview};
+pub use counting::Breakdown;
+pub use counts::{Page, Row};
+pub use loans::Loans;
 pub use registry::{Ending, Running, Sessions};
 pub use request::{Request, Requester};
 pub use target::Target;

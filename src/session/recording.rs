@@ -1,15 +1,16 @@
 //! One session, from its first sample to its published capture.
 
+use super::counters::{Claim, Purpose};
 use super::manifest::{self, Outcome};
 use super::overhead::CpuBudget;
 use super::writer::{Writer, WriterLimits};
-use super::{Request, Running};
+use super::{Request, Running, Sessions};
 use crate::capture::{EventInfo, Layout};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
-use crate::sampler::{MapSources, Sampler};
-use crate::store::{Draft, Store, Stored};
+use crate::sampler::Sampler;
+use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub struct Recording {
     pub manifest: Manifest,
     request: Request,
     sampler: Sampler,
+    claim: Claim,
     draft: Draft,
     images: Arc<Images>,
     account: CpuAccount,
@@ -26,18 +28,23 @@ pub struct Recording {
 
 impl Recording {
     /// Does only what must be done before the caller gets its id. Sampling has begun.
-    pub fn begin(request: Request, store: &Arc<Store>, sources: Arc<MapSources>) -> Result<Self> {
+    pub fn begin(mut request: Request, sessions: &Sessions) -> Result<Self> {
+        let Sessions { store, sources, counters, .. } = sessions;
+        let claim = counters.claim(&mut request.plan.events, Purpose::Sampling, request.borrow)?;
         let (images, account) = (Arc::<Images>::default(), CpuAccount::default());
-        let sampler = Sampler::start(&request.plan, sources, images.clone(), account.clone())?;
+        let sampler =
+            Sampler::start(&request.plan, sources.clone(), images.clone(), account.clone())?;
         let began = clock::monotonic();
+        claim.use_only(sampler.setup.events.iter().map(|(event, _)| event.clone()));
         let draft = store.create(request.requester.open_to_shell)?;
         let manifest = manifest::at_start(draft.id, &request, &sampler.setup);
-        Ok(Self { manifest, request, sampler, draft, images, account, began })
+        Ok(Self { manifest, request, sampler, claim, draft, images, account, began })
     }
 
     /// Runs to the end, on the session's own thread.
     pub fn run(self, running: &Running) -> Result<Stored> {
-        let Self { mut manifest, request, mut sampler, draft, images, account, began } = self;
+        let Self { mut manifest, request, mut sampler, claim, draft, images, account, began } =
+            self;
         let setup = sampler.setup.clone();
         let may_show_kernel = setup.with_kernel && !request.requester.hide_kernel;
         let kernel_text = may_show_kernel.then(KernelSymbols::text_address).flatten();
@@ -59,6 +66,7 @@ impl Recording {
         manifest.set_duration_ns(clock::monotonic() - began);
         let ring_bytes = sampler.ring_memory_bytes();
         let mut tally = sampler.finish(&mut |sample| writer.push(sample));
+        claim.finish(&mut manifest);
         let reason = if writer.is_full { StopReason::SizeLimit } else { reason };
         let written = writer.finish()?;
         let names = written.look_up_names()?;

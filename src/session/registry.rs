@@ -1,7 +1,9 @@
 //! The running sessions: lets them in, stops them, and remembers how they ended.
 
+use super::counting::Counting;
+use super::counts::Counts;
 use super::recording::Recording;
-use super::Request;
+use super::{Breakdown, Counters, Request};
 use crate::config::Limit;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Error, ErrorKind, Result, StopReason, KB, MILLISECOND};
@@ -52,6 +54,8 @@ pub struct Sessions {
     limit: Limit,
     pub store: Arc<Store>,
     pub sources: Arc<MapSources>,
+    pub counters: Arc<Counters>,
+    pub counts: Counts,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -68,8 +72,14 @@ struct State {
 }
 
 impl Sessions {
-    pub fn new(limit: Limit, store: Arc<Store>, sources: Arc<MapSources>) -> Arc<Self> {
-        Arc::new(Self { limit, store, sources, state: Mutex::default(), changed: Condvar::new() })
+    pub fn new(
+        limit: Limit,
+        store: Arc<Store>,
+        sources: Arc<MapSources>,
+        counters: Arc<Counters>,
+    ) -> Arc<Self> {
+        let (counts, state, changed) = Default::default();
+        Arc::new(Self { limit, store, sources, counters, counts, state, changed })
     }
 
     /// Returns the session's id once sampling has begun.
@@ -94,12 +104,43 @@ impl Sessions {
         Ok(())
     }
 
+    /// Returns the session's id once counting has begun. Its results go to `counts`.
+    pub fn count(self: &Arc<Self>, request: Request, breakdown: Breakdown) -> Result<i64> {
+        self.admit(request.urgent)?;
+        let launched = Counting::begin(request, breakdown, self).and_then(|counting| {
+            let (id, manifest) = (counting.manifest.session_id(), counting.manifest.clone());
+            log::info!("session {id} started for uid {}: counting", manifest.caller_uid());
+            let run = move |sessions: &Self, running: &Running| {
+                let (manifest, rows) = counting.run(running, &sessions.counts);
+                log::info!("session {id} ended");
+                sessions.update(|state| {
+                    sessions.counts.end(manifest, rows);
+                    state.running.remove(&id);
+                    state.admitted -= 1;
+                });
+            };
+            self.spawn(manifest, run).inspect_err(|_| self.counts.forget(id))
+        });
+        launched.inspect_err(|_| self.update(|state| state.admitted -= 1))
+    }
+
     fn launch(self: &Arc<Self>, request: Request, on_finished: OnFinished) -> Result<i64> {
-        let bell = Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?;
         let open_to_shell = request.requester.open_to_shell;
-        let recording = Recording::begin(request, &self.store, self.sources.clone())?;
+        let recording = Recording::begin(request, self)?;
+        self.spawn(recording.manifest.clone(), move |sessions, running| {
+            log_start(&running.manifest, open_to_shell);
+            sessions.end(running, recording.run(running), open_to_shell, on_finished);
+        })
+    }
+
+    /// Lists a session that has begun, and gives it a thread. `run` must take it off the list.
+    fn spawn(
+        self: &Arc<Self>,
+        manifest: Manifest,
+        run: impl FnOnce(&Self, &Running) + Send + 'static,
+    ) -> Result<i64> {
+        let bell = Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?;
         let (samples, lost_samples, size_bytes, stop_reason) = Default::default();
-        let manifest = recording.manifest.clone();
         let running =
             Arc::new(Running { manifest, samples, lost_samples, size_bytes, stop_reason, bell });
         let id = running.manifest.session_id();
@@ -109,8 +150,9 @@ impl Sessions {
         let (sessions, own) = (self.clone(), running.clone());
         let run = move || {
             let _ = wait_until_listed.recv();
-            log_start(&own.manifest, open_to_shell);
-            sessions.end(&own, recording.run(&own), open_to_shell, on_finished);
+            run(&sessions, &own);
+            memory::release_free_heap();
+            sessions.update(|state| state.threads -= 1);
         };
         let thread = std::thread::Builder::new().name(format!("session {id}")).spawn(run);
         thread.map_err(|error| Error::exhausted("a thread", error))?;
@@ -155,8 +197,6 @@ impl Sessions {
             state.recent.push_front(ending.clone());
         });
         on_finished(&ending);
-        memory::release_free_heap();
-        self.update(|state| state.threads -= 1);
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -179,6 +219,7 @@ impl Sessions {
             self.changed
                 .wait_timeout_while(state, patience, |state| state.admitted + state.threads > 0),
         );
+        self.counters.close();
     }
 }
 
@@ -192,8 +233,10 @@ fn log_start(manifest: &Manifest, open_to_shell: bool) {
     let (id, uid, settings) = (manifest.session_id(), manifest.caller_uid(), &manifest.settings);
     let (event, rate, millis) =
         (settings.event(), settings.frequency_hz(), settings.max_duration_ns() / MILLISECOND);
+    let rate =
+        settings.period.map_or(format!("{rate} Hz"), |period| format!("a period of {period}"));
     log::info!(
-        "session {id} started for uid {uid}: {event}{target} at {rate} Hz, for at most {millis} ms"
+        "session {id} started for uid {uid}: {event}{target} at {rate}, for at most {millis} ms"
     );
 }
 

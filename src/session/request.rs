@@ -1,6 +1,6 @@
 //! A request that has been checked against the limits.
 
-use super::Target;
+use super::{Borrow, Target};
 use crate::model::Nanos;
 use crate::sampler::Plan;
 
@@ -21,6 +21,7 @@ pub struct Request {
     /// None for the whole system.
     pub target: Option<Target>,
     pub plan: Plan,
+    pub borrow: Borrow,
     pub duration: Nanos,
     pub max_file_bytes: u64,
     pub max_cpu_percent: u64,

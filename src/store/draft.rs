@@ -19,19 +19,19 @@ pub struct Draft {
 }
 
 impl Store {
+    pub fn take_id(&self) -> Result<i64> {
+        let mut index = lock(&self.index);
+        let next = format!("{}\n", index.last_id + 1);
+        disk::overwrite(&self.root.join("last-id"), next.as_bytes())
+            .map_err(|error| unwritable(&self.root, error))?;
+        index.last_id += 1;
+        Ok(index.last_id)
+    }
+
     /// With `for_group`, the directory's group may read the capture. On Android that is shell.
     pub fn create(self: &Arc<Self>, for_group: bool) -> Result<Draft> {
         let fault = |error| unwritable(&self.root, error);
-        let id = {
-            let mut index = lock(&self.index);
-            disk::overwrite(
-                &self.root.join("last-id"),
-                format!("{}\n", index.last_id + 1).as_bytes(),
-            )
-            .map_err(fault)?;
-            index.last_id += 1;
-            index.last_id
-        };
+        let id = self.take_id()?;
         let file = File::options()
             .read(true)
             .write(true)

@@ -17,9 +17,10 @@ pub fn present() -> io::Result<Vec<u32>> {
     read_list("/sys/devices/system/cpu/present")
 }
 
-fn read_list(path: &str) -> io::Result<Vec<u32>> {
+pub fn read_list(path: impl AsRef<std::path::Path>) -> io::Result<Vec<u32>> {
+    let path = path.as_ref();
     parse_list(&std::fs::read_to_string(path)?)
-        .ok_or_else(|| io::Error::other(format!("{path} is not a list of CPUs")))
+        .ok_or_else(|| io::Error::other(format!("{} is not a list of CPUs", path.display())))
 }
 
 fn parse_list(text: &str) -> Option<Vec<u32>> {
@@ -29,6 +30,17 @@ fn parse_list(text: &str) -> Option<Vec<u32>> {
         cpus.extend(first.parse::<u32>().ok()?..=last.parse::<u32>().ok()?.min(MAX_CPUS));
     }
     Some(cpus)
+}
+
+/// Moves this thread to one CPU, for good.
+pub fn run_only_on(cpu: u32) -> io::Result<()> {
+    let mut mask = vec![0u64; cpu as usize / 64 + 1];
+    mask[cpu as usize / 64] = 1 << (cpu % 64);
+    // SAFETY: the mask is as long as the call is told, and outlives it.
+    match unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, 8 * mask.len(), mask.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Makes this thread give way to others. Linux keeps a priority for each thread.

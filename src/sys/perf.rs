@@ -7,6 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 pub const TYPE_HARDWARE: u32 = 0;
 pub const TYPE_SOFTWARE: u32 = 1;
 pub const TYPE_TRACEPOINT: u32 = 2;
+pub const TYPE_CACHE: u32 = 3;
+pub const TYPE_RAW: u32 = 4;
 pub const SOFTWARE_DUMMY: u64 = 9;
 
 /// Bits of `Attr::sample_type`.
@@ -28,12 +30,14 @@ pub mod field {
 pub mod flag {
     pub const DISABLED: u64 = 1 << 0;
     pub const INHERIT: u64 = 1 << 1;
+    pub const PINNED: u64 = 1 << 2;
     pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const EXCLUDE_IDLE: u64 = 1 << 7;
     pub const MMAP: u64 = 1 << 8;
     pub const COMM: u64 = 1 << 9;
     pub const FREQ: u64 = 1 << 10;
+    pub const ENABLE_ON_EXEC: u64 = 1 << 12;
     pub const TASK: u64 = 1 << 13;
     pub const WATERMARK: u64 = 1 << 14;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
@@ -124,6 +128,7 @@ impl Attr {
 }
 
 pub struct Reading {
+    pub count: u64,
     pub enabled: u64,
     pub running: u64,
     /// Records that found the ring full. Zero before Linux 6.0.
@@ -203,7 +208,7 @@ impl PerfEvent {
         }
         let word =
             |at: usize| bytes[at..].first_chunk().map_or(0, |&word| u64::from_ne_bytes(word));
-        Ok(Reading { enabled: word(8), running: word(16), lost: word(24) })
+        Ok(Reading { count: word(0), enabled: word(8), running: word(16), lost: word(24) })
     }
 }
 

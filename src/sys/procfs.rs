@@ -86,6 +86,12 @@ pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+/// The processes that a thread has started. Empty without `CONFIG_PROC_CHILDREN`.
+pub fn children(pid: u32, tid: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
 fn numbered_entries(directory: &str) -> io::Result<Vec<u32>> {
     let entries = fs::read_dir(directory)?.map_while(Result::ok);
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())

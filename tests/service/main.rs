@@ -7,6 +7,7 @@ mod access;
 mod accuracy;
 mod bad_input;
 mod bounds;
+mod counters;
 mod following;
 mod methods;
 mod record;

@@ -20,6 +20,10 @@ pub use library::aidl::{
     IProfilerService as codes, IProfilerService::IProfilerService, ServiceStatus::ServiceStatus,
     SessionConfig::SessionConfig, SessionInfo::SessionInfo,
 };
+pub use library::aidl::{
+    CountConfig::CountConfig, CountReport::CountReport, CountRow::CountRow, CountRow::NOT_COUNTED,
+    CounterCluster::CounterCluster, EventInfo::EventInfo, EventList::EventList,
+};
 pub use library::*;
 
 use std::io::Write;

@@ -1,11 +1,16 @@
 //! The control verbs. They use only the AIDL, so `cmd profiler` and `profiler` behave alike.
 
+mod counts;
+mod events;
 mod json;
 mod options;
+mod stat;
 mod text;
 mod wait;
 
+pub use events::EventsOptions;
 pub use options::RecordOptions;
+pub use stat::StatOptions;
 pub use text::summary;
 pub use wait::Pending;
 
@@ -61,7 +66,7 @@ pub fn exit_code(outcome: Outcome, err: &mut dyn Write) -> u8 {
 #[derive(clap::Subcommand)]
 pub enum ControlVerb {
     /// Start a session and print its id. With no target, profile the whole system
-    Start(RecordOptions),
+    Start(Box<RecordOptions>),
     /// End a session early, and keep what it has
     Stop {
         /// May be left out while only one session runs
@@ -174,12 +179,21 @@ pub fn run_command(
     enum Command {
         /// Start a session, wait for its end, and print its id
         Record(RecordOptions),
+        /// Count events in a process or the whole system
+        Stat(StatOptions),
+        /// List the events that this device supports, and its free counters
+        Events(EventsOptions),
         #[command(flatten)]
         Control(ControlVerb),
     }
 
     let outcome = match <Command as clap::Parser>::try_parse_from(arguments) {
         Ok(Command::Control(verb)) => verb.run(service, out, err),
+        Ok(Command::Stat(options)) => {
+            let id = service.startCounting(&options.session.config(), &options.breakdown());
+            id.map_err(Failure::from).and_then(|id| options.follow(service, id, out, err))
+        }
+        Ok(Command::Events(options)) => options.run(service, out),
         Ok(Command::Record(options)) => {
             Pending::start(service, &options.config()).and_then(|pending| {
                 let ending = pending.wait(service, |_| {})?;

@@ -1,10 +1,10 @@
-//! The flags of `start` and `record`. They follow simpleperf's where it has one.
+//! The flags of `start`, `record` and `stat`. They follow simpleperf's where it has one.
 
 use crate::platform::binder::SessionConfig;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("target").args(["pid", "name", "all"])), allow_negative_numbers = true)]
-pub struct RecordOptions {
+pub struct SessionOptions {
     /// Profile this process, and the children that it starts
     #[arg(short, long, value_parser = positive)]
     pid: Option<i32>,
@@ -14,15 +14,43 @@ pub struct RecordOptions {
     /// Profile the whole system
     #[arg(short, long)]
     all: bool,
-    /// How long to record [default: 10, or until a command exits]
+    /// How long to run [default: 10, or until a command exits]
     #[arg(long, value_name = "SECONDS", value_parser = millis)]
     duration: Option<i64>,
+    /// Events, such as cycles:u,{instructions,cs},r1b. `events` lists them [default: cycles or else
+    /// cpu-clock to sample, and a usual set to count]
+    #[arg(short, long, value_name = "LIST")]
+    event: Vec<String>,
+    /// Events that must be on the counters together, as braces in -e say
+    #[arg(long, value_name = "LIST")]
+    group: Vec<String>,
+    /// Borrow the counters that the kernel holds: never, auto or always [default: auto]
+    #[arg(long, value_name = "WHEN")]
+    borrow_counters: Option<String>,
+    /// The same as --borrow-counters always
+    #[arg(long, conflicts_with = "borrow_counters")]
+    use_devfreq_counters: bool,
+    /// Stop if the daemon needs more than this share of one core
+    #[arg(long, value_name = "PERCENT", value_parser = positive)]
+    cpu_limit: Option<i32>,
+    /// Start even while the usual number of sessions is running
+    #[arg(long)]
+    urgent: bool,
+    /// Free text to keep with the capture
+    #[arg(long, value_name = "TEXT")]
+    tag: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RecordOptions {
+    #[command(flatten)]
+    session: SessionOptions,
     /// Samples a second, for each running thread [default: 997]
     #[arg(short, long, value_name = "HZ", value_parser = positive)]
     frequency: Option<i32>,
-    /// cpu-cycles, cpu-clock or task-clock [default: cycles where there is a PMU]
-    #[arg(short, long)]
-    event: Option<String>,
+    /// Take a sample every this many events, or nanoseconds of a timer
+    #[arg(short = 'c', long, alias = "count", value_name = "EVENTS", conflicts_with = "frequency", value_parser = clap::value_parser!(i64).range(1..))]
+    period: Option<i64>,
     /// The same as --call-graph dwarf, which is the default
     #[arg(short = 'g')]
     dwarf: bool,
@@ -35,31 +63,19 @@ pub struct RecordOptions {
     /// The most memory that the session may take, kernel rings included
     #[arg(long, value_name = "MB", value_parser = positive)]
     memory_limit: Option<i32>,
-    /// Stop if the daemon needs more than this share of one core
-    #[arg(long, value_name = "PERCENT", value_parser = positive)]
-    cpu_limit: Option<i32>,
-    /// Start even while the usual number of sessions is running
-    #[arg(long)]
-    urgent: bool,
-    /// Free text to keep with the capture
-    #[arg(long, value_name = "TEXT")]
-    tag: Option<String>,
 }
 
-impl RecordOptions {
+impl SessionOptions {
     pub fn config(&self) -> SessionConfig {
-        let (call_graph, stack_bytes) = self.call_graph.clone().unwrap_or_default();
+        let groups = self.group.iter().map(|group| format!("{{{group}}}"));
+        let always = self.use_devfreq_counters.then(|| "always".into());
         SessionConfig {
             pid: self.pid.unwrap_or(0),
             processName: self.name.clone().unwrap_or_default(),
             systemWide: self.pid.is_none() && self.name.is_none(),
             durationMillis: self.duration.unwrap_or(0),
-            frequencyHz: self.frequency.unwrap_or(0),
-            event: self.event.clone().unwrap_or_default(),
-            callGraph: call_graph,
-            stackBytes: stack_bytes,
-            maxFileKb: self.size_limit.unwrap_or(0),
-            maxMemoryMb: self.memory_limit.unwrap_or(0),
+            event: self.event.iter().cloned().chain(groups).collect::<Vec<_>>().join(","),
+            borrowCounters: always.or(self.borrow_counters.clone()).unwrap_or_default(),
             maxCpuPercent: self.cpu_limit.unwrap_or(0),
             urgent: self.urgent,
             tag: self.tag.clone().unwrap_or_default(),
@@ -68,8 +84,23 @@ impl RecordOptions {
     }
 }
 
+impl RecordOptions {
+    pub fn config(&self) -> SessionConfig {
+        let (call_graph, stack_bytes) = self.call_graph.clone().unwrap_or_default();
+        SessionConfig {
+            frequencyHz: self.frequency.unwrap_or(0),
+            period: self.period.unwrap_or(0),
+            callGraph: call_graph,
+            stackBytes: stack_bytes,
+            maxFileKb: self.size_limit.unwrap_or(0),
+            maxMemoryMb: self.memory_limit.unwrap_or(0),
+            ..self.session.config()
+        }
+    }
+}
+
 /// The service would take zero as asking for the default.
-fn positive(text: &str) -> Result<i32, String> {
+pub(super) fn positive(text: &str) -> Result<i32, String> {
     text.trim()
         .parse()
         .ok()

@@ -4,7 +4,7 @@ mod daemon;
 mod process;
 mod profile;
 
-pub use daemon::{aidl, code_of, Daemon};
+pub use daemon::{aidl, code_of, Client, Daemon};
 pub use process::{Process, Run};
 pub use profile::Capture;
 

@@ -2,6 +2,9 @@ package android.system.profiler;
 
 import android.system.profiler.Ability;
 import android.system.profiler.CaptureInfo;
+import android.system.profiler.CountConfig;
+import android.system.profiler.CountReport;
+import android.system.profiler.EventList;
 import android.system.profiler.IProfilerCallback;
 import android.system.profiler.ServiceStatus;
 import android.system.profiler.SessionConfig;
@@ -67,4 +70,21 @@ interface IProfilerService {
      * named where the daemon may not open that file. Lend again after the daemon restarts.
      */
     void lendMappings(in ParcelFileDescriptor maps);
+
+    /** Finds out afresh which events work, and how many hardware counters are free. */
+    EventList listEvents();
+
+    /**
+     * Starts a session that counts events and makes no capture. The config's target, duration,
+     * events, borrowing, CPU limit, urgency and tag apply. stop() and getStatus() know it too.
+     *
+     * @return the session's id. Counting has begun.
+     */
+    long startCounting(in SessionConfig config, in CountConfig breakdown);
+
+    /**
+     * A counting session's rows from firstRow on, as many as fit. Ask again until the report has a
+     * stopReason. The last eight sessions' results are kept, in memory only.
+     */
+    CountReport getCounts(long id, long firstRow);
 }

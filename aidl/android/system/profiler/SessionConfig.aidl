@@ -21,7 +21,10 @@ parcelable SessionConfig {
 
     /** Samples a second, for each running thread. */
     int frequencyHz = 0;
-    /** "cpu-cycles", "cpu-clock" or "task-clock". By default cycles where there is a PMU. */
+    /**
+     * Events with commas between them, as listEvents() or perf spells them (docs/counters.md). By
+     * default cycles where a counter is free, and else "cpu-clock".
+     */
     @utf8InCpp String event = "";
     /** "dwarf" (the default), "fp" or "none". */
     @utf8InCpp String callGraph = "";
@@ -39,4 +42,9 @@ parcelable SessionConfig {
 
     /** Free text of at most 128 bytes, kept with the capture. */
     @utf8InCpp String tag = "";
+
+    /** A sample for every this many events, in place of frequencyHz. */
+    long period = 0;
+    /** When to borrow the counters that the kernel holds: "auto" (the default), "never" or "always". */
+    @utf8InCpp String borrowCounters = "";
 }

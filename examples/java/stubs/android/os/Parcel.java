@@ -13,6 +13,10 @@ public final class Parcel {
     public native void writeInt(int value);
     public native long readLong();
     public native void writeLong(long value);
+    public native int[] createIntArray();
+    public native void writeIntArray(int[] values);
+    public native long[] createLongArray();
+    public native void writeLongArray(long[] values);
     public native String readString();
     public native void writeString(String value);
     public native String[] createStringArray();

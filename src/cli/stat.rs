@@ -1,0 +1,49 @@
+//! `profiler stat`: counts a process, a command or the system.
+
+use super::backend::{self, Backend};
+use super::Transport;
+use crate::model::printable_path;
+use crate::service::verbs::{Failure, Outcome, StatOptions};
+use crate::sys::launch::HeldCommand;
+use crate::sys::signal::StopSignals;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Stat {
+    #[command(flatten)]
+    options: StatOptions,
+    /// Write the counts here, apart from a command's own output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Run this command and count it, with its children, until it exits
+    #[arg(trailing_var_arg = true, conflicts_with = "target")]
+    command: Vec<OsString>,
+}
+
+impl Stat {
+    pub fn run(self, transport: &Transport) -> Outcome {
+        let signals = StopSignals::block()?;
+        let out: Box<dyn Write> = match &self.output {
+            Some(path) => Box::new(File::create(path).map_err(|error| {
+                Failure::Refused(format!(
+                    "cannot write {}: {error}; give another -o",
+                    printable_path(path)
+                ))
+            })?),
+            None => Box::new(io::stdout()),
+        };
+        let command = backend::hold(&self.command)?;
+        let backend = Backend::reach(transport, None)?;
+        let config = backend::aim(self.options.session.config(), command.as_ref());
+        let id = backend.service().startCounting(&config, &self.options.breakdown())?;
+        backend.stop_on_signal(signals, id)?;
+        let child = command.map(HeldCommand::release).transpose();
+        let child = child.map_err(|error| backend::cannot_run(&self.command, error))?;
+        self.options.follow(backend.service(), id, &mut BufWriter::new(out), &mut io::stderr())?;
+        child.into_iter().for_each(backend::report_command);
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! `stat`: starts a counting session, and prints its rows as they come.
+
+use super::counts::Format;
+use super::options::SessionOptions;
+use super::Outcome;
+use crate::model::printable;
+use crate::platform::binder::{CountConfig, IProfilerService};
+use std::io::Write;
+use std::time::Duration;
+
+const POLL: Duration = Duration::from_millis(25);
+
+#[derive(clap::Args)]
+pub struct StatOptions {
+    #[command(flatten)]
+    pub session: SessionOptions,
+    /// Also give each thread's counts
+    #[arg(long)]
+    per_thread: bool,
+    /// Also give each CPU's counts
+    #[arg(long)]
+    per_core: bool,
+    /// Also give the counts of each interval of this many milliseconds
+    #[arg(short = 'I', long, value_name = "MS", value_parser = super::options::positive)]
+    interval: Option<i32>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl StatOptions {
+    pub fn breakdown(&self) -> CountConfig {
+        CountConfig {
+            perThread: self.per_thread,
+            perCore: self.per_core,
+            intervalMillis: self.interval.unwrap_or(0),
+        }
+    }
+
+    /// Returns when the session has ended.
+    pub fn follow(
+        &self,
+        service: &dyn IProfilerService,
+        id: i64,
+        out: &mut dyn Write,
+        err: &mut dyn Write,
+    ) -> Outcome {
+        // With no reader, the session must not go on holding counters.
+        self.print(service, id, out, err).inspect_err(|_| drop(service.stop(id)))
+    }
+
+    fn print(
+        &self,
+        service: &dyn IProfilerService,
+        id: i64,
+        out: &mut dyn Write,
+        err: &mut dyn Write,
+    ) -> Outcome {
+        let mut format = match (self.csv, self.json) {
+            (true, _) => Format::Csv { has_header: false },
+            (_, true) => Format::Json(Vec::new()),
+            _ => Format::Table,
+        };
+        let mut next_row = 0;
+        loop {
+            let report = service.getCounts(id, next_row)?;
+            if report.firstRow > next_row {
+                writeln!(
+                    err,
+                    "Note: {} rows were not read in time, and are missing. Use a longer interval.",
+                    report.firstRow - next_row
+                )?;
+            }
+            next_row = report.firstRow + report.rows.len() as i64;
+            format.add(out, &report)?;
+            out.flush()?;
+            if !report.stopReason.is_empty() {
+                let (seconds, reason) = (report.durationMillis as f64 / 1000.0, &report.stopReason);
+                writeln!(
+                    err,
+                    "Counted for {seconds:.3} s. Stop reason: {reason}. Plan: {} ({}).",
+                    report.plan,
+                    printable(&report.planReason)
+                )?;
+                return Ok(report
+                    .notes
+                    .iter()
+                    .try_for_each(|note| writeln!(err, "Note: {}", printable(note)))?);
+            } else if report.rows.is_empty() {
+                std::thread::sleep(POLL);
+            }
+        }
+    }
+}
