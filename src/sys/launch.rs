@@ -22,7 +22,9 @@ impl HeldCommand {
             nix::unistd::close(parent_end)?;
             nix::sys::signal::SigSet::empty().thread_set_mask()?;
             (&child_end).write_all(&std::process::id().to_ne_bytes())?;
-            (&child_end).read_exact(&mut [0])
+            // An error would go to the parent, which has given up and may be gone.
+            // SAFETY: no pointers are passed.
+            (&child_end).read_exact(&mut [0]).map_err(|_| unsafe { libc::_exit(1) })
         };
         // SAFETY: the closure makes only async-signal-safe system calls, and allocates nothing.
         unsafe { command.pre_exec(wait_at_gate) };

@@ -9,5 +9,6 @@ mod bad_input;
 mod bounds;
 mod counters;
 mod following;
+mod loans;
 mod methods;
 mod record;

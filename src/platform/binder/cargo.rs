@@ -166,7 +166,8 @@ impl Connection {
         use rsbinder::entry::{WireProfile, WireVersion};
         let version =
             WireVersion::new(RPC_WIRE_VERSION).map_err(|_| rsbinder::StatusCode::BadValue)?;
-        let uri = rsbinder::Uri::new(rsbinder::Endpoint::unix(path));
+        // rsbinder refuses a relative path.
+        let uri = rsbinder::Uri::new(rsbinder::Endpoint::unix(std::path::absolute(path)?));
         let client = rsbinder::Client::open_with(
             uri.with_wire(WireProfile::Android13Plus(version)),
             |options, _| {
