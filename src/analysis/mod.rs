@@ -9,3 +9,4 @@ mod read;
 pub mod view;
 
 pub use profile::Profile;
+pub use read::demangle;

@@ -38,12 +38,13 @@ pub struct Profile {
 impl Profile {
     /// Without an `event`, takes the first file's first. Every file must have it: the periods of
     /// two events do not add up.
-    pub fn load(paths: &[PathBuf], event: Option<&str>) -> Result<Self> {
+    pub fn load(paths: &[PathBuf], event: Option<&str>, shows_art_frames: bool) -> Result<Self> {
         let (mut profile, mut catalog) = (Self::default(), Catalog::default());
         let mut wanted = event.map(str::to_owned);
         let mut empty_reasons = Vec::new();
         for path in paths {
-            let recording = Recording::open(path)?;
+            let mut recording = Recording::open(path)?;
+            recording.shows_art_frames = shows_art_frames;
             let event = wanted.as_deref().map_or(Ok(0), |name| recording.find_event(name))?;
             if profile.event.is_empty() {
                 profile.event.clone_from(&recording.events()[event]);

@@ -1,20 +1,33 @@
 //! The feature sections that follow the data: build ids, sampled symbols, and the manifest.
 
 use super::format::{feature, TRUNCATED};
+use super::inventory::SampledImage;
 use super::records::{event_id, Put};
 use super::{EventInfo, Inventory};
-use crate::image::{symbols_at, Elf, Images, KernelSymbols, Symbol};
+use crate::image::{self, symbols_at, Elf, Images, KernelSymbols, Symbol};
 use crate::model::proto::manifest::Manifest;
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols, NamedRange};
-use crate::model::{Stack, SECOND};
+use crate::model::{Contents, Stack, SECOND};
 use crate::sys::perf::record::MISC_USER;
 use crate::sys::perf::Attr;
 use protobuf::Message;
 use std::io;
 
-const KIND_KERNEL: u32 = 0;
-const KIND_ELF: u32 = 2;
 const STRING_UNIT: usize = 64;
+
+/// How an image's symbols count their addresses.
+#[derive(Clone, Copy)]
+enum Kind {
+    Kernel,
+    /// Its lowest executable address, and the file offset of that.
+    Elf(u64, u64),
+    PerfMap,
+}
+
+impl Kind {
+    /// DEX files pass as this too, since Perfetto skips the kind that is meant for them.
+    const BY_OFFSET: Self = Self::Elf(0, 0);
+}
 
 /// What names a capture's addresses.
 #[derive(Default)]
@@ -33,25 +46,20 @@ impl Names {
     ) -> io::Result<Self> {
         let marker = |address, name: &str| vec![Symbol { address, length: 8, name: name.into() }];
         let mut entries =
-            vec![(Vec::new(), embed(TRUNCATED.as_bytes(), Some((0, 0)), marker(0, TRUNCATED))?)];
+            vec![(Vec::new(), embed(TRUNCATED.as_bytes(), Kind::BY_OFFSET, marker(0, TRUNCATED))?)];
         if !inventory.kernel_addresses.is_empty() {
             let symbols = match inventory.kernel_addresses.contains(&Stack::HIDDEN_KERNEL) {
                 true => marker(Stack::HIDDEN_KERNEL, "[kernel]"),
                 false => kernel.symbols_at(&sorted(inventory.kernel_addresses.iter().copied())),
             };
-            entries.push((Vec::new(), embed(b"[kernel.kallsyms]", None, symbols)?));
+            entries.push((Vec::new(), embed(b"[kernel.kallsyms]", Kind::Kernel, symbols)?));
         }
         let mut sampled: Vec<_> = inventory.images.iter().collect();
         sampled.sort_by_key(|image| std::cmp::Reverse(image.offsets.len()));
         for image in sampled {
-            let Some(elf) = images.open(image.pid, &image.mapping) else { continue };
-            let code = elf.layout.first().unwrap_or_default();
-            let addresses =
-                sorted(image.offsets.iter().filter_map(|&offset| elf.layout.address_of(offset)));
-            let mut symbols = symbols_at(&elf, &addresses);
-            symbols.retain(|_| !elf.was_overwritten());
-            let symbols = embed(&image.name, Some((code.address, code.offset)), symbols)?;
-            entries.push((build_id_record(&image.name, &elf), symbols));
+            if let Some((build_id, kind, symbols)) = look_up(image, images) {
+                entries.push((build_id, embed(&image.name, kind, symbols)?));
+            }
         }
         Ok(Self { entries, incomplete: inventory.overflowed })
     }
@@ -112,8 +120,38 @@ fn sorted(addresses: impl Iterator<Item = u64>) -> Vec<u64> {
     addresses
 }
 
-/// `code` is an ELF file's lowest executable address, and its file offset.
-fn embed(path: &[u8], code: Option<(u64, u64)>, symbols: Vec<Symbol>) -> io::Result<Vec<u8>> {
+/// An image's build id record, and its sampled symbols.
+fn look_up(image: &SampledImage, images: &Images) -> Option<(Vec<u8>, Kind, Vec<Symbol>)> {
+    let SampledImage { pid, mapping, offsets, .. } = image;
+    let offsets = sorted(offsets.iter().copied());
+    let (kind, mut symbols) = match mapping.file.contents {
+        Contents::Function(_) => (Kind::BY_OFFSET, image.functions.clone()),
+        Contents::Bytecode => {
+            (Kind::BY_OFFSET, image::methods_at(&image::find(*pid, mapping)?, &offsets))
+        }
+        _ if mapping.file.is_generated() => (Kind::PerfMap, images.listed_symbols(*pid, &offsets)),
+        _ => {
+            let elf = images.open(*pid, mapping)?;
+            let code = elf.layout.first().unwrap_or_default();
+            let addresses = sorted(offsets.into_iter().filter_map(|at| elf.layout.address_of(at)));
+            let mut symbols = symbols_at(&elf, &addresses);
+            if elf.was_overwritten() {
+                symbols.clear();
+            }
+            let kind = Kind::Elf(code.address, code.offset);
+            return Some((build_id_record(&image.name, &elf), kind, symbols));
+        }
+    };
+    symbols.sort_by_key(|symbol| symbol.address);
+    (!symbols.is_empty()).then_some((Vec::new(), kind, symbols))
+}
+
+fn embed(path: &[u8], kind: Kind, symbols: Vec<Symbol>) -> io::Result<Vec<u8>> {
+    let (kind, code) = match kind {
+        Kind::Kernel => (0, None),
+        Kind::Elf(address, offset) => (2, Some((address, offset))),
+        Kind::PerfMap => (4, None),
+    };
     let range = |Symbol { address, length, name }| NamedRange {
         address: Some(address),
         length: Some(u32::try_from(length).unwrap_or(u32::MAX)),
@@ -123,7 +161,7 @@ fn embed(path: &[u8], code: Option<(u64, u64)>, symbols: Vec<Symbol>) -> io::Res
     let placement = |(_, offset)| ElfPlacement { code_offset: Some(offset), ..Default::default() };
     let image = ImageSymbols {
         path: Some(path.to_vec()),
-        kind: Some(if code.is_some() { KIND_ELF } else { KIND_KERNEL }),
+        kind: Some(kind),
         code_address: Some(code.map_or(0, |(address, _)| address)),
         symbols: symbols.into_iter().map(range).collect(),
         elf: code.map(placement).into(),

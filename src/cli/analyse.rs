@@ -56,6 +56,9 @@ pub struct Input {
     /// The event to read [default: the first file's first]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+    /// Keep the frames of ART's interpreter beside the Java methods that it runs
+    #[arg(long)]
+    show_art_frames: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -98,7 +101,7 @@ impl AnalysisVerb {
 
 impl Input {
     fn load(&self) -> Result<Profile> {
-        Profile::load(&self.files, self.event.as_deref())
+        Profile::load(&self.files, self.event.as_deref(), self.show_art_frames)
     }
 
     fn refuse_to_overwrite(&self, output: &Path) -> Result<()> {

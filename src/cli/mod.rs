@@ -5,6 +5,7 @@ mod backend;
 mod record;
 mod stat;
 mod transport;
+mod unwind;
 
 use crate::platform::logging;
 use crate::service::verbs::{self, ControlVerb, EventsOptions, Failure, Outcome};
@@ -39,6 +40,12 @@ enum Verb {
     Control(ControlVerb),
     #[command(flatten)]
     Analysis(analyse::AnalysisVerb),
+    /// Unwind one saved stack, to diagnose a broken one
+    Unwind {
+        /// A folder laid out as libunwindstack's offline_files are
+        #[arg(value_name = "DIR")]
+        folder: std::path::PathBuf,
+    },
 }
 
 /// Runs one verb.
@@ -63,6 +70,7 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome {
         Verb::Control(verb) => {
             verb.run(&*transport.connect()?.service, &mut io::stdout().lock(), &mut io::stderr())
         }
+        Verb::Unwind { folder } => unwind::run(&folder, &mut io::stdout().lock()),
         Verb::Analysis(verb) => Ok(verb.run(&mut io::stdout().lock())?),
     }
 }

@@ -1,7 +1,9 @@
-//! An ELF file's headers. The rest is read on demand, and never mapped: a mapped file that
-//! shrinks would kill the daemon.
+//! An ELF image's headers. The rest is read on demand.
 
-use crate::model::Arch;
+use super::source::Source;
+use super::xz::Xz;
+use super::zip;
+use crate::model::{Arch, Mapping, KB, MB};
 use elf::abi;
 use elf::endian::LittleEndian;
 use elf::file::{parse_ident, Class, FileHeader};
@@ -10,36 +12,30 @@ use elf::section::{SectionHeader, SectionHeaderTable};
 use elf::segment::{ProgramHeader, SegmentTable};
 use elf::string_table::StringTable;
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
 
 /// Real files have a few dozen headers of each kind, and one short note a segment.
 const MAX_HEADERS: u16 = 1024;
 const MAX_SMALL_PART_BYTES: u64 = 64 << 10;
 /// All that a perf.data has room for.
 const MAX_BUILD_ID_BYTES: usize = 20;
+/// The odex of a 120 MB app has 19 MB.
+pub const MAX_MINI_DEBUG_BYTES: u64 = 128 * MB;
+const MAX_PACKED_BYTES: u64 = 16 * MB;
+const MAX_ENTRY_NAME_BYTES: usize = 255;
+/// The smallest page. A library in an archive starts on one.
+const PAGE_BYTES: u64 = 4 * KB;
+/// How much read-only data may come before the code of a library that no directory lists.
+const MAX_SEARCHED_PAGES: u64 = 4096;
 
-enum Source {
-    File { file: File, stamp: Stamp },
-    Memory(Vec<u8>),
+/// The part of a source from where an image starts.
+struct Window {
+    source: Source,
+    start: u64,
 }
 
-/// A file's length and modification time.
-type Stamp = (u64, i64, i64);
-
-fn stamp(file: &File) -> Option<Stamp> {
-    file.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
-}
-
-impl Source {
+impl Window {
     fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
-        let end = offset.checked_add(length)?;
-        match self {
-            Self::Memory(bytes) => Some(bytes.get(offset as usize..end as usize)?.to_vec()),
-            Self::File { file, stamp: (file_bytes, ..) } => {
-                let mut bytes = (end <= *file_bytes).then(|| vec![0; length as usize])?;
-                file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-            }
-        }
+        self.source.read(self.start.checked_add(offset)?, length)
     }
 
     fn read_small(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
@@ -69,7 +65,7 @@ impl Section {
     }
 }
 
-/// The executable segments, lowest first.
+/// The executable segments, lowest first. In an archive, their offsets count from its start.
 #[derive(Clone, Debug, Default)]
 pub struct Layout(Vec<Section>);
 
@@ -88,25 +84,50 @@ impl Layout {
 }
 
 pub struct Elf {
-    source: Source,
+    source: Window,
     header: FileHeader<LittleEndian>,
     segments: Vec<ProgramHeader>,
     sections: Vec<SectionHeader>,
     section_names: Vec<u8>,
     pub layout: Layout,
     pub build_id: Vec<u8>,
+    /// Its name in its archive.
+    pub entry_name: Option<Vec<u8>>,
 }
 
 impl Elf {
     pub fn from_file(file: File) -> Option<Self> {
-        Self::parse(Source::File { stamp: stamp(&file)?, file })
+        Self::parse(Source::from_file(file)?, 0)
     }
 
     pub fn from_memory(bytes: Vec<u8>) -> Option<Self> {
-        Self::parse(Source::Memory(bytes))
+        Self::parse(Source::Memory(bytes), 0)
     }
 
-    fn parse(source: Source) -> Option<Self> {
+    /// The file itself, or the library that a mapping shows of an archive.
+    pub fn mapped_by(mapping: &Mapping, file: Source) -> Option<Self> {
+        if !mapping.file.is_archived_code() {
+            return Self::parse(file, 0);
+        }
+        let mut entry = zip::entry_at(&file, mapping.offset).or_else(|| {
+            // Saved stacks come with their archives cut down to the library.
+            let mut pages = (0..=mapping.offset / PAGE_BYTES).rev().take(MAX_SEARCHED_PAGES as _);
+            let is_elf = |page: &u64| file.read(page * PAGE_BYTES, 4) == Some(abi::ELFMAGIC.into());
+            let start = pages.find(is_elf)? * PAGE_BYTES;
+            Some(zip::Entry { name: format!("{start:#x}").into(), start })
+        })?;
+        entry.name.truncate(MAX_ENTRY_NAME_BYTES);
+        Some(Self { entry_name: Some(entry.name), ..Self::parse(file, entry.start)? })
+    }
+
+    /// The image in `.gnu_debugdata`, with the symbols and tables that were stripped from this one.
+    pub fn mini_debug_info(&self, max_bytes: u64) -> Option<Self> {
+        let packed = self.section(".gnu_debugdata").filter(|it| it.size <= MAX_PACKED_BYTES)?;
+        Self::parse(Source::Xz(Xz::open(self.read(packed.offset, packed.size)?, max_bytes)?), 0)
+    }
+
+    fn parse(source: Source, start: u64) -> Option<Self> {
+        let source = Window { source, start };
         let head = source.read(0, 64)?;
         let (ident, tail) = head.split_at(abi::EI_NIDENT);
         let header = FileHeader::parse_tail(parse_ident(ident).ok()?, tail).ok()?;
@@ -127,6 +148,7 @@ impl Elf {
 
         let is_code = |s: &&ProgramHeader| s.p_type == abi::PT_LOAD && s.p_flags & abi::PF_X != 0;
         let mut code: Vec<_> = segments.iter().filter(is_code).map(Section::of_segment).collect();
+        code.iter_mut().for_each(|segment| segment.offset = segment.offset.saturating_add(start));
         code.sort_by_key(|segment| segment.address);
         let mut notes = segments.iter().filter(|segment| segment.p_type == abi::PT_NOTE).take(8);
         let build_id = notes.find_map(|notes| build_id(&source, header.class, notes));
@@ -138,6 +160,7 @@ impl Elf {
             section_names: section_names.unwrap_or_default(),
             layout: Layout(code),
             build_id: build_id.unwrap_or_default(),
+            entry_name: None,
         })
     }
 
@@ -170,15 +193,15 @@ impl Elf {
 
     /// The whole image, if it was never a file.
     pub fn memory(&self) -> Option<&[u8]> {
-        match &self.source {
+        match &self.source.source {
             Source::Memory(bytes) => Some(bytes),
-            Source::File { .. } => None,
+            Source::File { .. } | Source::Xz(_) => None,
         }
     }
 
     /// Whether the file was written over after it was opened, so that its contents are another's.
     pub fn was_overwritten(&self) -> bool {
-        matches!(&self.source, Source::File { file, stamp: then } if stamp(file) != Some(*then))
+        self.source.source.was_overwritten()
     }
 
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
@@ -225,7 +248,7 @@ impl Elf {
     }
 }
 
-fn build_id(source: &Source, class: Class, notes: &ProgramHeader) -> Option<Vec<u8>> {
+fn build_id(source: &Window, class: Class, notes: &ProgramHeader) -> Option<Vec<u8>> {
     let bytes = source.read_small(notes.p_offset, notes.p_filesz)?;
     let align = if notes.p_align == 8 { 8 } else { 4 };
     NoteIterator::new(LittleEndian, class, align, &bytes).find_map(|note| match note {

@@ -26,6 +26,19 @@ impl ElfBuilder {
         self
     }
 
+    /// Each is a function's name, address and size.
+    pub fn symbols(mut self, functions: &[(&str, u64, u64)]) -> Self {
+        let (mut table, mut names) = (vec![0; 24], vec![0]);
+        for &(name, address, size) in functions {
+            let in_first_section = (u64::from(abi::STT_FUNC) << 32) | (1 << 48);
+            table.extend(words(&[names.len() as u64 | in_first_section, address, size]));
+            names.extend(name.bytes().chain([0]));
+        }
+        self.sections.push((".symtab", abi::SHT_SYMTAB, 0, table));
+        self.sections.push((".strtab", abi::SHT_STRTAB, 0, names));
+        self
+    }
+
     pub fn build(mut self) -> Vec<u8> {
         let names = self.sections.iter().map(|section| section.0).chain([".shstrtab"]);
         let names = names.flat_map(|name| name.bytes().chain([0])).collect();

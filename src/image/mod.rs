@@ -1,13 +1,25 @@
-//! Where code comes from, and what it is called: ELF files, the vDSO and the kernel.
+//! Where code comes from, and what it is called: ELF files, APKs, DEX files, JITs and the kernel.
 
+mod art;
+mod dex;
 mod elf;
 #[cfg(test)]
 pub mod fixture;
 mod kernel;
 mod open;
+mod perf_map;
+mod source;
 mod symbols;
+#[cfg(test)]
+mod tests;
+mod xz;
+mod zip;
 
-pub use elf::{Elf, Layout, Section};
+pub use art::{ListEntry, TargetMemory};
+pub use dex::{methods, methods_at, MAX_DEX_BYTES};
+pub use elf::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
 pub use kernel::KernelSymbols;
-pub use open::Images;
-pub use symbols::{symbols_at, Symbol};
+pub use open::{find, modified_at, Images};
+pub use perf_map::PerfMap;
+pub use source::Source;
+pub use symbols::{exported, functions, symbols_at, Symbol};

@@ -1,7 +1,8 @@
 //! Finds the very file that a process has mapped, and holds it open for the session.
 
-use super::Elf;
-use crate::model::{lock, FileIdentity, MappedFile, Mapping};
+use super::{Elf, PerfMap, Source, Symbol};
+use crate::model::{lock, Contents, ImageKey, IntMap, MappedFile, Mapping, Nanos};
+use crate::sys::clock;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
@@ -12,16 +13,26 @@ use std::sync::{Arc, Mutex};
 
 /// A whole phone runs about two thousand.
 const MAX_IMAGES: usize = 4096;
+const MAX_PERF_MAPS: usize = 256;
 
 /// Shared by a session's threads. An open file keeps its inode number from being reused.
 #[derive(Default)]
-pub struct Images(Mutex<HashMap<FileIdentity, Option<Arc<Elf>>>>);
+pub struct Images {
+    files: Mutex<HashMap<ImageKey, Option<Arc<Elf>>>>,
+    perf_maps: Mutex<IntMap<u32, PerfMap>>,
+}
 
 impl Images {
     /// May wait on the disk. None if the file cannot be reached, or is not ELF.
     pub fn open(&self, pid: u32, mapping: &Mapping) -> Option<Arc<Elf>> {
-        let key = mapping.file.identity()?;
-        match lock(&self.0) {
+        if mapping.file.is_generated() {
+            let mut known = lock(&self.perf_maps);
+            if known.len() < MAX_PERF_MAPS {
+                known.entry(pid).or_insert_with(|| PerfMap::of(pid));
+            }
+        }
+        let key = mapping.image_key()?;
+        match lock(&self.files) {
             known if known.contains_key(&key) || known.len() >= MAX_IMAGES => {
                 return known.get(&key).cloned().flatten();
             }
@@ -29,16 +40,25 @@ impl Images {
         }
         let elf = match mapping.file.is_vdso() {
             true => crate::sys::memory::vdso().ok().and_then(Elf::from_memory),
-            false => find(pid, mapping).and_then(Elf::from_file),
+            false => find(pid, mapping).and_then(|file| Elf::mapped_by(mapping, file)),
         };
-        lock(&self.0).entry(key).or_insert(elf.map(Arc::new)).clone()
+        lock(&self.files).entry(key).or_insert(elf.map(Arc::new)).clone()
+    }
+
+    /// From the perf map of a process whose generated code has been opened.
+    pub fn listed_symbols(&self, pid: u32, addresses: &[u64]) -> Vec<Symbol> {
+        lock(&self.perf_maps).get(&pid).map_or(Vec::new(), |list| list.symbols_at(addresses))
     }
 }
 
-fn find(pid: u32, mapping: &Mapping) -> Option<File> {
+pub fn modified_at(file: &Metadata) -> Nanos {
+    clock::from_parts(file.mtime(), file.mtime_nsec())
+}
+
+pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
     let MappedFile { device, inode, .. } = *mapping.file;
     let under = |root: &str| {
-        PathBuf::from(OsStr::from_bytes(&[root.as_bytes(), mapping.file.name()].concat()))
+        PathBuf::from(OsStr::from_bytes(&[root.as_bytes(), mapping.file.outer_name()].concat()))
     };
     let routes = [
         under(""),
@@ -47,7 +67,11 @@ fn find(pid: u32, mapping: &Mapping) -> Option<File> {
         // Reaches a deleted file, but only for root.
         format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end).into(),
     ];
-    let same_inode = |file: &Metadata| file.is_file() && file.ino() == inode;
+    let same_inode = |file: &Metadata| {
+        let is_newer =
+            matches!(mapping.file.contents, Contents::CodeAsOf(then) if modified_at(file) > then);
+        file.is_file() && file.ino() == inode && !is_newer
+    };
     let device = libc::makedev((device >> 32) as u32, device as u32);
     let same_device = |file: &Metadata| file.dev() == device;
     let open = |is_it: &dyn Fn(&Metadata) -> bool| {
@@ -59,5 +83,6 @@ fn find(pid: u32, mapping: &Mapping) -> Option<File> {
         })
     };
     // On overlayfs and btrfs, stat gives another device than the mapping does.
-    open(&|file| same_inode(file) && same_device(file)).or_else(|| open(&same_inode))
+    let file = open(&|file| same_inode(file) && same_device(file)).or_else(|| open(&same_inode));
+    Source::from_file(file?)
 }

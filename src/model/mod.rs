@@ -1,6 +1,7 @@
 //! Plain types that every floor shares.
 
 mod error;
+mod file;
 mod hash;
 pub mod proto;
 mod sample;
@@ -9,9 +10,10 @@ mod stop;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
-pub use hash::{IntMap, IntSet};
+pub use file::{Contents, MappedFile};
+pub use hash::{IntHasher, IntMap, IntSet};
 pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
-pub use space::{AddressSpace, FileIdentity, MappedFile, Mapping};
+pub use space::{untagged, AddressSpace, ImageKey, Mapping};
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
 

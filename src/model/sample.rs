@@ -72,6 +72,7 @@ pub enum Cut {
     MemoryLimit,
     FramePointersEnded,
     Not64Bit,
+    NoTargetMemory,
 }
 
 impl Cut {
@@ -87,11 +88,13 @@ impl Cut {
             Self::MemoryLimit => "memory_limit",
             Self::FramePointersEnded => "frame_pointers_ended",
             Self::Not64Bit => "not_64_bit",
+            Self::NoTargetMemory => "no_target_memory",
         }
     }
 }
 
-/// Leaf first. Callers are call sites, not return addresses.
+/// Leaf first. Callers are call sites, not return addresses. An interpreter's frame is followed by
+/// its dex pc.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stack {
     pub kernel: Vec<u64>,

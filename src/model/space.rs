@@ -1,41 +1,16 @@
-//! A process's executable mappings, shared in chunks with its forked children.
+//! A process's mappings of code and bytecode, shared in chunks with its forked children.
 
+use super::{Contents, MappedFile, Nanos};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 
-/// What a mapping shows. Anonymous memory has no inode.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct MappedFile {
-    pub path: Box<[u8]>,
-    /// The major number, then the minor, in 32 bits each.
-    pub device: u64,
-    pub inode: u64,
-}
+/// A device, an inode, the date of its contents, and the place in an archive.
+pub type ImageKey = (u64, u64, Nanos, u64);
 
-/// A device and an inode.
-pub type FileIdentity = (u64, u64);
-
-impl MappedFile {
-    /// How perf spells anonymous memory.
-    pub const ANONYMOUS: &'static [u8] = b"//anon";
-
-    pub fn named(path: &[u8]) -> Self {
-        Self { path: path.into(), ..Self::default() }
-    }
-
-    pub fn is_vdso(&self) -> bool {
-        self.inode == 0 && *self.path == *b"[vdso]"
-    }
-
-    /// The same for every path to one file. None for anonymous memory.
-    pub fn identity(&self) -> Option<FileIdentity> {
-        (self.inode != 0 || self.is_vdso()).then_some((self.device, self.inode))
-    }
-
-    /// The path, without the kernel's mark on a file that has since been deleted.
-    pub fn name(&self) -> &[u8] {
-        self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
-    }
+/// Clears the tag that MTE and HWASan keep in a pointer's top byte.
+#[inline]
+pub fn untagged(pointer: u64) -> u64 {
+    pointer & (u64::MAX >> 8)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +27,20 @@ impl Mapping {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }
 
+    /// The same for every path to one ELF image. None for anything else.
+    pub fn image_key(&self) -> Option<ImageKey> {
+        let file = &*self.file;
+        let date = match file.contents {
+            Contents::Code => 0,
+            Contents::CodeAsOf(time) => time,
+            Contents::Bytecode | Contents::Function(_) => return None,
+        };
+        // The daemon has only its own vDSO to read, and a 32-bit process has another.
+        let has_file = file.inode != 0 || (file.is_vdso() && self.end > 1 << 32);
+        let place = if file.is_archived_code() { self.offset } else { 0 };
+        (has_file && !file.is_generated()).then_some((file.device, file.inode, date, place))
+    }
+
     /// Whether an address in both would show the same byte of the same file.
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.file == other.file && self.file_offset(0) == other.file_offset(0)
@@ -64,6 +53,9 @@ pub struct AddressSpace {
     /// None is empty.
     chunks: Vec<Arc<Vec<Mapping>>>,
     epoch: u64,
+    /// An address in ART, or zero.
+    libart: u64,
+    has_archived_code: bool,
 }
 
 /// A change copies one chunk, so a child that loads a library costs about a kilobyte.
@@ -78,21 +70,22 @@ fn new_epoch() -> u64 {
 
 impl Default for AddressSpace {
     fn default() -> Self {
-        Self { chunks: Vec::new(), epoch: new_epoch() }
+        Self { chunks: Vec::new(), epoch: new_epoch(), libart: 0, has_archived_code: false }
     }
 }
 
 impl AddressSpace {
     /// Rebuilds a space from `chunks()`, unless they are empty or out of order.
     pub fn from_chunks(chunks: Vec<Arc<Vec<Mapping>>>) -> Option<Self> {
-        let mut floor = 0;
+        let (mut space, mut floor) = (Self::default(), 0);
         for mapping in chunks.iter().flat_map(|chunk| chunk.iter()) {
             if mapping.start < floor || mapping.end <= mapping.start {
                 return None;
             }
             floor = mapping.end;
+            space.notice(mapping);
         }
-        chunks.iter().all(|chunk| !chunk.is_empty()).then(|| Self { chunks, epoch: new_epoch() })
+        chunks.iter().all(|chunk| !chunk.is_empty()).then_some(Self { chunks, ..space })
     }
 
     pub fn chunks(&self) -> &[Arc<Vec<Mapping>>] {
@@ -106,7 +99,7 @@ impl AddressSpace {
 
     /// A copy that may go its own way.
     pub fn fork(&self) -> Self {
-        Self { chunks: self.chunks.clone(), epoch: new_epoch() }
+        Self { epoch: new_epoch(), ..self.clone() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -116,6 +109,26 @@ impl AddressSpace {
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         let (chunk, index) = self.first_ending_after(address)?;
         Some(&self.chunks[chunk][index]).filter(|mapping| mapping.start <= address)
+    }
+
+    pub fn find_code(&self, address: u64) -> Option<&Mapping> {
+        self.find(address).filter(|mapping| !matches!(mapping.file.contents, Contents::Bytecode))
+    }
+
+    pub fn libart(&self) -> Option<&Mapping> {
+        Some(self.libart).filter(|&address| address != 0).and_then(|address| self.find(address))
+    }
+
+    /// Whether one mapping's file may hold several images.
+    pub fn has_nested_code(&self) -> bool {
+        self.libart != 0 || self.has_archived_code
+    }
+
+    fn notice(&mut self, mapping: &Mapping) {
+        self.has_archived_code |= mapping.file.is_archived_code();
+        if mapping.file.is_libart() {
+            self.libart = mapping.start;
+        }
     }
 
     /// Adds a mapping in place of whatever it overlaps. False if the space is full.
@@ -128,6 +141,7 @@ impl AddressSpace {
             self.epoch = new_epoch();
             return false;
         }
+        self.notice(&mapping);
         self.place(mapping);
         true
     }

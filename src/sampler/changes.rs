@@ -36,6 +36,9 @@ impl Changes {
                     self.missed = true;
                 } else if self.pending.len() < MAX_PENDING {
                     lane.take(header, time, &mut self.scratch, |body| {
+                        if Change::is_plain_data(header, body) {
+                            return;
+                        }
                         match Change::parse(header, body) {
                             Some(change) => self.pending.push_back(change),
                             None => tally.skipped_records += 1,

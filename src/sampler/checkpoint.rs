@@ -2,7 +2,7 @@
 
 use super::table::{Process, ProcessTable};
 use crate::model::proto::checkpoint as proto;
-use crate::model::{AddressSpace, IntMap, MappedFile, Mapping, MB};
+use crate::model::{AddressSpace, Contents, IntMap, MappedFile, Mapping, MB};
 use crate::sys::{disk, procfs};
 use protobuf::Message;
 use std::io::{self, Read};
@@ -42,9 +42,10 @@ fn save_chunk(
 ) -> proto::Chunk {
     let mut index_of = |mapping: &Mapping| {
         *indexes.entry(Arc::as_ptr(&mapping.file)).or_insert_with(|| {
-            let MappedFile { path, device, inode } = &*mapping.file;
+            let MappedFile { path, device, inode, contents } = &*mapping.file;
+            let is_bytecode = (*contents == Contents::Bytecode).then_some(true);
             let (path, device, inode) = (Some(path.to_vec()), Some(*device), Some(*inode));
-            files.push(proto::File { path, device, inode, ..Default::default() });
+            files.push(proto::File { path, device, inode, is_bytecode, ..Default::default() });
             files.len() as u32 - 1
         })
     };
@@ -69,6 +70,7 @@ pub fn load(path: &Path) -> Option<ProcessTable> {
         path: file.path().into(),
         device: file.device(),
         inode: file.inode(),
+        contents: if file.is_bytecode() { Contents::Bytecode } else { Contents::Code },
     };
     let files: Vec<_> = saved.files.iter().map(|saved| table.intern(file(saved))).collect();
     let chunks: Vec<_> =

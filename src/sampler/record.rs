@@ -1,7 +1,7 @@
 //! The kernel's ring records, parsed. Anything malformed is None.
 
 use super::feed::Origin;
-use crate::model::{Arch, MappedFile, Nanos, Tick};
+use crate::model::{Arch, Contents, MappedFile, Nanos, Tick};
 use crate::sys::perf::record::*;
 use crate::unwind::Registers;
 
@@ -149,6 +149,15 @@ pub enum ChangeKind {
 }
 
 impl Change {
+    /// Whether a record maps data that holds no bytecode. Most do, and are dropped unparsed.
+    pub fn is_plain_data(header: Header, body: &[u8]) -> bool {
+        const PATH_AT: usize = 64;
+        let path = || Fields(body.get(PATH_AT..).unwrap_or_default()).string();
+        header.kind == MMAP2
+            && header.misc & MISC_MMAP_DATA != 0
+            && !MappedFile::may_hold_dex(path())
+    }
+
     pub fn parse(header: Header, body: &[u8]) -> Option<Self> {
         let mut fields = Fields(body.get(..body.len().checked_sub(TRAILER_BYTES)?)?);
         let (pid, mut tid) = (fields.u32()?, fields.u32()?);
@@ -168,7 +177,9 @@ impl Change {
                 let inode = fields.u64()?;
                 // The inode's generation, the protection and the flags.
                 fields.take(16)?;
-                let file = MappedFile { path: fields.string().into(), device, inode };
+                let is_code = header.misc & MISC_MMAP_DATA == 0;
+                let contents = if is_code { Contents::Code } else { Contents::Bytecode };
+                let file = MappedFile { path: fields.string().into(), device, inode, contents };
                 let offset = if file.is_vdso() { 0 } else { offset };
                 ChangeKind::Map { start, end: start.checked_add(length)?, offset, file }
             }

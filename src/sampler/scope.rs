@@ -2,10 +2,11 @@
 
 use super::changes::Changes;
 use super::record::{Change, ChangeKind};
+use super::rewrites;
 use super::table::{Process, ProcessTable};
 use super::{MapSources, Tally};
 use crate::model::{AddressSpace, Nanos, ProcessId, Tick};
-use crate::sys::procfs;
+use crate::sys::{clock, procfs};
 use std::sync::Arc;
 
 /// Whether the process with this pid may be profiled now. None if that cannot be found out.
@@ -24,6 +25,7 @@ pub struct Scope {
     gate: Option<Gate>,
     /// A process may change its uid at any time, so a verdict holds for one round of reading.
     round: u64,
+    began: Nanos,
 }
 
 /// A sampled thread, as it was.
@@ -50,7 +52,8 @@ impl Scope {
             (process.started_by_boottime, process.stale) = (started_boottime, true);
             table.insert(pid, process);
         }
-        Self { changes, table, sources, target, awaits_exec, command_name: None, gate, round: 0 }
+        let (command_name, round, began) = (None, 0, clock::monotonic());
+        Self { changes, table, sources, target, awaits_exec, command_name, gate, round, began }
     }
 
     /// Call after refreshing the sample rings: every change that a sample in them depends on was
@@ -70,12 +73,15 @@ impl Scope {
     }
 
     pub fn advance_to(&mut self, time: Nanos, tally: &mut Tally) {
-        while let Some(change) = self.changes.next_until(time) {
+        while let Some(mut change) = self.changes.next_until(time) {
             match change.kind {
                 ChangeKind::Fork { parent_pid, .. } if parent_pid != change.pid => {
                     self.look_up(parent_pid, tally)
                 }
                 ChangeKind::Exec(ref name) => self.meet_at_exec(&change, name),
+                ChangeKind::Map { .. } if self.table.processes.contains_key(&change.pid) => {
+                    rewrites::date(&mut change, self.began)
+                }
                 _ => {}
             }
             self.table.apply(change);

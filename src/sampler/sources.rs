@@ -14,14 +14,48 @@ use std::sync::{Arc, Mutex};
 const MAX_LENDERS: usize = 64;
 
 struct Loan {
-    maps: File,
+    file: File,
     lender: PidFd,
+}
+
+/// Descriptors of one kind, each held until its lender exits.
+#[derive(Default)]
+struct Loans(Mutex<IntMap<u32, Arc<Loan>>>);
+
+impl Loans {
+    /// `name` is that of the file in /proc/PID.
+    fn accept(&self, pid: u32, name: &str, file: File) -> Result<()> {
+        if !procfs::is_file_of(&file, pid, name) {
+            return Err(ErrorKind::InvalidArgument.because(format!(
+                "the descriptor is not the caller's own {name}; open /proc/self/{name}, and make a two-way call"
+            )));
+        }
+        let lender = PidFd::open(pid).map_err(|error| Error::exhausted("a pidfd", error))?;
+        if self.count() >= MAX_LENDERS && !lock(&self.0).contains_key(&pid) {
+            return Err(ErrorKind::Busy.because(format!(
+                "{MAX_LENDERS} processes have lent their {name}; try again when one has exited"
+            )));
+        }
+        lock(&self.0).insert(pid, Arc::new(Loan { file, lender }));
+        Ok(())
+    }
+
+    fn count(&self) -> usize {
+        let mut loans = lock(&self.0);
+        loans.retain(|_, loan| !loan.lender.has_exited());
+        loans.len()
+    }
+
+    fn of(&self, pid: u32) -> Option<Arc<Loan>> {
+        lock(&self.0).get(&pid).cloned().filter(|loan| !loan.lender.has_exited())
+    }
 }
 
 #[derive(Default)]
 pub struct MapSources {
     pub follower: Option<Arc<Follower>>,
-    loans: Mutex<IntMap<u32, Arc<Loan>>>,
+    maps: Loans,
+    memory: Loans,
 }
 
 impl MapSources {
@@ -30,24 +64,22 @@ impl MapSources {
     }
 
     pub fn lend(&self, pid: u32, maps: File) -> Result<()> {
-        if !procfs::is_maps_of(&maps, pid) {
-            let fix = "the descriptor is not the caller's own maps; open /proc/self/maps, and make a two-way call";
-            return Err(ErrorKind::InvalidArgument.because(fix));
-        }
-        let lender = PidFd::open(pid).map_err(|error| Error::exhausted("a pidfd", error))?;
-        if self.lenders() >= MAX_LENDERS && !lock(&self.loans).contains_key(&pid) {
-            return Err(ErrorKind::Busy.because(format!(
-                "{MAX_LENDERS} processes have lent their mappings; try again when one has exited"
-            )));
-        }
-        lock(&self.loans).insert(pid, Arc::new(Loan { maps, lender }));
-        Ok(())
+        self.maps.accept(pid, "maps", maps)
+    }
+
+    pub fn lend_memory(&self, pid: u32, memory: File) -> Result<()> {
+        self.memory.accept(pid, "mem", memory)
     }
 
     pub fn lenders(&self) -> usize {
-        let mut loans = lock(&self.loans);
-        loans.retain(|_, loan| !loan.lender.has_exited());
-        loans.len()
+        self.maps.count()
+    }
+
+    /// The ways to a process's memory. A loan reads as empty once its lender has called exec.
+    pub(super) fn memories(&self, pid: u32) -> impl Iterator<Item = File> {
+        let lent = self.memory.of(pid).and_then(|loan| loan.file.try_clone().ok());
+        let own = std::iter::once_with(move || File::open(format!("/proc/{pid}/mem")));
+        lent.into_iter().chain(own.flatten())
     }
 
     /// The process as it is now.
@@ -71,8 +103,8 @@ impl MapSources {
 
     /// A loan shows nothing once its lender has exited, or has run another program.
     fn lent(&self, pid: u32) -> Option<AddressSpace> {
-        let loan = lock(&self.loans).get(&pid).cloned().filter(|loan| !loan.lender.has_exited())?;
-        procfs::read_maps(FromStart(&loan.maps, 0)).ok().filter(|space| !space.is_empty())
+        let loan = self.maps.of(pid)?;
+        procfs::read_maps(FromStart(&loan.file, 0)).ok().filter(|space| !space.is_empty())
     }
 }
 

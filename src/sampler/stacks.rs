@@ -4,18 +4,22 @@
 use super::loader::Loader;
 use super::record::RawSample;
 use super::scope::Subject;
+use super::views::Views;
+use super::Tally;
 use crate::model::{AddressSpace, Arch, CallGraph, Cut, Nanos, Sample, Stack, Tick};
 use crate::sys::perf::record::{CONTEXT_KERNEL, CONTEXT_USER};
 use crate::sys::{clock, cpu};
-use crate::unwind::{Registers, StackCopy, TablesLoading, Walker};
+use crate::unwind::{Joiner, Mark, Registers, StackCopy, TablesLoading, Walker};
 use std::collections::VecDeque;
 
 const ARCH: Arch = Arch::NATIVE;
 
-/// What it takes to walk a user stack again.
+/// What is left to do for a user stack, and what that takes.
 enum Unfinished {
     Copy(Box<Registers>, Vec<u8>),
     Chain(Vec<u64>),
+    /// It has been walked, but its thread's samples must be joined in their order.
+    Join(Vec<Mark>),
 }
 
 struct Waiting {
@@ -33,13 +37,18 @@ pub struct Stacks {
     call_graph: CallGraph,
     pub hide_kernel: bool,
     walker: Walker,
-    pub loader: Loader,
+    joiner: Joiner,
+    views: Views,
+    loader: Loader,
     /// Reused for each sample.
     stack: Stack,
     queue: VecDeque<Waiting>,
     queue_bytes: usize,
     max_queue_bytes: usize,
-    pub blind_samples: u64,
+    /// Whether some have waited since before this round.
+    is_overdue: bool,
+    blind_samples: u64,
+    samples_without_memory: u64,
 }
 
 impl Stacks {
@@ -48,35 +57,48 @@ impl Stacks {
             call_graph,
             hide_kernel: false,
             walker: Walker::new(ARCH, cpu::code_address_mask()),
+            joiner: Joiner::default(),
+            views: Views::default(),
             loader,
             stack: Stack::default(),
             queue: VecDeque::new(),
             queue_bytes: 0,
             max_queue_bytes: max_queue_bytes as usize,
+            is_overdue: false,
             blind_samples: 0,
+            samples_without_memory: 0,
         }
     }
 
+    /// Whether to catch up soon. Each round's JIT frames wait for a reading of ART's lists, and
+    /// hurrying for those would make the rounds ever shorter.
     pub fn is_waiting(&self) -> bool {
-        !self.queue.is_empty()
+        !self.queue.is_empty() && (self.is_overdue || self.loader.is_loading_images())
+    }
+
+    pub fn count_in(&self, tally: &mut Tally) {
+        tally.blind_samples = self.blind_samples;
+        tally.samples_without_memory = self.samples_without_memory;
+        tally.joined_stacks = self.joiner.joined;
+        tally.table_bytes = self.loader.memory_bytes;
     }
 
     pub fn add(&mut self, raw: &RawSample, subject: Subject, sink: &mut dyn FnMut(&Sample)) {
         self.set_kernel_frames(raw);
-        let unfinished = self.set_user_frames(raw, &subject);
+        let mut unfinished = self.set_user_frames(raw, &subject);
         let Subject { space, process_name, thread_name, blind, .. } = subject;
-        if unfinished.is_none() && self.queue.is_empty() {
-            self.blind_samples += u64::from(blind && self.stack.cut == Some(Cut::NoMapping));
-            return sink(&Sample {
-                tick: raw.tick,
-                process_name,
-                thread_name,
-                space,
-                stack: &self.stack,
-            });
+        let (tick, stack) = (raw.tick, &mut self.stack);
+        if self.queue.is_empty() && join(&mut self.joiner, &mut unfinished, tick, space, stack) {
+            let view = self.views.of(space, stack, &mut self.loader);
+            if !view.is_early {
+                self.blind_samples += u64::from(blind && stack.cut == Some(Cut::NoMapping));
+                self.samples_without_memory += u64::from(view.lacks_memory);
+                return sink(&Sample { tick, process_name, thread_name, space: view.space, stack });
+            }
         }
         let copied = match &unfinished {
             Some(Unfinished::Copy(registers, bytes)) => size_of_val(&**registers) + bytes.len(),
+            Some(Unfinished::Join(marks)) => size_of_val(&marks[..]),
             _ => 0,
         };
         let words = self.stack.kernel.len() + 2 * self.stack.user.len() + space.chunks().len();
@@ -115,7 +137,7 @@ impl Stacks {
         let (stack, space) = (&mut self.stack, subject.space);
         stack.user.clear();
         stack.cut = None;
-        self.loader.pid = raw.tick.pid;
+        self.loader.tick = raw.tick;
         match (self.call_graph, raw.user_state(ARCH)) {
             (CallGraph::FramePointers, _) => {
                 stack.user.extend(raw.chain(CONTEXT_USER));
@@ -140,12 +162,14 @@ impl Stacks {
                 None
             }
             (_, Some(user)) => {
+                let Self { walker, joiner, loader, call_graph, .. } = self;
+                let is_deep = 2 * user.stack.len() > call_graph.stack_bytes() as usize;
+                walker.marks_frames = joiner.wants(raw.tick, is_deep);
                 let copy = StackCopy::new(user.registers.sp(ARCH), user.stack);
-                let walked =
-                    self.walker.walk(&user.registers, copy, space, &mut self.loader, stack);
-                walked
-                    .err()
-                    .map(|_| Unfinished::Copy(Box::new(user.registers), user.stack.to_vec()))
+                match walker.walk(&user.registers, copy, space, loader, stack) {
+                    Ok(()) => walker.marks(stack, copy).map(Unfinished::Join),
+                    Err(_) => Some(Unfinished::Copy(Box::new(user.registers), user.stack.to_vec())),
+                }
             }
         }
     }
@@ -156,12 +180,13 @@ impl Stacks {
         while self.retry_first() {
             self.release_first(sink);
         }
+        self.is_overdue = !self.queue.is_empty();
         self.queue.shrink_to(64);
     }
 
     /// Releases all, waiting for tables until the deadline.
     pub fn flush(&mut self, deadline: Nanos, sink: &mut dyn FnMut(&Sample)) {
-        while self.is_waiting() {
+        while !self.queue.is_empty() {
             if self.retry_first()
                 || !self.loader.receive(deadline.saturating_sub(clock::monotonic()))
             {
@@ -170,31 +195,62 @@ impl Stacks {
         }
     }
 
-    /// Whether the first in the queue now has its whole stack.
+    /// Whether the first in the queue now has its whole stack, and its frames' names.
     fn retry_first(&mut self) -> bool {
         let Some(Waiting { tick, space, stack, unfinished, .. }) = self.queue.front_mut() else {
             return false;
         };
-        self.loader.pid = tick.pid;
-        let walked: Result<(), TablesLoading> = match unfinished {
-            None => Ok(()),
+        self.loader.tick = *tick;
+        let Self { walker, joiner, loader, .. } = self;
+        let walked: Result<_, TablesLoading> = match unfinished {
+            None | Some(Unfinished::Join(_)) => Ok(unfinished.take()),
             Some(Unfinished::Copy(registers, bytes)) => {
+                walker.marks_frames = joiner.wants(*tick, false);
                 let copy = StackCopy::new(registers.sp(ARCH), bytes);
-                self.walker.walk(registers, copy, space, &mut self.loader, stack)
+                let walked = walker.walk(registers, copy, space, loader, stack);
+                walked.map(|()| walker.marks(stack, copy).map(Unfinished::Join))
             }
             Some(Unfinished::Chain(chain)) => {
                 stack.user.clone_from(chain);
-                self.walker.check_chain(space, &mut self.loader, stack)
+                walker.check_chain(space, loader, stack).map(|()| None)
             }
         };
-        walked.is_ok()
+        walked.is_ok_and(|rest| {
+            *unfinished = rest;
+            join(joiner, unfinished, *tick, space, stack)
+                && !self.views.of(space, stack, loader).is_early
+        })
     }
 
     fn release_first(&mut self, sink: &mut dyn FnMut(&Sample)) {
-        let Some(first) = self.queue.pop_front() else { return };
-        let Waiting { tick, process_name, thread_name, space, stack, .. } = &first;
+        let Some(mut first) = self.queue.pop_front() else { return };
         self.queue_bytes -= first.memory_bytes;
-        self.blind_samples += u64::from(first.blind && stack.cut == Some(Cut::NoMapping));
-        sink(&Sample { tick: *tick, process_name, thread_name, space, stack });
+        let Waiting { tick, process_name, thread_name, space, blind, stack, unfinished, .. } =
+            &mut first;
+        if unfinished.is_some() {
+            // Its thread's next sample must not be joined to the one before this.
+            self.joiner.join(*tick, space.epoch(), Vec::new(), stack);
+        }
+        self.blind_samples += u64::from(*blind && stack.cut == Some(Cut::NoMapping));
+        self.loader.tick = *tick;
+        let view = self.views.of(space, stack, &mut self.loader);
+        self.samples_without_memory += u64::from(view.lacks_memory);
+        sink(&Sample { tick: *tick, process_name, thread_name, space: view.space, stack });
     }
+}
+
+/// Does the join, if that is all that is left. False if the stack has yet to be walked.
+#[inline]
+fn join(
+    joiner: &mut Joiner,
+    unfinished: &mut Option<Unfinished>,
+    tick: Tick,
+    space: &AddressSpace,
+    stack: &mut Stack,
+) -> bool {
+    if let Some(Unfinished::Join(marks)) = unfinished {
+        joiner.join(tick, space.epoch(), std::mem::take(marks), stack);
+        *unfinished = None;
+    }
+    unfinished.is_none()
 }

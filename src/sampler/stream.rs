@@ -65,7 +65,7 @@ impl Sampler {
             .memory_bytes
             .saturating_sub(samples.memory_bytes() + changes.channel.memory_bytes());
         let queue_bytes = MAX_QUEUE_BYTES.min(spare / 4);
-        let loader = Loader::start(images, spare * 3 / 4 - queue_bytes, account)?;
+        let loader = Loader::start(images, sources.clone(), spare * 3 / 4 - queue_bytes, account)?;
         Ok(Self {
             setup,
             tally: Tally::default(),
@@ -163,8 +163,7 @@ impl Sampler {
         tally.shares_run =
             (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
         tally.command_name = scope.command_name;
-        (tally.blind_samples, tally.table_bytes) =
-            (stacks.blind_samples, stacks.loader.memory_bytes);
+        stacks.count_in(&mut tally);
         // Closing an event waits for every CPU to pass through the scheduler; the capture need not.
         // If there is no thread to be had, they are closed here.
         let _ = std::thread::Builder::new()

@@ -30,6 +30,9 @@ pub struct Tally {
     pub gaps: Vec<Gap>,
     /// Samples whose stacks left the known mappings of a process whose own list is closed to us.
     pub blind_samples: u64,
+    /// Samples with Java frames that only their process's memory could have named.
+    pub samples_without_memory: u64,
+    pub joined_stacks: u64,
     pub table_bytes: u64,
     /// For each event, the share of the time that it had a counter, where that is known.
     pub shares_run: Vec<Option<f64>>,

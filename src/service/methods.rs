@@ -93,6 +93,21 @@ impl Service {
         answered.map_err(|error| self.refuse(method, &error))
     }
 
+    /// Any process that may profile itself may lend its own files.
+    fn borrow(
+        &self,
+        method: &str,
+        file: &ParcelFileDescriptor,
+        keep: fn(&MapSources, u32, std::fs::File) -> Result<()>,
+    ) -> binder::Result<()> {
+        let lent = self.shared.access.admit_for_itself(self.calling_uid()).and_then(|()| {
+            let file = file.as_ref().try_clone();
+            let file = file.map_err(|error| Error::exhausted("a descriptor", error))?;
+            keep(&self.shared.sessions.sources, binder::calling_pid(), file.into())
+        });
+        lent.map_err(|error| self.refuse(method, &error))
+    }
+
     fn refuse(&self, method: &str, error: &Error) -> binder::Status {
         let uid = self.calling_uid();
         // The message may name a process that shell, which reads the log, may not ask about.
@@ -302,14 +317,11 @@ impl IProfilerService for Service {
     }
 
     fn lendMappings(&self, maps: &ParcelFileDescriptor) -> binder::Result<()> {
-        let lent = self.shared.access.admit_for_itself(self.calling_uid()).and_then(|()| {
-            let maps = maps
-                .as_ref()
-                .try_clone()
-                .map_err(|error| Error::exhausted("a descriptor", error))?;
-            self.shared.sessions.sources.lend(binder::calling_pid(), maps.into())
-        });
-        lent.map_err(|error| self.refuse("lendMappings", &error))
+        self.borrow("lendMappings", maps, MapSources::lend)
+    }
+
+    fn lendMemory(&self, memory: &ParcelFileDescriptor) -> binder::Result<()> {
+        self.borrow("lendMemory", memory, MapSources::lend_memory)
     }
 
     fn listEvents(&self) -> binder::Result<EventList> {

@@ -110,6 +110,7 @@ impl Outcome<'_> {
             withheld_samples: Some(tally.withheld_samples),
             throttles: Some(tally.throttles),
             gaps: Some(tally.gap_count),
+            joined_stacks: Some(tally.joined_stacks),
             ..Default::default()
         })
         .into();
@@ -130,6 +131,7 @@ impl Outcome<'_> {
             (tally.throttles, "times, the kernel paused sampling to limit its cost. Lower the rate."),
             (tally.withheld_samples, "samples were left out, of processes that the caller may not profile."),
             (tally.blind_samples, "stacks stop at code whose mapping was missed. Restart the target while the daemon follows, have it call lendMappings, or use the privileged SELinux tier."),
+            (tally.samples_without_memory, "stacks stop at JIT code, or hold Java frames without names, since their process's memory is closed to the daemon. Have it call lendMemory, or use the privileged SELinux tier."),
             (cut(Cut::UnreadableImage), "stacks stop in files that are deleted, not ELF, or closed to the daemon. The privileged SELinux tier opens vendor files."),
             (cut(Cut::MemoryLimit), "stacks stop in files whose unwind tables did not fit. Raise the memory limit."),
         ];

@@ -22,6 +22,11 @@ pub fn realtime() -> Nanos {
     read(ClockId::CLOCK_REALTIME)
 }
 
+/// A file's time, as `stat` gives it.
+pub fn from_parts(seconds: i64, nanoseconds: i64) -> Nanos {
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds).max(0) as Nanos
+}
+
 pub fn thread_cpu_time() -> Nanos {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }

@@ -40,14 +40,15 @@ pub mod flag {
     pub const ENABLE_ON_EXEC: u64 = 1 << 12;
     pub const TASK: u64 = 1 << 13;
     pub const WATERMARK: u64 = 1 << 14;
+    pub const MMAP_DATA: u64 = 1 << 17;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
     pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
-    /// Asks for fork, exec, mmap and exit records.
-    pub const CHANGES: u64 = MMAP | MMAP2 | COMM | COMM_EXEC | TASK;
+    /// Asks for fork, exec, mmap and exit records. Bytecode is mapped as data.
+    pub const CHANGES: u64 = MMAP | MMAP_DATA | MMAP2 | COMM | COMM_EXEC | TASK;
 }
 
 /// Record types, and bits of a record's `misc`.
@@ -66,6 +67,7 @@ pub mod record {
     pub const MISC_MODE: u16 = 7;
     pub const MISC_KERNEL: u16 = 1;
     pub const MISC_USER: u16 = 2;
+    pub const MISC_MMAP_DATA: u16 = 1 << 13;
     pub const MISC_COMM_EXEC: u16 = 1 << 13;
 
     /// Markers in a call chain. Anything from `CONTEXT_LOWEST` up is one.

@@ -1,6 +1,6 @@
 //! What /proc says of processes and of the kernel. Any of it may be refused, or vanish.
 
-use crate::model::{AddressSpace, MappedFile, Mapping, Nanos, ProcessId, SECOND};
+use crate::model::{AddressSpace, Contents, MappedFile, Mapping, Nanos, ProcessId, SECOND};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsRawFd;
@@ -97,7 +97,7 @@ fn numbered_entries(directory: &str) -> io::Result<Vec<u32>> {
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
-/// A process's executable mappings.
+/// A process's mappings of code and bytecode.
 pub fn maps(pid: u32) -> io::Result<AddressSpace> {
     let space = read_maps(File::open(format!("/proc/{pid}/maps"))?)?;
     if !space.is_empty() {
@@ -112,19 +112,19 @@ pub fn maps(pid: u32) -> io::Result<AddressSpace> {
 pub fn read_maps(maps: impl Read) -> io::Result<AddressSpace> {
     let mut space = AddressSpace::default();
     for line in BufReader::new(maps).split(b'\n') {
-        if let Some(mapping) = parse_executable_mapping(&line?) {
+        if let Some(mapping) = parse_mapping(&line?) {
             space.insert(mapping);
         }
     }
     Ok(space)
 }
 
-fn parse_executable_mapping(line: &[u8]) -> Option<Mapping> {
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || std::str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    text().filter(|permissions| permissions.contains('x'))?;
+    let is_code = text()?.contains('x');
     let (start, offset) = (hex(start)?, hex(text()?)?);
     let (major, minor) = text()?.split_once(':')?;
     let inode = text()?.parse().ok()?;
@@ -132,22 +132,24 @@ fn parse_executable_mapping(line: &[u8]) -> Option<Mapping> {
         b"" => MappedFile::ANONYMOUS,
         path => path,
     };
-    let file =
-        MappedFile { device: (hex(major)? << 32) | hex(minor)?, inode, ..MappedFile::named(path) };
+    (is_code || MappedFile::may_hold_dex(path)).then_some(())?;
+    let contents = if is_code { Contents::Code } else { Contents::Bytecode };
+    let device = (hex(major)? << 32) | hex(minor)?;
+    let file = MappedFile { path: path.into(), device, inode, contents };
     // The kernel's records give anonymous memory its address as its offset.
     let offset = if inode == 0 && !file.is_vdso() { start } else { offset };
     Some(Mapping { start, end: hex(end)?, offset, file: Arc::new(file) })
 }
 
-/// Whether the descriptor is that process's real `maps`, and not a file of the lender's making.
-pub fn is_maps_of(file: &File, pid: u32) -> bool {
+/// Whether the descriptor is that process's real `maps` or `mem`, and not a file of the lender's making.
+pub fn is_file_of(file: &File, pid: u32, name: &str) -> bool {
     use nix::sys::statfs::fstatfs;
     let on_proc = match (fstatfs(file), nix::sys::statfs::statfs("/proc/self")) {
         (Ok(lent), Ok(proc)) => lent.filesystem_type() == proc.filesystem_type(),
         _ => false,
     };
     let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    on_proc && path.is_ok_and(|path| path == Path::new(&format!("/proc/{pid}/maps")))
+    on_proc && path.is_ok_and(|path| path == Path::new(&format!("/proc/{pid}/{name}")))
 }
 
 /// A setting under /proc/sys/kernel.
@@ -179,12 +181,14 @@ mod tests {
     }
 
     #[test]
-    fn only_executable_mappings_are_kept_and_paths_keep_their_spaces() {
+    fn only_code_and_bytecode_are_kept_and_paths_keep_their_spaces() {
         let maps = b"1000-2000 r--p 00000000 fe:01 9     /lib/a b.so\n\
                      2000-3000 r-xp 00001000 fe:01 9     /lib/a b.so (deleted)\n\
+                     3000-4000 r--s 00000000 fe:01 8     /app/base.vdex\n\
                      5000-6000 rwxp 00000000 00:00 0 \n";
         let space = read_maps(&maps[..]).unwrap();
         assert!(space.find(0x1000).is_none());
+        assert!(space.find(0x3000).is_some() && space.find_code(0x3000).is_none());
         let library = space.find(0x2004).unwrap();
         assert_eq!(&*library.file.path, b"/lib/a b.so (deleted)");
         assert_eq!((library.file_offset(0x2004), library.file.inode), (0x1004, 9));
@@ -195,8 +199,8 @@ mod tests {
     fn only_a_real_maps_file_of_that_process_passes_as_one() {
         let me = std::process::id();
         let open = |path| File::open(path).unwrap();
-        assert!(is_maps_of(&open("/proc/self/maps"), me));
-        assert!(!is_maps_of(&open("/proc/self/maps"), me + 1));
-        assert!(!is_maps_of(&open("/proc/self/status"), me));
+        assert!(is_file_of(&open("/proc/self/maps"), me, "maps"));
+        assert!(!is_file_of(&open("/proc/self/maps"), me + 1, "maps"));
+        assert!(!is_file_of(&open("/proc/self/status"), me, "maps"));
     }
 }

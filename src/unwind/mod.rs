@@ -1,10 +1,11 @@
 //! Walks a copy of a stack, for either architecture on any host. Only loading tables does I/O.
 
 mod cache;
+mod join;
 mod leaf;
 mod registers;
 mod rule;
-#[cfg(feature = "internals")]
+#[cfg(any(feature = "host", feature = "internals"))]
 mod saved;
 mod step;
 mod tables;
@@ -12,8 +13,12 @@ mod tables;
 mod tests;
 mod walker;
 
+pub use join::{Joiner, Mark};
 pub use registers::{Registers, StackCopy};
-#[cfg(feature = "internals")]
-pub use saved::SavedStack;
+#[cfg(any(feature = "host", feature = "internals"))]
+pub use saved::{SavedFiles, SavedStack};
 pub use tables::Tables;
 pub use walker::{Lookup, TableSource, TablesLoading, Walker};
+
+/// As many as the largest stack copy can hold.
+const MAX_FRAMES: usize = 4096;

@@ -93,12 +93,6 @@ pub struct StackCopy<'a> {
     pub(super) others: &'a [(u64, Vec<u8>)],
 }
 
-/// Clears the tag that MTE and HWASan keep in a pointer's top byte.
-#[inline]
-pub fn untagged(pointer: u64) -> u64 {
-    pointer & (u64::MAX >> 8)
-}
-
 impl<'a> StackCopy<'a> {
     pub fn new(start: u64, bytes: &'a [u8]) -> Self {
         Self { start, bytes, others: &[] }

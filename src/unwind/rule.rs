@@ -8,6 +8,8 @@ use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
 const MAX_SAVED: usize = 11;
 /// The longest real expression is a few dozen bytes.
 const MAX_EXPRESSION_BYTES: usize = 256;
+/// How ART marks the expression for the dex pc: `DW_OP_const4u "DEX1"; DW_OP_drop`.
+const DEX_PC_MARK: &[u8] = b"\x0cDEX1\x13";
 
 #[derive(Clone, Debug)]
 pub(super) enum Rule {
@@ -54,6 +56,7 @@ pub(super) struct GeneralRule {
     pub cfa: Value,
     pub restores: Vec<Restore>,
     pub return_column: u8,
+    pub dex_pc: Option<Value>,
     /// The caller was interrupted, so its address is that of an instruction yet to run.
     pub is_signal_frame: bool,
 }
@@ -76,7 +79,7 @@ impl GeneralRule {
             }
             CfaRule::Expression(bytes) => expression(bytes)?,
         };
-        let mut restores = Vec::new();
+        let (mut restores, mut dex_pc) = (Vec::new(), None);
         for (register, rule) in row.registers() {
             // Vector registers play no part in finding callers.
             let Some(register) = number(register.0) else { continue };
@@ -84,15 +87,19 @@ impl GeneralRule {
                 RegisterRule::Offset(offset) => (Value::CfaPlus(*offset), true),
                 RegisterRule::ValOffset(offset) => (Value::CfaPlus(*offset), false),
                 RegisterRule::Register(other) => (Value::RegisterPlus(number(other.0)?, 0), false),
-                RegisterRule::SameValue => (Value::RegisterPlus(register, 0), false),
                 RegisterRule::Expression(bytes) => (expression(bytes)?, true),
                 RegisterRule::ValExpression(bytes) => (expression(bytes)?, false),
+                // ART's compiler declares every preserved register the same, as they are anyway.
                 _ => continue,
             };
-            restores.push(Restore { register, value, in_memory });
+            match &value {
+                Value::Expression(bytes) if bytes.starts_with(DEX_PC_MARK) => dex_pc = Some(value),
+                _ => restores.push(Restore { register, value, in_memory }),
+            }
         }
         restores.sort_by_key(|restore| restore.register);
-        Some(Self { cfa, restores, return_column: number(return_column)?, is_signal_frame: false })
+        let return_column = number(return_column)?;
+        Some(Self { cfa, restores, return_column, dex_pc, is_signal_frame: false })
     }
 
     /// The same rule in its fastest form.
@@ -102,7 +109,8 @@ impl GeneralRule {
 
     fn as_plain(&self, abi: Abi) -> Option<PlainRule> {
         let Value::RegisterPlus(cfa_register, offset) = self.cfa else { return None };
-        if self.is_signal_frame || self.return_column != abi.return_address {
+        if self.is_signal_frame || self.dex_pc.is_some() || self.return_column != abi.return_address
+        {
             return None;
         }
         let cfa_offset = offset.try_into().ok()?;

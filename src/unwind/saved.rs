@@ -1,8 +1,10 @@
 //! One stack saved in a folder, in the layout of libunwindstack's `offline_files`.
 
 use super::{Lookup, Registers, StackCopy, TableSource, Tables, Walker};
-use crate::image::Elf;
-use crate::model::{printable_path, AddressSpace, Arch, Cut, Error, ErrorKind, MappedFile};
+use crate::image::{Elf, Source};
+use crate::model::{
+    printable_path, AddressSpace, Arch, Contents, Cut, Error, ErrorKind, MappedFile,
+};
 use crate::model::{Mapping, Result, Stack, MB};
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -73,13 +75,14 @@ fn read_registers(path: &Path) -> Result<(Arch, Registers)> {
     Ok((arch, registers))
 }
 
-/// A mapping, and whether it is executable.
-fn parse_mapping(line: &str) -> Option<(Mapping, bool)> {
+fn parse_mapping(line: &str) -> Option<Mapping> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
     let (is_code, offset) = (fields.next()?.contains('x'), hex(fields.next()?)?);
-    let file = Arc::new(MappedFile::named(fields.nth(2).unwrap_or_default().trim().as_bytes()));
-    Some((Mapping { start: hex(start)?, end: hex(end)?, offset, file }, is_code))
+    let contents = if is_code { Contents::Code } else { Contents::Bytecode };
+    let path = fields.nth(2).unwrap_or_default().trim().as_bytes();
+    let file = Arc::new(MappedFile { contents, ..MappedFile::named(path) });
+    Some(Mapping { start: hex(start)?, end: hex(end)?, offset, file })
 }
 
 /// Each file starts with the address of the memory that follows.
@@ -99,11 +102,9 @@ impl SavedStack {
     pub fn load(folder: &Path) -> Result<Self> {
         let (arch, registers) = read_registers(&folder.join("regs.txt"))?;
         let (mut space, mut highest) = (AddressSpace::default(), registers.sp(arch));
-        for (mapping, is_code) in lines(&folder.join("maps.txt"), parse_mapping)? {
+        for mapping in lines(&folder.join("maps.txt"), parse_mapping)? {
             highest = highest.max(mapping.end);
-            if is_code {
-                space.insert(mapping);
-            }
+            space.insert(mapping);
         }
         let link = |line: &str| line.split_once(' ').map(|(to, name)| (name.into(), to.into()));
         let links = Some(folder.join("links.txt")).filter(|path| path.exists());
@@ -129,13 +130,35 @@ impl SavedStack {
         // These tables are never late.
         let _ = walker.walk(registers, copy, space, files, stack);
     }
+
+    /// The frames as libunwindstack gives them. It takes the instruction that a signal interrupted
+    /// for a return address, where the walker does not.
+    pub fn libunwindstack_frames(&mut self) -> Vec<u64> {
+        let Self { arch, walker, space, files, stack, .. } = self;
+        let mut frames = stack.user.clone();
+        for (caller, &callee) in frames.iter_mut().skip(1).zip(&stack.user) {
+            if *caller != 0 && walker.is_signal_trampoline(callee, space, files) {
+                *caller = arch.call_site(*caller);
+            }
+        }
+        frames
+    }
 }
 
 impl SavedFiles {
-    pub fn open(&self, mapping: &Mapping) -> Option<Elf> {
+    pub fn source(&self, mapping: &Mapping) -> Option<Source> {
         let name = std::str::from_utf8(&mapping.file.path).ok()?;
         let path = self.folder.join(self.links.get(name).map_or(name, String::as_str));
-        Elf::from_file(File::open(path.is_file().then_some(path)?).ok()?)
+        path.is_file().then_some(())?;
+        // The signal trampoline is looked for only in an image that was never a file.
+        match name.trim_start_matches('[').starts_with("vdso") {
+            true => fs::read(path).ok().map(Source::Memory),
+            false => Source::from_file(File::open(path).ok()?),
+        }
+    }
+
+    pub fn open(&self, mapping: &Mapping) -> Option<Elf> {
+        Elf::mapped_by(mapping, self.source(mapping)?)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Applies one rule: turns a frame's registers into its caller's.
 
-use super::registers::{untagged, Abi, Registers, StackCopy};
+use super::registers::{Abi, Registers, StackCopy};
 use super::rule::{GeneralRule, PlainRule, Value};
-use crate::model::{AddressSpace, Arch, Cut};
+use crate::model::{untagged, AddressSpace, Arch, Cut};
 use gimli::{
     Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Piece,
 };
@@ -32,7 +32,7 @@ pub(super) struct Frame<'a> {
 impl Frame<'_> {
     /// Where the stack pointer is not known, the lowest that it can be.
     #[inline]
-    fn sp(&self) -> u64 {
+    pub fn sp(&self) -> u64 {
         self.registers.values[usize::from(self.abi.sp % 32)]
     }
 
@@ -59,6 +59,10 @@ impl Frame<'_> {
         let sp = self.sp();
         let caller = match rule.return_slot {
             Some(slot) if at(slot) >= sp && cfa > sp => self.read(at(slot))?,
+            // Only on arm64 does a slot below the stack pointer mean that it has been popped.
+            Some(slot) if self.arch == Arch::X86_64 && cfa > sp => {
+                self.stack.word(at(slot)).ok_or(Cut::BadUnwindInfo)?
+            }
             _ => self.link_register().filter(|_| cfa >= sp).ok_or(Cut::BadUnwindInfo)?,
         };
         let mut saved = rule.saved;
@@ -128,6 +132,12 @@ impl Frame<'_> {
         (self.registers, self.interrupted) = (caller, rule.is_signal_frame);
         self.stack = self.stack.part_at(caller_sp);
         Ok(())
+    }
+
+    /// The bytecode that an interpreter's frame is running. It is never executable.
+    pub fn dex_pc(&self, rule: &GeneralRule) -> Option<u64> {
+        let dex_pc = untagged(self.evaluate(rule.dex_pc.as_ref()?, None).ok()?);
+        (dex_pc != 0 && self.space.find_code(dex_pc).is_none()).then_some(dex_pc)
     }
 
     fn evaluate(&self, value: &Value, cfa: Option<u64>) -> Result<u64, Cut> {
@@ -218,6 +228,6 @@ impl Frame<'_> {
     }
 
     fn is_code(&self, word: u64) -> bool {
-        self.space.find(word & self.address_mask).is_some()
+        self.space.find_code(word & self.address_mask).is_some()
     }
 }

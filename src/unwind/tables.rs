@@ -3,12 +3,13 @@
 use super::leaf::is_frameless;
 use super::registers::Abi;
 use super::rule::{GeneralRule, PlainRule, Rule};
-use crate::image::{Elf, Layout, Section};
-use crate::model::{Arch, Cut};
+use crate::image::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
+use crate::model::{Arch, Cut, KB, MB};
 use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr};
 use gimli::{
     EndianSlice, FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindSection, Vendor,
 };
+use std::sync::atomic::{AtomicU64, Ordering};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -27,6 +28,8 @@ struct Frames {
 }
 
 pub struct Tables {
+    /// Stands in for the epoch in caching the rules of JIT code, and never equals one.
+    pub(super) id: u64,
     arch: Arch,
     layout: Layout,
     eh_frame: Frames,
@@ -44,7 +47,7 @@ impl Tables {
     pub fn load(elf: &Elf, room: u64) -> Result<Self, Cut> {
         let arch = elf.arch().ok_or(Cut::NoUnwindInfo)?;
         let mut room = room;
-        let mut read = |section: Section| {
+        let mut read = |elf: &Elf, section: Section| {
             // Half as much again is for the index.
             let needed = section.size.saturating_add(section.size / 2);
             room = room.checked_sub(needed).ok_or(Cut::MemoryLimit)?;
@@ -52,8 +55,14 @@ impl Tables {
         };
         let eh_frame = load_eh_frame(elf, arch, &mut read)?;
         let mut debug_frame = Frames::default();
-        if let Some(section) = elf.section(".debug_frame") {
-            debug_frame.bytes = read(section)?;
+        let mini = elf.mini_debug_info(MAX_MINI_DEBUG_BYTES);
+        let mut holders = std::iter::once(elf).chain(&mini);
+        if let Some((elf, section)) = holders.find_map(|it| Some((it, it.section(".debug_frame")?)))
+        {
+            debug_frame.bytes = match read(elf, section) {
+                Err(_) if !eh_frame.index.is_empty() => Vec::new(),
+                bytes => bytes?,
+            };
             debug_frame.index = scan(&as_debug_frame(&debug_frame.bytes, arch), &debug_frame.bases);
         }
         let signal_return = elf.memory().filter(|_| arch == Arch::Arm64).and_then(|image| {
@@ -63,7 +72,15 @@ impl Tables {
         });
         let vdso = elf.memory().filter(|_| signal_return.is_some()).unwrap_or_default().to_vec();
         let (layout, entry, stubs) = (elf.layout.clone(), elf.entry(), stubs(elf, arch));
-        Ok(Self { arch, layout, eh_frame, debug_frame, entry, signal_return, vdso, stubs })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { id, arch, layout, eh_frame, debug_frame, entry, signal_return, vdso, stubs })
+    }
+
+    /// Whether loading them may take more than a few milliseconds.
+    pub fn are_large(elf: &Elf) -> bool {
+        let limits = [(".eh_frame", 2 * MB), (".debug_frame", MB), (".gnu_debugdata", 128 * KB)];
+        limits.iter().any(|&(name, most)| elf.section(name).is_some_and(|it| it.size > most))
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -72,9 +89,12 @@ impl Tables {
     }
 
     pub(super) fn rule_at(&self, file_offset: u64, context: &mut UnwindContext<usize>) -> Rule {
-        let Some(address) = self.layout.address_of(file_offset) else {
-            return Rule::Missing(Cut::NoUnwindInfo);
-        };
+        let address = self.layout.address_of(file_offset);
+        address.map_or(Rule::Missing(Cut::NoUnwindInfo), |address| self.rule_for(address, context))
+    }
+
+    /// For an address as the file counts them. JIT code's are those that it runs at.
+    pub(super) fn rule_for(&self, address: u64, context: &mut UnwindContext<usize>) -> Rule {
         // A handler returns to the trampoline's start, so its call site is one instruction before.
         if self.signal_return.is_some_and(|start| address.wrapping_sub(start).wrapping_add(4) < 12)
         {
@@ -87,8 +107,12 @@ impl Tables {
             })
             .or_else(|| self.stub_rule(address))
             .or_else(|| {
-                is_frameless(&self.vdso, file_offset)
-                    .then(|| Rule::Plain(PlainRule::at_entry(self.arch)))
+                let code = self.layout.first()?;
+                is_frameless(
+                    &self.vdso,
+                    address.wrapping_sub(code.address).wrapping_add(code.offset),
+                )
+                .then(|| Rule::Plain(PlainRule::at_entry(self.arch)))
             })
             .or_else(|| self.is_in_entry_point(address).then_some(Rule::Root))
             .unwrap_or(Rule::Missing(Cut::NoUnwindInfo))
@@ -143,17 +167,17 @@ fn stubs(elf: &Elf, arch: Arch) -> Vec<Section> {
 fn load_eh_frame(
     elf: &Elf,
     arch: Arch,
-    read: &mut impl FnMut(Section) -> Result<Vec<u8>, Cut>,
+    read: &mut impl FnMut(&Elf, Section) -> Result<Vec<u8>, Cut>,
 ) -> Result<Frames, Cut> {
     let header = elf.eh_frame_hdr().unwrap_or_default();
-    let header_bytes = read(header)?;
+    let header_bytes = read(elf, header)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
     let header = EhFrameHdr::new(&header_bytes, LittleEndian).parse(&bases, 8).ok();
     let from_header = || elf.rest_of_segment(header.as_ref()?.eh_frame_ptr().direct().ok()?);
     let Some(section) = elf.section(".eh_frame").or_else(from_header) else {
         return Ok(Frames::default());
     };
-    let (bytes, bases) = (read(section)?, bases.set_eh_frame(section.address));
+    let (bytes, bases) = (read(elf, section)?, bases.set_eh_frame(section.address));
     let mut index = Vec::new();
     if let Some(table) = header.as_ref().and_then(|header| header.table()) {
         let mut rows = table.iter(&bases);

@@ -4,12 +4,9 @@ use super::cache::{Entry, RuleCache};
 use super::registers::{Abi, Registers, StackCopy};
 use super::rule::Rule;
 use super::step::Frame;
-use super::Tables;
+use super::{Mark, Tables, MAX_FRAMES};
 use crate::model::{AddressSpace, Arch, Cut, Mapping, Stack};
 use gimli::UnwindContext;
-
-/// As many as the largest stack copy can hold.
-const MAX_FRAMES: usize = 4096;
 
 pub enum Lookup<'a> {
     Ready(&'a Tables),
@@ -19,6 +16,11 @@ pub enum Lookup<'a> {
 
 pub trait TableSource {
     fn tables(&mut self, mapping: &Mapping) -> Lookup<'_>;
+
+    /// Those of the code that a JIT had at an address when the sample was taken.
+    fn generated(&mut self, _: &AddressSpace, _address: u64) -> Lookup<'_> {
+        Lookup::Missing(Cut::NoUnwindInfo)
+    }
 }
 
 /// The walk needs tables that have not arrived. The stack holds the frames found so far.
@@ -30,12 +32,25 @@ pub struct Walker {
     address_mask: u64,
     cache: RuleCache,
     context: UnwindContext<usize>,
+    /// The latest rule that holds for one sample only.
+    uncached: Rule,
+    /// Whether walks prepare for `marks`, by noting each frame's stack pointer.
+    pub marks_frames: bool,
+    frame_sps: Vec<u64>,
 }
 
 impl Walker {
     /// `address_mask` has the bits of a return address that are not its authentication code.
     pub fn new(arch: Arch, address_mask: u64) -> Self {
-        Self { arch, address_mask, cache: RuleCache::new(), context: UnwindContext::new() }
+        Self {
+            arch,
+            address_mask,
+            cache: RuleCache::new(),
+            context: UnwindContext::new(),
+            uncached: Rule::Unmapped,
+            marks_frames: false,
+            frame_sps: Vec::new(),
+        }
     }
 
     /// Sets `out.user` and `out.cut`.
@@ -53,9 +68,10 @@ impl Walker {
             Frame { arch, abi, address_mask, registers, stack, space, interrupted: true };
         frame.registers.pc &= address_mask;
         out.user.clear();
+        self.frame_sps.clear();
         out.cut = Some(Cut::TablesLate);
         out.cut = loop {
-            let pc = frame.registers.pc;
+            let (pc, sp) = (frame.registers.pc, frame.sp());
             let address = if frame.interrupted { pc } else { arch.call_site(pc) };
             let Ok(rule) = self.rule(address, space, source) else {
                 out.user.push(address);
@@ -65,11 +81,17 @@ impl Walker {
                 Rule::Plain(rule) => (address, frame.step_plain(rule)),
                 // Nothing calls a signal trampoline, so it has no call site.
                 Rule::General(rule) if rule.is_signal_frame => (pc, frame.step_general(rule)),
-                Rule::General(rule) => (address, frame.step_general(rule)),
+                Rule::General(rule) => {
+                    let dex_pc = frame.dex_pc(rule).inspect(|_| out.user.push(address));
+                    (dex_pc.unwrap_or(address), frame.step_general(rule))
+                }
                 Rule::SignalReturn => (pc, frame.step_signal_return()),
+                // ART's code uses the frame pointer as any other register.
+                Rule::Missing(Cut::NoTargetMemory) => (address, Err(Cut::NoTargetMemory)),
                 Rule::Missing(cause) => (address, frame.step_frame_pointer().ok_or(*cause)),
                 Rule::Root => {
                     out.user.push(address);
+                    self.frame_sps.extend(self.marks_frames.then_some(sp));
                     break None;
                 }
                 Rule::Unmapped if pc == 0 && frame.interrupted => (pc, frame.step_null_call()),
@@ -77,15 +99,38 @@ impl Walker {
                 Rule::Unmapped => break Some(Cut::NoMapping),
             };
             out.user.push(shown);
+            if self.marks_frames {
+                self.frame_sps.resize(out.user.len(), sp);
+            }
             match step {
                 Err(cause) => break Some(cause),
                 // How a thread's first frame ends where its table does not say so.
                 Ok(()) if frame.registers.pc == 0 && !frame.interrupted => break None,
-                Ok(()) if out.user.len() == MAX_FRAMES => break Some(Cut::StackCopyEnded),
+                Ok(()) if out.user.len() >= MAX_FRAMES => break Some(Cut::StackCopyEnded),
                 Ok(()) => {}
             }
         };
         Ok(())
+    }
+
+    /// What a join needs to know of the walk that has just ended.
+    #[inline]
+    pub fn marks(&self, stack: &Stack, copy: StackCopy) -> Option<Vec<Mark>> {
+        self.marks_frames.then(|| Mark::all(&stack.user, &self.frame_sps, copy))
+    }
+
+    /// Whether the frame after one at this address was interrupted, and made no call.
+    #[cfg(any(feature = "host", feature = "internals"))]
+    pub(super) fn is_signal_trampoline(
+        &mut self,
+        address: u64,
+        space: &AddressSpace,
+        source: &mut dyn TableSource,
+    ) -> bool {
+        match self.rule(address, space, source) {
+            Ok(Rule::General(rule)) => rule.is_signal_frame,
+            rule => matches!(rule, Ok(Rule::SignalReturn)),
+        }
     }
 
     /// Takes the kernel's walk of the frame pointers, in `stack.user`, as far as it leads through
@@ -98,7 +143,8 @@ impl Walker {
     ) -> Result<(), TablesLoading> {
         let call_site = |address: u64| self.arch.call_site(address & self.address_mask);
         let callers = stack.user.get(1..).unwrap_or_default();
-        let good = callers.iter().take_while(|&&at| space.find(call_site(at)).is_some()).count();
+        let good =
+            callers.iter().take_while(|&&at| space.find_code(call_site(at)).is_some()).count();
         stack.user.truncate(1 + good);
         stack.user.iter_mut().skip(1).for_each(|address| *address = call_site(*address));
         stack.cut = Some(Cut::FramePointersEnded);
@@ -116,27 +162,51 @@ impl Walker {
         space: &AddressSpace,
         source: &mut dyn TableSource,
     ) -> Result<&Rule, TablesLoading> {
-        let entry = self.cache.place(address, space.epoch());
-        if !entry.is_for(address, space.epoch()) {
-            // Not cached, since a new mapping may come there within the same epoch.
-            let Some(mapping) = space.find(address) else { return Ok(&Rule::Unmapped) };
-            let rule = compile(mapping, address, source, &mut self.context)?;
-            *entry = Entry::new(address, space.epoch(), rule);
+        let epoch = space.epoch();
+        if self.cache.place(address, epoch).is_for(address, epoch) {
+            return Ok(&self.cache.place(address, epoch).rule);
         }
+        self.compile(address, space, source)
+    }
+
+    #[cold]
+    fn compile(
+        &mut self,
+        address: u64,
+        space: &AddressSpace,
+        source: &mut dyn TableSource,
+    ) -> Result<&Rule, TablesLoading> {
+        // Not cached, since a new mapping may come there within the same epoch.
+        let Some(mapping) = space.find_code(address) else { return Ok(&Rule::Unmapped) };
+        if mapping.file.is_generated() {
+            return self.generated_rule(address, source.generated(space, address));
+        }
+        let rule = match source.tables(mapping) {
+            Lookup::Ready(it) => it.rule_at(mapping.file_offset(address), &mut self.context),
+            Lookup::Missing(cause) => Rule::Missing(cause),
+            Lookup::Loading => return Err(TablesLoading),
+        };
+        let entry = self.cache.place(address, space.epoch());
+        *entry = Entry::new(address, space.epoch(), rule);
         Ok(&entry.rule)
     }
-}
 
-#[cold]
-fn compile(
-    mapping: &Mapping,
-    address: u64,
-    source: &mut dyn TableSource,
-    context: &mut UnwindContext<usize>,
-) -> Result<Rule, TablesLoading> {
-    match source.tables(mapping) {
-        Lookup::Ready(tables) => Ok(tables.rule_at(mapping.file_offset(address), context)),
-        Lookup::Missing(cause) => Ok(Rule::Missing(cause)),
-        Lookup::Loading => Err(TablesLoading),
+    /// A JIT reuses addresses within one mapping, so its rules are cached by their tables.
+    fn generated_rule(&mut self, address: u64, lookup: Lookup) -> Result<&Rule, TablesLoading> {
+        match lookup {
+            Lookup::Ready(tables) => {
+                let entry = self.cache.place(address, tables.id);
+                if !entry.is_for(address, tables.id) {
+                    let rule = tables.rule_for(address, &mut self.context);
+                    *entry = Entry::new(address, tables.id, rule);
+                }
+                Ok(&entry.rule)
+            }
+            Lookup::Missing(cause) => {
+                self.uncached = Rule::Missing(cause);
+                Ok(&self.uncached)
+            }
+            Lookup::Loading => Err(TablesLoading),
+        }
     }
 }

@@ -5,10 +5,12 @@ mod support;
 
 mod access;
 mod accuracy;
+mod android_stacks;
 mod bad_input;
 mod bounds;
 mod counters;
 mod following;
+mod java_stacks;
 mod loans;
 mod methods;
 mod record;

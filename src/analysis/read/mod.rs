@@ -3,6 +3,7 @@
 mod demangle;
 mod events;
 mod images;
+mod java;
 mod layout;
 mod local;
 mod record;
@@ -16,8 +17,10 @@ use std::path::{Path, PathBuf};
 use linux_perf_data::{Feature, PerfFile, PerfFileReader};
 use protobuf::Message;
 
+pub use self::demangle::demangle;
 use self::events::Events;
 use self::images::Images;
+use self::java::Folder;
 use self::replay::Replay;
 use super::catalog::{Catalog, FrameId, NameId};
 use crate::capture::format::{feature, VERSION};
@@ -127,6 +130,8 @@ pub struct Recording {
     reader: PerfFileReader<BufReader<File>>,
     events: Events,
     manifest: Option<Manifest>,
+    /// Keeps the frames of ART's interpreter.
+    pub shows_art_frames: bool,
 }
 
 impl Recording {
@@ -141,7 +146,7 @@ impl Recording {
             let reader = PerfFileReader::parse_file(file).map_err(Flaw::damaged)?;
             let manifest = manifest(&reader.perf_file)?;
             let events = Events::new(&reader.perf_file, entries);
-            Ok(Self { path: path.into(), reader, events, manifest })
+            Ok(Self { path: path.into(), reader, events, manifest, shows_art_frames: false })
         };
         open().map_err(|flaw| flaw.in_file(path))
     }
@@ -169,10 +174,11 @@ impl Recording {
 
     /// Visits every sample. Each thread's come in time order.
     pub fn read(self, catalog: &mut Catalog, mut visit: impl FnMut(&Sample)) -> Result<Summary> {
-        let Self { path, reader, events, manifest } = self;
+        let Self { path, reader, events, manifest, shows_art_frames } = self;
+        let folder = (!shows_art_frames).then(|| Folder::new(manifest.is_none()));
         let PerfFileReader { mut perf_file, mut record_iter } = reader;
         let read = || {
-            let mut replay = Replay::new(events, Images::new(&perf_file)?, catalog);
+            let mut replay = Replay::new(events, Images::new(&perf_file)?, folder, catalog);
             while let Some(record) =
                 record_iter.next_record(&mut perf_file).map_err(Flaw::damaged)?
             {

@@ -5,6 +5,7 @@ use linux_perf_data::{PerfFileRecord, UserRecordType};
 
 use super::events::Events;
 use super::images::Images;
+use super::java::Folder;
 use super::record::{decode, RawSample, Record};
 use super::{Fields, Flaw, Parsed, Sample, Summary, Thread};
 use crate::analysis::catalog::{Catalog, FrameId, NameId};
@@ -14,6 +15,9 @@ use crate::model::{AddressSpace, IntMap};
 pub struct Replay<'a> {
     events: Events,
     images: Images,
+    folder: Option<Folder>,
+    /// Until then there is nothing to fold.
+    has_mapped_art: bool,
     catalog: &'a mut Catalog,
     spaces: IntMap<u32, AddressSpace>,
     /// Outlasts an exec, and hides the anonymous mapping that holds it.
@@ -29,7 +33,12 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(events: Events, images: Images, catalog: &'a mut Catalog) -> Self {
+    pub fn new(
+        events: Events,
+        images: Images,
+        folder: Option<Folder>,
+        catalog: &'a mut Catalog,
+    ) -> Self {
         Self {
             samples: vec![0; events.names().len()],
             // No record names the idle task.
@@ -38,6 +47,8 @@ impl<'a> Replay<'a> {
             spaces: IntMap::default(),
             events,
             images,
+            folder,
+            has_mapped_art: false,
             catalog,
             frames: Vec::new(),
             held: IntMap::default(),
@@ -67,7 +78,11 @@ impl<'a> Replay<'a> {
         match decode(record.record_type, record.misc, &body, encoding).ok_or_else(too_short)? {
             Record::Sample(raw) => self.sample(&raw, event, visit),
             Record::Map(raw) if raw.in_kernel => self.images.map_kernel(&raw),
-            Record::Map(raw) => self.images.map(self.spaces.entry(raw.pid).or_default(), &raw),
+            Record::Map(raw) => {
+                let space = self.spaces.entry(raw.pid).or_default();
+                self.images.map(space, &raw);
+                self.has_mapped_art |= space.libart().is_some();
+            }
             Record::Name { pid, tid, name, is_exec } => {
                 self.thread_names.insert(tid, self.catalog.name(name));
                 if is_exec {
@@ -140,6 +155,9 @@ impl<'a> Replay<'a> {
             (is_first, is_caller) = (false, true);
         }
 
+        if let Some(folder) = self.folder.as_mut().filter(|_| self.has_mapped_art) {
+            folder.fold(&mut self.frames, self.catalog);
+        }
         if self.frames.is_empty() {
             self.frames.push(FrameId::UNKNOWN);
         }

@@ -80,6 +80,21 @@ fn the_signal_trampoline_leads_to_the_interrupted_instruction() {
 }
 
 #[test]
+fn an_interpreters_frame_is_followed_by_its_dex_pc() {
+    const NTERP: u64 = 5;
+    // As in nterp, the frame's end is at *(x25 - 8) + 32, and x22 is the dex pc.
+    let frame = cfi::cfa_is(&[0x92, 25, 0x78, 0x06, 0x23, 32]);
+    let dex_pc = b"\x16\x00\x09\x0cDEX1\x13\x92\x16\x00";
+    let saved = [cfi::saved(22, 4), cfi::saved(25, 3), cfi::saved(LR, 1)].concat();
+    let mut thread = library().function(NTERP, &[&frame, dex_pc, &saved]).load();
+    let (inner, outer) = (0x5000_0010, 0x5000_0020);
+    let stack = [SP + 8, outer, SP + 48, 0, inside(NTERP), SP + 48, 0, 0, 0, ROOT];
+    let stack = thread.walk(inside(NTERP), &[(22, inner | (0xb4 << 56)), (25, SP + 8)], &stack);
+    assert_eq!(stack.user, [inside(NTERP), inner, inside(NTERP) - 4, outer, ROOT - 4]);
+    assert_eq!(stack.cut, None);
+}
+
+#[test]
 fn a_frame_record_is_followed_and_the_next_table_restores_the_stack_pointer() {
     // The record is at the bottom of a 48-byte frame, so it does not say where the frame ends.
     let stack = [SP + 48, inside(FRAMED), 1, 2, 3, 4, 0, ROOT, 0, 0];

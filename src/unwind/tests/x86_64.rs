@@ -63,6 +63,16 @@ fn a_signal_in_a_call_through_a_null_pointer_is_not_the_root() {
 }
 
 #[test]
+fn a_return_address_may_be_kept_below_the_stack_pointer() {
+    const BELOW: u64 = 6;
+    let mut thread = library().function(BELOW, &[&cfi::saved(RETURN, 3)]).load();
+    let found = thread.functions(inside(PUSHES), &[], &[ROOT, inside(BELOW), 0]);
+    assert_eq!(found, (vec![PUSHES, BELOW, 1], None));
+    let found = thread.functions(inside(BELOW), &[], &[ROOT; 3]);
+    assert_eq!(found, (vec![BELOW], Some(Cut::BadUnwindInfo)));
+}
+
+#[test]
 fn a_handler_on_another_stack_ends_where_the_copy_does() {
     let stack = [inside(TRAMPOLINE), SP - 0x10_0000, inside(LEAF), ROOT];
     let found = thread().functions(inside(LEAF), &[], &stack);

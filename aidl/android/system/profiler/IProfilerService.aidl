@@ -87,4 +87,11 @@ interface IProfilerService {
      * stopReason. The last eight sessions' results are kept, in memory only.
      */
     CountReport getCounts(long id, long firstRow);
+
+    /**
+     * Lends the caller's own /proc/self/mem, opened for reading, until the caller exits. Sessions
+     * read only ART's lists of JIT code and DEX files from it, but it opens all of the caller's
+     * memory to the daemon. Lend again after the daemon restarts.
+     */
+    void lendMemory(in ParcelFileDescriptor memory);
 }

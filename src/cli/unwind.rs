@@ -1,0 +1,45 @@
+//! The `unwind` verb: one saved stack, through the daemon's own walker.
+
+use crate::analysis::demangle;
+use crate::image::{methods_at, symbols_at};
+use crate::model::{printable, Contents, Mapping};
+use crate::service::verbs::Outcome;
+use crate::unwind::{SavedFiles, SavedStack};
+use std::io::Write;
+use std::path::Path;
+
+pub fn run(folder: &Path, out: &mut dyn Write) -> Outcome {
+    let mut saved = SavedStack::load(folder)?;
+    saved.walk();
+    for (number, address) in saved.libunwindstack_frames().into_iter().enumerate() {
+        let (pc, place) = match saved.space.find(address) {
+            Some(mapping) => describe(&saved.files, mapping, address),
+            None => (address, "[unknown]".into()),
+        };
+        writeln!(out, "#{number:02} pc {pc:016x}  {place}")?;
+    }
+    if let Some(cause) = saved.stack.cut {
+        eprintln!("profiler: the stack stops short of its root: {}", cause.name());
+    }
+    Ok(())
+}
+
+/// The address as its image counts them, then the image and the symbol.
+fn describe(files: &SavedFiles, mapping: &Mapping, address: u64) -> (u64, String) {
+    let offset = mapping.file_offset(address);
+    let (mut image, mut pc, mut symbol) = (mapping.file.path.clone(), offset, None);
+    if mapping.file.contents == Contents::Bytecode {
+        symbol = files.source(mapping).and_then(|file| methods_at(&file, &[offset]).pop());
+    } else if let Some(elf) = files.open(mapping) {
+        pc = elf.layout.address_of(offset).unwrap_or(offset);
+        symbol = symbols_at(&elf, &[pc]).pop();
+        image = elf.entry_name.as_ref().map_or(image, |name| mapping.file.entry(name).path);
+    }
+    let symbol = symbol.map_or(String::new(), |symbol| match pc - symbol.address {
+        0 => format!(" ({})", printable(demangle(&symbol.name))),
+        into => format!(" ({}+{into})", printable(demangle(&symbol.name))),
+    });
+    // libunwindstack counts a dex pc from its mapping's start.
+    let is_bytecode = mapping.file.contents == Contents::Bytecode;
+    (if is_bytecode { address - mapping.start } else { pc }, printable(image) + &symbol)
+}

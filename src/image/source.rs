@@ -1,0 +1,80 @@
+//! An image's bytes. They are read on demand, and never mapped: a mapped file that shrinks would
+//! kill the daemon.
+
+use super::xz::Xz;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+pub enum Source {
+    File { file: File, stamp: Stamp },
+    Memory(Vec<u8>),
+    Xz(Xz),
+}
+
+/// A file's length and modification time.
+type Stamp = (u64, i64, i64);
+
+fn stamp(file: &File) -> Option<Stamp> {
+    file.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
+}
+
+impl Source {
+    pub fn from_file(file: File) -> Option<Self> {
+        Some(Self::File { stamp: stamp(&file)?, file })
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::File { stamp: (bytes, ..), .. } => *bytes,
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Xz(xz) => xz.size(),
+        }
+    }
+
+    pub(super) fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let end = offset.checked_add(length).filter(|&end| end <= self.size())?;
+        match self {
+            Self::File { file, .. } => {
+                let mut bytes = vec![0; length as usize];
+                file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+            }
+            Self::Memory(bytes) => Some(bytes[offset as usize..end as usize].to_vec()),
+            Self::Xz(xz) => xz.read(offset, end),
+        }
+    }
+
+    pub(super) fn was_overwritten(&self) -> bool {
+        matches!(self, Self::File { file, stamp: then } if stamp(file) != Some(*then))
+    }
+}
+
+/// Little-endian fields of untrusted bytes.
+pub(super) trait Fields {
+    fn u16_at(&self, at: usize) -> Option<usize>;
+    fn u32_at(&self, at: usize) -> Option<usize>;
+    fn u64_at(&self, at: usize) -> Option<u64>;
+    /// A LEB128 number, which `at` moves past.
+    fn varint(&self, at: &mut usize) -> Option<u64>;
+}
+
+impl Fields for [u8] {
+    fn u16_at(&self, at: usize) -> Option<usize> {
+        Some(u16::from_le_bytes(*self.get(at..)?.first_chunk()?).into())
+    }
+
+    fn u32_at(&self, at: usize) -> Option<usize> {
+        Some(u32::from_le_bytes(*self.get(at..)?.first_chunk()?) as usize)
+    }
+
+    fn u64_at(&self, at: usize) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.get(at..)?.first_chunk()?))
+    }
+
+    /// At most 35 bits, so sums of these cannot overflow.
+    fn varint(&self, at: &mut usize) -> Option<u64> {
+        let rest = self.get(*at..)?;
+        let bytes = &rest[..=rest.iter().take(5).position(|&byte| byte < 0x80)?];
+        *at += bytes.len();
+        Some(bytes.iter().rev().fold(0, |value, byte| (value << 7) | u64::from(byte & 0x7f)))
+    }
+}

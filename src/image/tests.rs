@@ -1,0 +1,147 @@
+//! Damaged and hostile images. The end-to-end tests read real tools' files.
+
+use super::fixture::ElfBuilder;
+use super::xz::Xz;
+use super::{methods_at, symbols_at, zip, Elf, Source, MAX_MINI_DEBUG_BYTES};
+use crate::model::Arch;
+use crate::unwind::Tables;
+
+/// The squares below 3,000, modulo 23, through `xz --check=crc32 --block-size=1000`.
+const SQUARES: &str = "\
+    fd377a585a0000016922de360200210116000000742fe5a3e003e700225d00000052b80fc0f2396d1d0e6fbd\
+    82c71c5af1bfc00213f1f7d22ada40e7a5ced1e6000000004556c13a0200210116000000742fe5a3e003e700\
+    225d0003601c1bcb3364c02e79b0cb134ed0efba77530a68715da12323c13003433b6ab70000000076bca439\
+    0200210116000000742fe5a3e003e700225d00007ffe3b37ccd7cae432afda17137a7eab4aafbec3a739a246\
+    b58e45b7c1e43bdc000000003c6b373e00033ae8073ae8073ae807008c28cf259be35140030000000001595a";
+
+fn squares() -> Vec<u8> {
+    let byte = |at| u8::from_str_radix(&SQUARES[at..at + 2], 16).unwrap();
+    (0..SQUARES.len()).step_by(2).map(byte).collect()
+}
+
+fn varint(value: usize) -> [u8; 5] {
+    [0, 1, 2, 3, 4].map(|at| (value >> (7 * at)) as u8 & 0x7f | if at < 4 { 0x80 } else { 0 })
+}
+
+/// An xz stream of uncompressed blocks, each with the size that the index claims for it.
+fn xz(blocks: &[(&[u8], usize)]) -> Vec<u8> {
+    let mut stream = b"\xfd7zXZ\0\0\0\0\0\0\0".to_vec();
+    let mut index = [&[0][..], &varint(blocks.len())].concat();
+    for (bytes, claimed) in blocks {
+        let (header, size) = ([2, 0, 0x21, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1], bytes.len() as u16 - 1);
+        let block = [&header[..], &size.to_be_bytes(), bytes, &[0]].concat();
+        index.extend([varint(block.len()), varint(*claimed)].concat());
+        stream.extend(block);
+        stream.resize(stream.len().next_multiple_of(4), 0);
+    }
+    index.resize(index.len().next_multiple_of(4) + 4, 0);
+    let index_words = (index.len() as u32 / 4 - 1).to_le_bytes();
+    [&stream[..], &index, &[0; 4], &index_words, b"\0\0YZ"].concat()
+}
+
+/// `a.B.run`, whose four bytes of code are at 0xd0.
+fn dex() -> Vec<u8> {
+    let mut file = vec![0; 0x100];
+    let mut put = |at: usize, bytes: &[u8]| file[at..at + bytes.len()].copy_from_slice(bytes);
+    let numbers =
+        |values: &[u32]| values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    put(0, b"dex\n039\0");
+    put(0x20, &numbers(&[0x100, 0x70, 0x1234_5678]));
+    put(0x38, &numbers(&[2, 0x70, 1, 0x78]));
+    put(0x58, &numbers(&[1, 0x7c, 1, 0x84, 0, 0, 0xe0, 0xe8, 0, 0, 1]));
+    put(0x84 + 24, &numbers(&[0xb0]));
+    put(0xb0, &[0, 0, 1, 0, 0, 9, 0xc0, 1]);
+    put(0xcc, &numbers(&[2]));
+    put(0xe0, b"\x05La/B;\0\0\x03run\0");
+    file
+}
+
+/// One stored entry, named `x`, whose contents start at 32.
+fn archive(contents: &[u8]) -> Vec<u8> {
+    let (size, name_bytes) = ((contents.len() as u32).to_le_bytes(), [1, 0]);
+    let entry = [&b"PK\x03\x04"[..], &[0; 22], &name_bytes, &[1, 0], b"x\0", contents].concat();
+    let listed = [&b"PK\x01\x02"[..], &[0; 16], &size, &size, &name_bytes, &[0; 16], b"x"].concat();
+    let [length, start] = [&listed, &entry].map(|part| (part.len() as u32).to_le_bytes());
+    [&entry[..], &listed, b"PK\x05\x06", &[0; 8], &length, &start, &[0; 2]].concat()
+}
+
+/// Every prefix, then copies with a few bytes changed.
+fn damaged(whole: &[u8]) -> impl Iterator<Item = Vec<u8>> + '_ {
+    let mut random = fastrand::Rng::with_seed(6);
+    let changed = move || {
+        let mut bytes = whole.to_vec();
+        for _ in 0..random.usize(1..5) {
+            let any = random.u8(..);
+            bytes[random.usize(..whole.len())] = random.choice([0, 0x7f, 0xff, any]).unwrap();
+        }
+        bytes
+    };
+    let prefixes = (0..whole.len()).map(|length| whole[..length].to_vec());
+    prefixes.chain(std::iter::repeat_with(changed).take(5000))
+}
+
+#[test]
+fn any_part_of_an_xz_stream_can_be_read() {
+    let (xz, plain) = (Xz::open(squares(), 3000).unwrap(), (0..3000).map(|n| (n * n % 23) as u8));
+    let plain: Vec<_> = plain.collect();
+    for (start, end) in [(2990, 3000), (999, 1001), (0, 3000), (1000, 1000)] {
+        assert_eq!(xz.read(start, end).unwrap(), plain[start as usize..end as usize]);
+    }
+}
+
+#[test]
+fn an_xz_bomb_is_refused_before_any_of_it_is_unpacked() {
+    let opens = |blocks: &[(&[u8], usize)]| Xz::open(xz(blocks), MAX_MINI_DEBUG_BYTES).is_some();
+    assert!(opens(&[(b"a", 1 << 20)]));
+    assert!(!opens(&[(b"a", 1 << 30)]));
+    assert!(!opens(&[(&b"a"[..], 1 << 20); 129]));
+}
+
+#[test]
+fn tables_that_jump_between_xz_blocks_run_out_of_allowance() {
+    let xz = Xz::open(xz(&[(&b"ab"[..], 2); 40]), 80).unwrap();
+    let read = (0..10_000).filter_map(|turn| xz.read(turn % 40 * 2, turn % 40 * 2 + 1)).count();
+    assert!((80..5000).contains(&read), "{read}");
+}
+
+#[test]
+fn a_damaged_xz_stream_never_panics() {
+    let read = |bytes| Xz::open(bytes, 1 << 20).and_then(|xz| xz.read(0, xz.size()));
+    assert!((100..5000).contains(&damaged(&squares()).filter_map(read).count()));
+}
+
+#[test]
+fn a_damaged_elf_file_never_panics() {
+    let elf = || ElfBuilder::new(Arch::Arm64);
+    let mini = elf().section(".debug_frame", 0, &[9; 40]).symbols(&[("hidden", 0x100, 8)]).build();
+    let whole = elf().section(".gnu_debugdata", 0, &xz(&[(&mini, mini.len())])).build();
+    let name = |bytes| {
+        let elf = Elf::from_memory(bytes)?;
+        assert!(Tables::load(&elf, 4096).map_or(0, |tables| tables.memory_bytes()) <= 4096);
+        Some(symbols_at(&elf, &[0x104]).pop()?.name)
+    };
+    assert_eq!(name(whole.clone()).unwrap(), b"hidden");
+    assert!((100..5000).contains(&damaged(&whole).filter_map(name).count()));
+}
+
+#[test]
+fn a_damaged_dex_file_or_archive_never_panics() {
+    let whole = archive(&dex());
+    let name = |bytes| Some(methods_at(&Source::Memory(bytes), &[32 + 0xd2]).pop()?.name);
+    assert_eq!(name(whole.clone()).unwrap(), b"a.B.run");
+    assert!((100..5300).contains(&damaged(&whole).filter_map(name).count()));
+}
+
+#[test]
+fn an_offset_in_an_archives_own_headers_is_in_no_entry() {
+    let zip = Source::Memory(archive(b"12345"));
+    let starts = [31, 32, 36, 37].map(|offset| zip::entry_at(&zip, offset).map(|it| it.start));
+    assert_eq!(starts, [None, Some(32), Some(32), None]);
+}
+
+#[test]
+fn dex_files_are_found_behind_a_vdex_header_and_behind_each_other() {
+    let vdex = Source::Memory([&b"vdex027\0"[..], &[0; 56], &dex(), &dex(), &dex()].concat());
+    let found = methods_at(&vdex, &[8, 64 + 0xd0, 64 + 0x1d4, 64 + 0x2d3]);
+    assert_eq!(found.iter().map(|it| it.address - 64).collect::<Vec<_>>(), [0xd0, 0x2d0]);
+}

@@ -1,0 +1,90 @@
+//! What a mapping shows.
+
+use super::Nanos;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Contents {
+    #[default]
+    Code,
+    /// The code that a file held at this real time. The file has changed during the session.
+    CodeAsOf(Nanos),
+    /// Not executable, but an interpreter's dex pc may point into it.
+    Bytecode,
+    /// One function, with this name, that has no file.
+    Function(Box<[u8]>),
+}
+
+/// Anonymous memory has no inode.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MappedFile {
+    pub path: Box<[u8]>,
+    /// The major number, then the minor, in 32 bits each.
+    pub device: u64,
+    pub inode: u64,
+    pub contents: Contents,
+}
+
+const ARCHIVES: [&[u8]; 3] = [b".apk", b".jar", b".zip"];
+const ENTRY_MARK: &[u8] = b"!/";
+
+fn undeleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
+
+fn is_archive(name: &[u8]) -> bool {
+    ARCHIVES.iter().any(|suffix| name.ends_with(suffix))
+}
+
+impl MappedFile {
+    /// How perf spells anonymous memory.
+    pub const ANONYMOUS: &'static [u8] = b"//anon";
+    /// The images of the functions that ART has compiled, and of bytecode that has no file.
+    pub const JIT: &'static [u8] = b"[jit]";
+    pub const DEX: &'static [u8] = b"[dex in memory]";
+
+    pub fn named(path: &[u8]) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+
+    /// Whether a mapping that is not executable is worth following.
+    pub fn may_hold_dex(path: &[u8]) -> bool {
+        let name = undeleted(path);
+        let is_dex = name.ends_with(b".dex") || name.ends_with(b".vdex");
+        name.starts_with(b"/") && (is_dex || is_archive(name))
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.inode == 0 && *self.path == *b"[vdso]"
+    }
+
+    /// Whether this is memory that a JIT writes code to.
+    pub fn is_generated(&self) -> bool {
+        let starts = [Self::ANONYMOUS, b"[anon:", b"/memfd:jit-", b"/dev/ashmem/dalvik-jit-"];
+        starts.iter().any(|start| self.path.starts_with(start))
+    }
+
+    pub fn is_libart(&self) -> bool {
+        self.name().ends_with(b"/libart.so") || self.name().ends_with(b"/libartd.so")
+    }
+
+    pub fn is_archived_code(&self) -> bool {
+        self.contents != Contents::Bytecode && is_archive(self.outer_name())
+    }
+
+    /// The path, without the kernel's mark on a file that has since been deleted.
+    pub fn name(&self) -> &[u8] {
+        undeleted(&self.path)
+    }
+
+    /// The same archive, named `APK!/ENTRY`. Offsets still count from the archive's start.
+    pub fn entry(&self, name: &[u8]) -> Self {
+        Self { path: [self.name(), ENTRY_MARK, name].concat().into(), ..self.clone() }
+    }
+
+    /// The name of the file that holds it.
+    pub fn outer_name(&self) -> &[u8] {
+        let name = self.name();
+        let marks = (0..name.len()).filter(|&at| name[at..].starts_with(ENTRY_MARK));
+        marks.map(|at| &name[..at]).find(|outer| is_archive(outer)).unwrap_or(name)
+    }
+}
