@@ -65,8 +65,9 @@ record() {
         kill -STOP "$1"
         samples=$(profiler info $CAPTURE --json | jq .samples)
         [ "$samples" -lt "$wanted" ] || return 0
-        [ $seconds -lt 40 ] || fail "session $id has too few samples: $(profiler info $CAPTURE)"
-        seconds=$((seconds * 3))
+        [ $seconds -lt 120 ] || fail "session $id has too few samples: $(profiler info $CAPTURE)"
+        seconds=$((seconds * 3 * wanted / (2 * samples + 1) + 1))
+        [ $seconds -le 120 ] || seconds=120
         kill -CONT "$1"
     done
 }
