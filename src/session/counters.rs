@@ -279,7 +279,7 @@ impl State {
     fn describe(&self, events: &[Event]) -> String {
         let trial::Stock { total, free } = trial::scarcest(&trial::census());
         let mut text = format!(
-            "the events need {} counters, and {free} of {total} are free",
+            "the events need {} of a core's counters, and {free} of {total} are free",
             needing_counters(events).len()
         );
         if let Some(loan) = self.loans.as_ref().and_then(Loans::out).filter(|loan| loan.freed() > 0)

@@ -43,8 +43,9 @@ impl Counting {
             events.retain(|event| !event.needs_counter || trial::opens(event));
         }
         let id = sessions.store.take_id()?;
-        let claim = sessions.counters.claim(events, Purpose::Counting, request.borrow)?;
-        let meters = Meters::open(&request.plan, breakdown)?;
+        let mut plan = request.plan.clone();
+        let claim = sessions.counters.claim(&mut plan.events, Purpose::Counting, request.borrow)?;
+        let meters = Meters::open(plan, &request.plan.events, breakdown)?;
         let (began, events) = (clock::monotonic(), &request.plan.events);
         let settings = Settings {
             event: Some(Event::names(events)),

@@ -31,6 +31,8 @@ struct Entry {
 
 pub struct Meters {
     plan: Plan,
+    /// The plan's events, which have been regrouped, in the order that they were asked for.
+    columns: Vec<usize>,
     breakdown: Breakdown,
     flags: u64,
     /// Where a thread needs a meter: on each CPU, or one for all.
@@ -48,7 +50,7 @@ pub struct Meters {
 
 impl Meters {
     /// Counting has begun when this returns.
-    pub fn open(plan: &Plan, breakdown: Breakdown) -> Result<Self> {
+    pub fn open(plan: Plan, as_asked: &[Event], breakdown: Breakdown) -> Result<Self> {
         let on_self = (plan.target.is_some() || breakdown.per_thread).then_some(0);
         probe(Event::CPU_CLOCK, on_self, false)?;
         let with_kernel = probe(Event::CPU_CLOCK, on_self, true).is_ok();
@@ -57,8 +59,10 @@ impl Meters {
             || (plan.events.iter().any(|event| event.needs_counter)
                 && !Catalog::of_device().has_one_core_unit());
         let present = cpu::present().map_err(|error| Error::exhausted("a list of CPUs", error))?;
+        let column = |asked: &Event| plan.events.iter().position(|event| event.name == asked.name);
         let mut meters = Self {
-            plan: plan.clone(),
+            columns: as_asked.iter().filter_map(column).collect(),
+            plan,
             breakdown,
             flags: if with_kernel { 0 } else { flag::EXCLUDE_KERNEL },
             thread_cpus: if by_cpu { present.into_iter().map(Some).collect() } else { vec![None] },
@@ -307,7 +311,7 @@ impl Meters {
                 site,
                 pid,
                 name,
-                counts: (0..self.plan.events.len()).map(total).collect(),
+                counts: self.columns.iter().copied().map(total).collect(),
             }
         };
         places.into_iter().map(row).collect()
