@@ -17,3 +17,7 @@ step 'kernel frames are named'
 spawn audioserver split 900 brief
 record "$pid" 300
 expect_stacks 1 100 ';kernel_clone'
+
+step "another user's process can be counted"
+spawn audioserver split 900
+expect_json '.events[0].count > 0' "$(as system_server profiler --binder stat -p "$pid" -e cycles --duration 1 --json)"
