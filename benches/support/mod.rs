@@ -139,13 +139,17 @@ pub struct Connection {
 impl Daemon {
     /// Returns once it is serving.
     pub fn start(config: &str) -> Result<Self> {
+        Self::start_with(config, &[])
+    }
+
+    pub fn start_with(config: &str, arguments: &[&std::ffi::OsStr]) -> Result<Self> {
         // A socket's path has room for about 100 bytes.
         let (near, data) = (TempDir::new()?, scratch()?);
         let [socket, config_file, log] = ["socket", "config", "log"].map(|it| near.path().join(it));
         std::fs::write(&config_file, config)?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_profilerd"));
         command.arg("--socket").arg(&socket).arg("--config").arg(config_file);
-        command.arg("--data-dir").arg(data.path()).stderr(File::create(&log)?);
+        command.args(arguments).arg("--data-dir").arg(data.path()).stderr(File::create(&log)?);
         let mut process = Process::spawn(&mut command)?;
         let serving = poll(Duration::from_secs(60), || {
             let serving = std::fs::read_to_string(&log)?.contains("serving");

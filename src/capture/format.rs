@@ -22,3 +22,7 @@ pub mod feature {
 pub const TRUNCATED: &str = "[truncated]";
 /// Below `vm.mmap_min_addr`, so that no real code can be there.
 pub const TRUNCATED_ADDRESS: u64 = 0x800;
+
+/// The events for time off a CPU. A sample's period is the length of the span that ends at its time.
+pub const ASLEEP: &str = "asleep";
+pub const RUNNABLE: &str = "runnable";

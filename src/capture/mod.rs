@@ -1,13 +1,16 @@
 //! The capture file: one perf.data that perf and simpleperf both read.
 
 mod encoder;
+pub mod explain;
 mod features;
 mod file;
 pub mod format;
 mod inventory;
+mod naming;
 mod records;
 
 pub use encoder::{Chunk, Counts, Encoder};
 pub use features::Names;
 pub use file::{read_manifest, EventInfo, Layout};
 pub use inventory::Inventory;
+pub use naming::Namer;

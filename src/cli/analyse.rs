@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::analysis::view::{write_folded, Grouping, Info, Report};
+use crate::analysis::view::{write_explanations, write_folded, Explained, Grouping, Info, Report};
 use crate::analysis::Profile;
 use crate::model::{printable, printable_path, ErrorKind, Result};
 
@@ -31,6 +31,15 @@ pub enum AnalysisVerb {
         /// Print at most this many rows, or all for 0 [default: 20, or all with --json]
         #[arg(long, value_name = "ROWS")]
         limit: Option<usize>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say what the stalled thread did, against its own normal. Several captures are grouped by cause
+    Explain {
+        /// Captures from profilerd
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -88,6 +97,11 @@ impl AnalysisVerb {
                 };
                 let write = if json { Report::write_json } else { Report::write_text };
                 emit(None, out, |out| write(&report, rows, out))
+            }
+            Self::Explain { files, json } => {
+                let captures =
+                    files.iter().map(|file| Explained::load(file)).collect::<Result<Vec<_>>>()?;
+                emit(None, out, |out| write_explanations(&captures, json, out))
             }
             Self::Export { input, format: Format::Folded, output } => {
                 output.iter().try_for_each(|output| input.refuse_to_overwrite(output))?;

@@ -1,8 +1,10 @@
 //! The daemon's settings, validated once.
 
+mod history;
 mod limit;
 mod parse;
 
+pub use history::{HistoryConfig, Pressure, Rule, TriggerConfig, ANY_KIND};
 pub use limit::Limit;
 
 use crate::model::{printable_path, ErrorKind, Result, MB};
@@ -18,6 +20,8 @@ pub struct Config {
     pub store: StoreConfig,
     pub access: AccessConfig,
     pub max_loan_seconds: u64,
+    pub history: HistoryConfig,
+    pub triggers: TriggerConfig,
     pub follow: bool,
     pub checkpoint_dir: Option<PathBuf>,
 }
@@ -100,6 +104,8 @@ impl Default for Config {
                 packages_list: "/data/system/packages.list".into(),
             },
             max_loan_seconds: 600,
+            history: HistoryConfig::default(),
+            triggers: TriggerConfig::default(),
             follow: ON_ANDROID,
             checkpoint_dir: None,
         }

@@ -64,7 +64,11 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     let loan = check.number(&["max_loan_seconds"], file.counters.max_loan_seconds, 1..=86_400)?;
     config.max_loan_seconds = loan.unwrap_or(config.max_loan_seconds);
 
-    config.follow = file.follow.enabled.unwrap_or(config.follow);
+    config.history = check.history(&file.history, config.access.build == Some(Build::User))?;
+    config.triggers = check.triggers(&file.triggers)?;
+
+    config.follow =
+        file.follow.enabled.unwrap_or(config.follow || config.history.system_wide_hz > 0);
     config.checkpoint_dir = file.follow.checkpoint_dir.as_ref().map(Into::into);
     Ok(config)
 }
@@ -84,26 +88,29 @@ fn syntax_fault(text: &str, error: &protobuf::text_format::ParseError) -> Fault 
     }
 }
 
-struct Checker<'a> {
+pub(super) struct Checker<'a> {
     text: &'a str,
 }
 
 impl Checker<'_> {
-    /// Parsed values carry no position, so this looks for the path's words in turn.
-    fn fault(&self, path: &[&str], problem: &str) -> Fault {
+    /// Parsed values carry no position, so this looks for the path's words in turn. A word that is
+    /// repeated counts through the entries of a list.
+    pub(super) fn fault(&self, path: &[&str], problem: &str) -> Fault {
         let mut words = self.text.lines().enumerate().flat_map(|(index, line)| {
-            let code = line.split('#').next().unwrap_or_default();
-            code.split(|c: char| !c.is_alphanumeric() && c != '_')
+            let code = line.split('#').next().unwrap_or_default().split('"').step_by(2);
+            code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'))
                 .map(move |word| (index + 1, word))
         });
         let found = path.iter().map_while(|name| words.find(|(_, word)| word == name)).last();
+        let mut names = path.to_vec();
+        names.dedup();
         Fault {
             line: found.map_or(1, |(line, _)| line),
-            message: format!("{} {problem}", path.join(".")),
+            message: format!("{} {problem}", names.join(".")),
         }
     }
 
-    fn number(
+    pub(super) fn number(
         &self,
         path: &[&str],
         given: Option<i64>,
@@ -167,7 +174,8 @@ mod tests {
                 5,
                 "ceiling of 2",
             ),
-            ("access {\n  build_type: \"retail\"\n}\n", 2, "build_type"),
+            ("triggers {\nrule { kind: \"rule\" per_day: 1 }\nrule { kind: \"anr\"\nper_day: -1 } }", 4, "rule.per_day is"),
+("access {\n  build_type: \"retail\"\n}\n", 2, "build_type"),
         ] {
             let fault = parse(text).unwrap_err();
             assert_eq!(fault.line, line, "{text:?}: {fault:?}");

@@ -1,7 +1,9 @@
 //! The kernel's own symbols, from /proc/kallsyms.
 
 use super::Symbol;
+use crate::model::lock;
 use std::io::{self, BufRead, BufReader, Read};
+use std::sync::{Arc, Mutex, Weak};
 
 const MAX_SYMBOLS: usize = 1 << 20;
 /// An address further than this from a symbol is in code that kallsyms does not list.
@@ -18,6 +20,24 @@ pub struct KernelSymbols {
 }
 
 impl KernelSymbols {
+    /// Those that somebody still holds, unless a module has come or gone since they were read.
+    pub fn shared() -> Arc<Self> {
+        static HELD: Mutex<(Weak<KernelSymbols>, Vec<String>)> =
+            Mutex::new((Weak::new(), Vec::new()));
+        let modules = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+        // A module's name and size. The count of its users, which follows, keeps changing.
+        let modules: Vec<_> =
+            modules.lines().map(|line| line.split(' ').take(2).collect()).collect();
+        let mut held = lock(&HELD);
+        let symbols = held
+            .0
+            .upgrade()
+            .filter(|_| held.1 == modules)
+            .unwrap_or_else(|| Arc::new(Self::read()));
+        *held = (Arc::downgrade(&symbols), modules);
+        symbols
+    }
+
     /// Takes tens of milliseconds, nearly all in the kernel. Empty where addresses are hidden.
     pub fn read() -> Self {
         std::fs::File::open("/proc/kallsyms").and_then(Self::parse).unwrap_or_default()
@@ -48,6 +68,8 @@ impl KernelSymbols {
             line.clear();
         }
         symbols.starts.sort_unstable();
+        symbols.starts.shrink_to_fit();
+        symbols.names.shrink_to_fit();
         Ok(symbols)
     }
 

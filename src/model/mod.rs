@@ -3,19 +3,23 @@
 mod error;
 mod file;
 mod hash;
+mod kept;
 pub mod proto;
 mod sample;
 mod space;
 mod stop;
 mod text;
+mod trigger;
 
 pub use error::{Error, ErrorKind, Result};
 pub use file::{Contents, MappedFile};
 pub use hash::{IntHasher, IntMap, IntSet};
+pub use kept::{Keeper, Kept};
 pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
 pub use space::{untagged, AddressSpace, ImageKey, Mapping};
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
+pub use trigger::Trigger;
 
 /// A time or a span, on the monotonic clock unless its name says otherwise.
 pub type Nanos = u64;

@@ -40,6 +40,12 @@ pub enum CallGraph {
     None,
 }
 
+impl Default for CallGraph {
+    fn default() -> Self {
+        Self::Dwarf { stack_bytes: Self::MAX_STACK_BYTES }
+    }
+}
+
 impl CallGraph {
     /// The most that the kernel will copy.
     pub const MAX_STACK_BYTES: u32 = 65_528;
@@ -61,7 +67,7 @@ impl CallGraph {
 }
 
 /// Why a stack stops short of its thread's root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cut {
     StackCopyEnded,
     NoMapping,
@@ -73,6 +79,8 @@ pub enum Cut {
     FramePointersEnded,
     Not64Bit,
     NoTargetMemory,
+    /// The thread left its CPU unseen, or its stack may not be taken then.
+    NoSwitchSample,
 }
 
 impl Cut {
@@ -89,13 +97,14 @@ impl Cut {
             Self::FramePointersEnded => "frame_pointers_ended",
             Self::Not64Bit => "not_64_bit",
             Self::NoTargetMemory => "no_target_memory",
+            Self::NoSwitchSample => "no_switch_sample",
         }
     }
 }
 
 /// Leaf first. Callers are call sites, not return addresses. An interpreter's frame is followed by
 /// its dex pc.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     pub kernel: Vec<u64>,
     pub user: Vec<u64>,

@@ -102,6 +102,12 @@ impl AddressSpace {
         Self { epoch: new_epoch(), ..self.clone() }
     }
 
+    /// Whether one is a clone of the other, and neither has changed since.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.epoch == other.epoch
+            && self.chunks.iter().map(Arc::as_ptr).eq(other.chunks.iter().map(Arc::as_ptr))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.chunks.is_empty()
     }

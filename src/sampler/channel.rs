@@ -5,8 +5,8 @@ use super::record::{self, Header, HEADER_BYTES};
 use super::{Gap, Tally};
 use crate::model::Nanos;
 use crate::sys::perf::{flag, record::LOST, record::SAMPLE, Attr, PerfEvent};
-use crate::sys::ring::Ring;
-use crate::sys::{clock, cpu};
+use crate::sys::ring::{OverwriteRing, Ring};
+use crate::sys::{clock, cpu, wait};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -16,6 +16,8 @@ pub enum Reach {
     PerCpu,
     /// Each event sees one thread, and the threads and processes that it starts.
     PerThread,
+    /// Each ring is one thread's, on whichever CPU it runs.
+    Listed,
 }
 
 #[derive(Debug)]
@@ -24,9 +26,15 @@ pub enum OpenFault {
     Ring(io::Error),
 }
 
+enum Buffer {
+    Queue(Ring),
+    History(OverwriteRing),
+}
+
 pub struct Lane {
+    /// Zero for a thread's.
     pub cpu: u32,
-    ring: Ring,
+    ring: Buffer,
     /// Never enabled. It keeps the ring alive while events come and go.
     owner: PerfEvent,
     events: Vec<PerfEvent>,
@@ -46,17 +54,22 @@ pub struct Channel {
     pub ring_bytes: u64,
     pub lanes: Vec<Lane>,
     checked_at: Nanos,
+    paused: bool,
 }
 
 impl Channel {
     /// Opens the events disabled. With `Reach::PerThread` there are none until `attach`.
     pub fn open(feeds: Vec<Feed>, reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
         let feeds = Feeds::new(feeds);
-        let mut channel = Self { feeds, reach, ring_bytes, lanes: Vec::new(), checked_at: 0 };
+        let mut channel =
+            Self { feeds, reach, ring_bytes, lanes: Vec::new(), checked_at: 0, paused: false };
+        if reach == Reach::Listed {
+            return Ok(channel);
+        }
         let cpus = if reach == Reach::PerCpu { cpu::online() } else { cpu::present() };
         let mut offline = io::Error::from_raw_os_error(libc::ENODEV);
         for cpu in cpus.map_err(OpenFault::Event)? {
-            match channel.open_lane(cpu) {
+            match channel.open_lane(Some(cpu), None) {
                 Ok(lane) => channel.lanes.push(lane),
                 Err(OpenFault::Event(error)) if error.raw_os_error() == Some(libc::ENODEV) => {
                     offline = error
@@ -67,20 +80,27 @@ impl Channel {
         (!channel.lanes.is_empty()).then_some(channel).ok_or(OpenFault::Event(offline))
     }
 
-    fn open_lane(&mut self, cpu: u32) -> Result<Lane, OpenFault> {
+    fn open_lane(&mut self, cpu: Option<u32>, tid: Option<u32>) -> Result<Lane, OpenFault> {
         // The events first, so that a refusal costs no ring.
-        let events = (self.reach == Reach::PerCpu).then(|| self.open_on_cpu(cpu));
+        let events =
+            (self.reach != Reach::PerThread).then(|| self.feeds.open(flag::DISABLED, tid, cpu));
         let events = events.transpose().map_err(OpenFault::Event)?.unwrap_or_default();
         let wakeup_bytes = u32::try_from(self.ring_bytes / 4).unwrap_or(u32::MAX);
-        let attr = Attr { wakeup_bytes, ..Attr::dummy(flag::DISABLED | flag::WATERMARK) };
-        let on_thread = (self.reach == Reach::PerThread).then(std::process::id);
-        let owner = PerfEvent::open(attr, on_thread, cpu).map_err(OpenFault::Event)?;
-        let ring = Ring::map(&owner, self.ring_bytes).map_err(OpenFault::Ring)?;
+        let direction = if self.feeds.write_backward() { flag::WRITE_BACKWARD } else { 0 };
+        let attr =
+            Attr { wakeup_bytes, ..Attr::dummy(flag::DISABLED | flag::WATERMARK | direction) };
+        let on_thread = (self.reach == Reach::PerThread).then(std::process::id).or(tid);
+        let owner = PerfEvent::open_in(None, attr, on_thread, cpu).map_err(OpenFault::Event)?;
+        let ring = match direction {
+            0 => Ring::map(&owner, self.ring_bytes).map(Buffer::Queue),
+            _ => OverwriteRing::map(&owner, self.ring_bytes).map(Buffer::History),
+        };
+        let ring = ring.map_err(OpenFault::Ring)?;
         events.iter().try_for_each(|event| event.write_to(&owner)).map_err(OpenFault::Event)?;
         let now = clock::monotonic();
         let (lost_reported, lost_by_closed) = (0, 0);
         Ok(Lane {
-            cpu,
+            cpu: cpu.unwrap_or(0),
             ring,
             owner,
             events,
@@ -92,14 +112,40 @@ impl Channel {
         })
     }
 
-    fn open_on_cpu(&mut self, cpu: u32) -> io::Result<Vec<PerfEvent>> {
-        self.feeds.open(flag::DISABLED, None, cpu)
+    /// For `Reach::Listed`.
+    pub fn add_thread(&mut self, tid: u32) -> Result<(), OpenFault> {
+        let mut lane = self.open_lane(None, Some(tid))?;
+        lane.enable().map_err(OpenFault::Event)?;
+        self.lanes.push(lane);
+        Ok(())
+    }
+
+    /// Closes the rings of listed threads that have exited and been read, since they poll as ready for ever.
+    pub fn drop_exited(&mut self) {
+        let is_read =
+            |lane: &Lane| matches!(&lane.ring, Buffer::Queue(ring) if ring.tail() == ring.head());
+        if self.reach == Reach::Listed {
+            self.lanes.retain(|lane| !(is_read(lane) && wait::has_hung_up(lane.owner.as_fd())));
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        match (std::mem::replace(&mut self.paused, paused), paused) {
+            (false, true) => self.disable(),
+            // One that cannot be enabled is dead, and is revived.
+            (true, false) => drop(self.enable()),
+            _ => {}
+        }
     }
 
     /// Starts on one thread at once, so that any thread that it starts inherits a live event.
     pub fn attach(&mut self, tid: u32) -> io::Result<()> {
         for lane in &mut self.lanes {
-            for event in self.feeds.open(flag::INHERIT, Some(tid), lane.cpu)? {
+            for event in self.feeds.open(flag::INHERIT, Some(tid), Some(lane.cpu))? {
                 event.write_to(&lane.owner)?;
                 lane.events.push(event);
             }
@@ -133,7 +179,8 @@ impl Channel {
     /// A per-CPU event dies, with no sign but a stopped clock, when its CPU goes offline or the
     /// device suspends. This reopens those whose CPUs are back, and returns the gaps.
     pub fn revive(&mut self) -> Vec<Gap> {
-        let online = cpu::online().ok().filter(|_| self.reach == Reach::PerCpu).unwrap_or_default();
+        let online = (self.reach == Reach::PerCpu && !self.paused).then(cpu::online);
+        let online = online.and_then(Result::ok).unwrap_or_default();
         let last_check = std::mem::replace(&mut self.checked_at, clock::monotonic());
         self.lanes.iter_mut().filter(|_| !online.is_empty()).for_each(Lane::notice_death);
         let mut revive = |cpu| {
@@ -141,17 +188,17 @@ impl Channel {
                 Some(index) => {
                     let from = self.lanes[index].dead_since?;
                     self.feeds.forget_all_but(self.lanes.iter().flat_map(|lane| &lane.events));
-                    let events = self.open_on_cpu(cpu).ok()?;
+                    let events = self.feeds.open(flag::DISABLED, None, Some(cpu)).ok()?;
                     self.lanes[index].restart(events).ok().map(|()| from)?
                 }
                 None => {
-                    let mut lane = self.open_lane(cpu).ok()?;
+                    let mut lane = self.open_lane(Some(cpu), None).ok()?;
                     lane.enable().ok()?;
                     self.lanes.push(lane);
                     last_check
                 }
             };
-            Some(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() })
+            Some(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic(), lost: 0 })
         };
         online.into_iter().filter_map(&mut revive).collect()
     }
@@ -206,34 +253,43 @@ impl Lane {
     }
 
     fn gap_until(&self, to: Nanos) -> Gap {
-        Gap { cause: Gap::RING_FULL, cpu: self.cpu, from: self.last_time.min(to), to }
+        Gap { cause: Gap::RING_FULL, cpu: self.cpu, from: self.last_time.min(to), to, lost: 0 }
+    }
+
+    /// Of a ring that is overwritten.
+    pub fn latest(&self) -> Vec<u8> {
+        match &self.ring {
+            Buffer::History(ring) => ring.latest(),
+            Buffer::Queue(_) => Vec::new(),
+        }
     }
 
     pub fn refresh(&mut self) {
-        self.ring.refresh();
+        if let Buffer::Queue(ring) = &mut self.ring {
+            ring.refresh();
+        }
     }
 
     /// The next record's header and time. A record too short to have a time is due at once.
     pub fn peek(&mut self, scratch: &mut Vec<u8>, tally: &mut Tally) -> Option<(Header, Nanos)> {
-        let (at, head) = (self.ring.tail(), self.ring.head());
+        let Buffer::Queue(ring) = &mut self.ring else { return None };
+        let (at, head) = (ring.tail(), ring.head());
         if at == head {
             return None;
         }
-        let header = self.ring.bytes(at, HEADER_BYTES, scratch).and_then(Header::parse);
+        let header = ring.bytes(at, HEADER_BYTES, scratch).and_then(Header::parse);
         let Some(header) = header.filter(|header| header.bytes as u64 <= head - at) else {
             // With no size to go by, the next record cannot be found.
             tally.skipped_records += 1;
-            self.ring.release(head);
+            ring.release(head);
             return None;
         };
         let (at, length) = (at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES);
         let time = match header.kind {
-            SAMPLE => record::sample_time(self.ring.bytes(
-                at,
-                length.min(record::SAMPLE_TIME_END),
-                scratch,
-            )?),
-            _ => record::trailer_time(self.ring.bytes(at, length, scratch)?),
+            SAMPLE => {
+                record::sample_time(ring.bytes(at, length.min(record::SAMPLE_TIME_END), scratch)?)
+            }
+            _ => record::trailer_time(ring.bytes(at, length, scratch)?),
         };
         Some((header, time.unwrap_or(0)))
     }
@@ -246,13 +302,13 @@ impl Lane {
         scratch: &mut Vec<u8>,
         read: impl FnOnce(&[u8]),
     ) {
-        let at = self.ring.tail();
+        let Buffer::Queue(ring) = &mut self.ring else { return };
+        let at = ring.tail();
         read(
-            self.ring
-                .bytes(at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES, scratch)
+            ring.bytes(at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES, scratch)
                 .unwrap_or_default(),
         );
-        self.ring.release(at + header.bytes as u64);
+        ring.release(at + header.bytes as u64);
         self.last_time = self.last_time.max(time);
     }
 
@@ -265,9 +321,9 @@ impl Lane {
         tally: &mut Tally,
     ) -> Option<u64> {
         (header.kind == LOST).then(|| {
-            let mut lost = 0;
-            tally.add_gap(self.gap_until(time));
+            let (mut lost, gap) = (0, self.gap_until(time));
             self.take(header, time, scratch, |body| lost = record::lost_count(body).unwrap_or(0));
+            tally.add_gap(Gap { lost, ..gap });
             self.lost_reported = self.lost_reported.saturating_add(lost);
             lost
         })

@@ -2,7 +2,7 @@
 
 use crate::model::IntMap;
 use crate::pmu::Event;
-use crate::sys::perf::{field, Attr, PerfEvent};
+use crate::sys::perf::{field, flag, Attr, PerfEvent};
 use std::io;
 
 /// One event of a channel. Its place in the channel's list is its samples' `Tick::event`.
@@ -20,8 +20,8 @@ impl From<Attr> for Feed {
 }
 
 impl Feed {
-    fn attr_on(&self, cpu: u32) -> Option<Attr> {
-        let Some(event) = &self.event else { return Some(self.attr) };
+    fn attr_on(&self, cpu: Option<u32>) -> Option<Attr> {
+        let Some((event, cpu)) = self.event.as_ref().zip(cpu) else { return Some(self.attr) };
         let Attr { kind, config, more_config, .. } = event.attr_on(cpu)?;
         Some(Attr { kind, config, more_config, ..self.attr })
     }
@@ -46,7 +46,12 @@ impl Feeds {
     }
 
     /// Opens those that this CPU has, with `flags` added.
-    pub fn open(&mut self, flags: u64, tid: Option<u32>, cpu: u32) -> io::Result<Vec<PerfEvent>> {
+    pub fn open(
+        &mut self,
+        flags: u64,
+        tid: Option<u32>,
+        cpu: Option<u32>,
+    ) -> io::Result<Vec<PerfEvent>> {
         let (mut opened, mut leader) = (Vec::new(), 0);
         for (index, feed) in self.list.iter().enumerate() {
             if !feed.event.as_ref().is_some_and(|event| event.follows) {
@@ -54,13 +59,17 @@ impl Feeds {
             }
             let Some(attr) = feed.attr_on(cpu) else { continue };
             let attr = Attr { flags: attr.flags | flags, ..attr };
-            let event = PerfEvent::open_in(opened.get(leader), attr, tid, Some(cpu))?;
+            let event = PerfEvent::open_in(opened.get(leader), attr, tid, cpu)?;
             let period =
                 (attr.sample_type & field::PERIOD == 0).then_some(attr.period_or_frequency);
             self.origins.insert(event.id()?, Origin { event: index as u8, period });
             opened.push(event);
         }
         Ok(opened)
+    }
+
+    pub fn write_backward(&self) -> bool {
+        self.list.iter().any(|feed| feed.attr.flags & flag::WRITE_BACKWARD != 0)
     }
 
     pub fn origin(&self, event_id: u64) -> Origin {

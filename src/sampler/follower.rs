@@ -3,13 +3,14 @@
 
 use super::changes::Changes;
 use super::channel::{OpenFault, Reach};
+use super::past::{Era, Past};
 use super::record::ChangeKind;
-use super::table::{Process, ProcessTable};
+use super::table::{Process, ProcessTable, Thread};
 use super::{checkpoint, opening, Tally};
-use crate::model::{lock, Error, Nanos, Result, KB, SECOND};
+use crate::model::{lock, Error, IntMap, Nanos, Result, KB, SECOND};
 use crate::pmu::Event;
 use crate::sys::cpu::{Resumes, Uevents};
-use crate::sys::{clock, wait};
+use crate::sys::{clock, procfs, wait};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -23,6 +24,8 @@ const RETRY: Nanos = SECOND / 4;
 const SLOWEST_RETRY: Nanos = 60 * SECOND;
 /// Checkpoints and thorough sweeps each take at most this share of a core.
 const UPKEEP_SHARE: u64 = 5000;
+/// Mappings read from /proc are not shared between processes.
+const MAX_MET_RUNNING: usize = 256;
 
 pub struct Follower {
     state: Mutex<State>,
@@ -39,6 +42,9 @@ struct State {
     unsaved: bool,
     /// Exit records may have been missed.
     unswept: bool,
+    /// How far back history may ask about a pid. Zero without system-wide history.
+    keep: Nanos,
+    past: Past,
 }
 
 pub struct FollowerStatus {
@@ -49,14 +55,17 @@ pub struct FollowerStatus {
 
 impl Follower {
     /// Never fails for want of permission: that may come later in the boot.
-    pub fn start(checkpoint: PathBuf) -> Result<Arc<Self>> {
-        let mut state = State::default();
+    pub fn start(checkpoint: PathBuf, keep: Nanos) -> Result<Arc<Self>> {
+        let mut state = State { keep, ..State::default() };
         state.open();
         if let Some(table) = checkpoint::load(&checkpoint) {
             log::info!("restored the mappings of {} processes", table.processes.len());
             state.table = table;
             state.tally.gap_count += 1;
             state.distrust();
+        }
+        if keep > 0 {
+            state.meet_running();
         }
         let follower = Arc::new(Self { state: Mutex::new(state), checkpoint });
         let running = follower.clone();
@@ -114,17 +123,25 @@ impl Follower {
         state.catch_up();
         let known = state.table.processes.get(&pid)?;
         // A missed exec, or a missed reuse of the pid, would leave another program's mappings.
-        if known.stale
-            && known
-                .stat(pid)
-                .is_none_or(|stat| !known.comm.is_empty() && *stat.comm != *known.comm)
-        {
+        let is_another = |stat: procfs::Stat| {
+            stat.id.started_boottime > known.started_by_boottime
+                || (!known.comm.is_empty() && *stat.comm != *known.comm)
+        };
+        if known.stale && procfs::stat(pid).is_ok_and(is_another) {
             return None;
         }
         let mut process = Process::met_now();
         (process.space, process.comm) = (known.space.fork(), known.comm.clone());
         process.blind = known.blind || known.stale;
         Some(process)
+    }
+
+    /// What the pid used to mean, its threads, and from when that is known.
+    pub(super) fn recall(&self, pid: u32) -> (Vec<Era>, IntMap<u32, Thread>, Nanos) {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        let threads = state.table.processes.get(&pid).map(|process| process.threads.clone());
+        (state.past.eras_of(pid), threads.unwrap_or_default(), state.past.known_from)
     }
 
     pub fn status(&self) -> FollowerStatus {
@@ -198,11 +215,36 @@ impl State {
             }
             self.unsaved |= change.replaces_space()
                 || matches!(change.kind, ChangeKind::Map { .. } | ChangeKind::Rename(_));
-            self.table.apply(change);
+            match self.keep {
+                0 => self.table.apply(change),
+                _ => self.past.apply(change, &mut self.table),
+            }
         }
         changes.shrink();
         if changes.take_missed() {
             self.distrust();
+        }
+    }
+
+    /// So that history can name a process that was here before the daemon, and has exited since.
+    fn meet_running(&mut self) {
+        let unknown: Vec<_> = procfs::pids()
+            .unwrap_or_default()
+            .into_iter()
+            .rev()
+            .filter(|pid| !self.table.processes.contains_key(pid))
+            .collect();
+        let listed = unknown.into_iter().filter_map(|pid| {
+            Some((
+                pid,
+                procfs::maps(pid).ok().filter(|space| !space.is_empty())?,
+                procfs::stat(pid).ok()?,
+            ))
+        });
+        for (pid, space, stat) in listed.take(MAX_MET_RUNNING) {
+            let mut process = Process::met_now();
+            (process.space, process.comm, process.blind) = (space, stat.comm.into(), false);
+            self.table.insert(pid, process);
         }
     }
 
@@ -212,7 +254,8 @@ impl State {
     }
 
     fn sweep(&mut self, thorough: bool) {
-        self.table.sweep(clock::monotonic(), 0, thorough);
+        self.table.sweep(clock::monotonic(), self.keep, thorough);
+        self.past.forget_before(clock::monotonic().saturating_sub(self.keep));
         self.tally.gap_count += u64::from(std::mem::take(&mut self.table.dropped) > 0);
         self.unswept &= !thorough;
     }

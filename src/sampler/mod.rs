@@ -1,6 +1,7 @@
 //! Kernel rings in; time-ordered samples with their stacks out.
 
 mod art_reader;
+mod background;
 mod changes;
 mod channel;
 mod checkpoint;
@@ -9,7 +10,10 @@ mod follower;
 mod jit;
 mod jobs;
 mod loader;
+mod off_cpu;
 mod opening;
+mod past;
+mod plan;
 mod record;
 mod rewrites;
 mod scope;
@@ -19,10 +23,14 @@ mod stream;
 mod table;
 mod tally;
 mod views;
+mod watched;
 
+pub use background::{Background, Reader, Snapshot};
 pub use follower::Follower;
 pub use opening::{probe, Setup};
+pub use plan::Plan;
 pub use scope::Gate;
 pub use sources::MapSources;
-pub use stream::{Plan, Sampler};
+pub use stream::Sampler;
 pub use tally::{Gap, Tally};
+pub use watched::Watched;

@@ -4,10 +4,13 @@ use super::changes::Changes;
 use super::channel::{Channel, OpenFault, Reach};
 use super::feed::Feed;
 use super::Plan;
+use crate::capture::format::{ASLEEP, RUNNABLE};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::pmu::Event;
 use crate::sys::memory::{page_bytes, raise_limit, Resource};
-use crate::sys::perf::{field, flag, Attr, PerfEvent, TYPE_SOFTWARE, TYPE_TRACEPOINT};
+use crate::sys::perf::{
+    field, flag, Attr, PerfEvent, SOFTWARE_SWITCHES, TYPE_SOFTWARE, TYPE_TRACEPOINT,
+};
 use crate::sys::{cpu, procfs};
 use crate::unwind::Registers;
 use std::io;
@@ -16,12 +19,14 @@ use std::io;
 const RINGS_A_SECOND: u64 = 16;
 /// Room for four of the largest samples.
 const MIN_STACK_RING_BYTES: u64 = 256 * KB;
+/// On one CPU of a busy phone.
+const SWITCHES_A_SECOND: u64 = 3000;
 const CHANGE_RING_BYTES: u64 = 256 * KB;
 /// A target that starts threads for ever cannot hold up the start.
 const MAX_THREAD_LISTINGS: usize = 8;
 
 /// What was opened.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Setup {
     /// In the order of `Tick::event`.
     pub events: Vec<(Event, Attr)>,
@@ -30,9 +35,32 @@ pub struct Setup {
     pub ring_bytes: u64,
     /// Whether a limit made the rings smaller than the rate calls for.
     pub rings_shrunk: bool,
+    /// Whether off-CPU time comes from the scheduler's totals, and not from context switches.
+    pub off_cpu_is_polled: bool,
 }
 
 impl Setup {
+    /// The events of every watch.
+    pub fn of_history() -> Self {
+        let timer = Attr { period_or_frequency: SECOND / 997, ..Event::CPU_CLOCK.attr() };
+        let mut setup =
+            Self { events: vec![(Event::CPU_CLOCK, timer)], with_kernel: true, ..Self::default() };
+        setup.add_off_cpu();
+        setup
+    }
+
+    /// Two events for one feed: its samples are sorted into them when their threads come back.
+    pub(super) fn add_off_cpu(&mut self) {
+        let attr = switch_attr(Attr::default());
+        self.events.extend(
+            [ASLEEP, RUNNABLE].map(|name| (Event { name: name.into(), ..Event::CPU_CLOCK }, attr)),
+        );
+    }
+
+    /// The index of the first of those two.
+    pub(super) fn asleep(&self) -> Option<u8> {
+        self.events.iter().position(|(event, _)| event.name == ASLEEP).map(|index| index as u8)
+    }
     pub fn event_names(&self) -> String {
         Event::names(self.events.iter().map(|(event, _)| event))
     }
@@ -55,6 +83,10 @@ pub fn open(plan: &Plan) -> Result<Opened> {
     if !plan.events.is_empty() {
         return open_events(plan, &plan.events);
     }
+    // So that time on and off a CPU add up.
+    if plan.off_cpu {
+        return open_events(plan, &[Event::CPU_CLOCK]);
+    }
     match open_events(plan, &[Event::CYCLES]) {
         // With no PMU, some kernels refuse a user's hardware event as forbidden.
         Err(error)
@@ -73,6 +105,16 @@ fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
             if !with_kernel && events.iter().any(Event::is_only_in_kernel) {
                 continue;
             }
+            // A refusal should not cost the mapping of rings.
+
+            let is_refused = |error: Error| error.kind == ErrorKind::PermissionDenied;
+            if reach == Reach::PerThread
+                && events
+                    .iter()
+                    .any(|event| probe(event.clone(), Some(0), with_kernel).is_err_and(is_refused))
+            {
+                continue;
+            }
             match open_as(plan, events, reach, with_kernel) {
                 Err(error) if error.kind == ErrorKind::PermissionDenied => {}
                 opened => return opened,
@@ -86,6 +128,10 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     let with_attr = |event: &Event| (event.clone(), sampling_attr(plan, event, with_kernel));
     let sampled: Vec<_> = events.iter().map(with_attr).collect();
     let feeds = sampled.iter().cloned().map(|(event, attr)| Feed { attr, event: Some(event) });
+    let switches = plan
+        .off_cpu
+        .then(|| switch_attr(sampling_attr(plan, &Event::CPU_CLOCK, with_kernel)).into());
+    let feeds = feeds.chain(switches);
     let cpus = cpu::online().map_or(1, |cpus| cpus.len() as u64);
     let least = match plan.call_graph {
         CallGraph::Dwarf { stack_bytes } => {
@@ -96,7 +142,8 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     let least = least.max(32 * KB).max(page_bytes());
     // The fixed fields and a chain come to about 500 bytes, within the slack of the rounding.
     let sample_bytes = u64::from(plan.call_graph.stack_bytes()).max(512);
-    let rate = plan.frequency_hz * events.len() as u64;
+    let rate =
+        plan.frequency_hz * events.len() as u64 + if plan.off_cpu { SWITCHES_A_SECOND } else { 0 };
     let wanted = (rate * sample_bytes / RINGS_A_SECOND).next_power_of_two();
     let wanted = wanted.max(MIN_STACK_RING_BYTES).max(least);
     let total = |ring_bytes: u64| cpus * (ring_bytes + CHANGE_RING_BYTES.min(ring_bytes));
@@ -115,13 +162,17 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
         match both {
             Ok((samples, changes)) => {
                 let (per_thread, rings_shrunk) = (reach == Reach::PerThread, ring_bytes < wanted);
-                let setup = Setup {
+                let mut setup = Setup {
                     events: sampled.clone(),
                     per_thread,
                     with_kernel,
                     ring_bytes,
                     rings_shrunk,
+                    ..Setup::default()
                 };
+                if plan.off_cpu {
+                    setup.add_off_cpu();
+                }
                 let mut opened = Opened { setup, samples, changes };
                 return opened.begin(plan, events).map(|()| opened);
             }
@@ -136,7 +187,13 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     Err(refused)
 }
 
-fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
+/// Samples each context switch as `timer` samples its ticks, and reports the switches themselves.
+pub(super) fn switch_attr(timer: Attr) -> Attr {
+    let flags = timer.flags | flag::CONTEXT_SWITCH;
+    Attr { kind: TYPE_SOFTWARE, config: SOFTWARE_SWITCHES, period_or_frequency: 1, flags, ..timer }
+}
+
+pub(super) fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
     let mut attr = Attr { sample_type: field::COMMON, ..event.attr() };
     let (period_or_frequency, flags) = match plan.period {
         period if event.is_timer() => {

@@ -60,6 +60,13 @@ pub fn trailer_time(body: &[u8]) -> Option<Nanos> {
     Fields(body.get(body.len().checked_sub(TRAILER_BYTES - 8)?..)?).u64()
 }
 
+/// Whose switch it was, and when and where.
+pub fn trailer_tick(body: &[u8]) -> Option<Tick> {
+    let mut fields = Fields(body.get(body.len().checked_sub(TRAILER_BYTES)?..)?);
+    let (pid, tid, time, cpu) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u32()?);
+    Some(Tick { time, cpu, pid, tid, ..Tick::default() })
+}
+
 pub fn lost_count(body: &[u8]) -> Option<u64> {
     Fields(body.get(8..)?).u64()
 }

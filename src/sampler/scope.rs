@@ -26,6 +26,8 @@ pub struct Scope {
     /// A process may change its uid at any time, so a verdict holds for one round of reading.
     round: u64,
     began: Nanos,
+    /// Whether a thread of the target may have a new name.
+    pub threads_changed: bool,
 }
 
 /// A sampled thread, as it was.
@@ -53,7 +55,18 @@ impl Scope {
             table.insert(pid, process);
         }
         let (command_name, round, began) = (None, 0, clock::monotonic());
-        Self { changes, table, sources, target, awaits_exec, command_name, gate, round, began }
+        Self {
+            changes,
+            table,
+            sources,
+            target,
+            awaits_exec,
+            command_name,
+            gate,
+            round,
+            began,
+            threads_changed: true,
+        }
     }
 
     /// Call after refreshing the sample rings: every change that a sample in them depends on was
@@ -63,6 +76,7 @@ impl Scope {
         self.changes.read(tally);
         if self.changes.take_missed() {
             self.table.mark_stale();
+            self.threads_changed = true;
             // The exec may be among the missed, and then the command would never be heard.
             self.awaits_exec = false;
         }
@@ -82,10 +96,25 @@ impl Scope {
                 ChangeKind::Map { .. } if self.table.processes.contains_key(&change.pid) => {
                     rewrites::date(&mut change, self.began)
                 }
+                ChangeKind::Rename(_) => {
+                    self.threads_changed |= self.target_pid() == Some(change.pid)
+                }
                 _ => {}
             }
             self.table.apply(change);
         }
+    }
+
+    pub fn target_pid(&self) -> Option<u32> {
+        self.target.map(|target| target.pid)
+    }
+
+    /// False once a thread is known to have exited and has been forgotten.
+    pub fn may_be_alive(&self, pid: u32, tid: u32) -> bool {
+        self.table
+            .processes
+            .get(&pid)
+            .is_some_and(|process| tid == pid || process.threads.contains_key(&tid))
     }
 
     fn meet_at_exec(&mut self, exec: &Change, name: &[u8]) {

@@ -82,6 +82,14 @@ impl MapSources {
         lent.into_iter().chain(own.flatten())
     }
 
+    /// Empty if nothing is known of it.
+    pub fn name_of(&self, pid: u32) -> String {
+        let followed = || Some(self.follower.as_ref()?.process(pid)?.comm.into());
+        let comm =
+            procfs::stat(pid).ok().map(|stat| stat.comm).or_else(followed).unwrap_or_default();
+        String::from_utf8_lossy(&procfs::full_name(pid, &comm)).into()
+    }
+
     /// The process as it is now.
     pub(super) fn load(&self, pid: u32) -> Process {
         let mut process = Process::met_now();

@@ -2,43 +2,34 @@
 
 use super::channel::Channel;
 use super::loader::Loader;
+use super::off_cpu::{OffCpu, Switch};
 use super::opening::{self, Opened, Setup};
-use super::record::RawSample;
+use super::record::{self, RawSample};
 use super::scope::Scope;
 use super::stacks::Stacks;
-use super::{Gate, MapSources, Tally};
+use super::{MapSources, Plan, Tally, Watched};
 use crate::image::Images;
-use crate::model::{CallGraph, IntMap, Nanos, ProcessId, Result, Sample, MB, MILLISECOND, SECOND};
-use crate::pmu::Event;
+use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
+
 use crate::sys::clock::{self, CpuAccount};
-use crate::sys::perf::record::{SAMPLE, THROTTLE, UNTHROTTLE};
-use crate::sys::wait;
+use crate::sys::perf::record::{
+    MISC_PREEMPTED, MISC_SWITCH_OUT, SAMPLE, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE,
+};
+use crate::sys::{procfs, wait};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 /// How soon an offline CPU's return is noticed.
 const UPKEEP: Nanos = 250 * MILLISECOND;
+/// A watch runs for days, so it wakes less.
+const WATCH_UPKEEP: Nanos = SECOND;
+/// How finely the scheduler's totals place a thread's time off a CPU.
+const SCHEDULER_POLL: Nanos = 50 * MILLISECOND;
 const TABLE_POLL: Nanos = 2 * MILLISECOND;
 /// How long the end of a session waits for tables.
 const TABLE_PATIENCE: Nanos = 2 * SECOND;
 const MAX_QUEUE_BYTES: u64 = 16 * MB;
 const MAX_KNOWN_THREADS: usize = 1 << 16;
-
-#[derive(Clone)]
-pub struct Plan {
-    /// None for the whole system.
-    pub target: Option<ProcessId>,
-    pub from_exec: bool,
-    /// Empty for cycles where a counter is free, and else the timer.
-    pub events: Vec<Event>,
-    pub frequency_hz: u64,
-    /// A sample for every this many events, in place of the frequency.
-    pub period: Option<u64>,
-    pub call_graph: CallGraph,
-    /// Half is for the rings; the rest for tables, waiting samples and the capture's buffers.
-    pub memory_bytes: u64,
-    pub gate: Option<Gate>,
-}
 
 pub struct Sampler {
     pub setup: Setup,
@@ -48,6 +39,9 @@ pub struct Sampler {
     stacks: Stacks,
     /// A thread may both inherit an event and be given one. Only the first to fire is heard.
     first_events: IntMap<(u32, u32, u32), u64>,
+    off_cpu: Option<OffCpu>,
+    /// Which threads are wanted, if not all, and those that have been found.
+    watched: Option<(Watched, IntSet<u32>)>,
     upkeep_due: Nanos,
     scratch: Vec<u8>,
 }
@@ -60,13 +54,18 @@ impl Sampler {
         images: Arc<Images>,
         account: CpuAccount,
     ) -> Result<Self> {
-        let Opened { setup, samples, changes } = opening::open(plan)?;
+        let Opened { setup, samples, changes } = match plan.watched.as_ref().zip(plan.target) {
+            Some((watched, target)) => watched.open(plan, target.pid)?,
+            None => opening::open(plan)?,
+        };
         let spare = plan
             .memory_bytes
             .saturating_sub(samples.memory_bytes() + changes.channel.memory_bytes());
         let queue_bytes = MAX_QUEUE_BYTES.min(spare / 4);
         let loader = Loader::start(images, sources.clone(), spare * 3 / 4 - queue_bytes, account)?;
-        Ok(Self {
+        let mut sampler = Self {
+            off_cpu: setup.asleep().map(|asleep| OffCpu::new(asleep, setup.off_cpu_is_polled)),
+            watched: plan.watched.clone().map(|watched| (watched, IntSet::default())),
             setup,
             tally: Tally::default(),
             samples,
@@ -75,7 +74,50 @@ impl Sampler {
             first_events: IntMap::default(),
             upkeep_due: clock::monotonic() + UPKEEP,
             scratch: Vec::new(),
-        })
+        };
+        if sampler.off_cpu.is_some() {
+            sampler.scope.begin_round(&mut sampler.tally);
+            sampler.meet_threads()?;
+        }
+        Ok(sampler)
+    }
+
+    /// Starts on the watched threads that are new. Off-CPU time is counted from now, for those
+    /// and for a target's threads at the start.
+    fn meet_threads(&mut self) -> Result<()> {
+        let Self { scope, samples, off_cpu: Some(off_cpu), tally, .. } = self else {
+            return Ok(());
+        };
+        let Some(pid) = scope.target_pid().filter(|_| std::mem::take(&mut scope.threads_changed))
+        else {
+            return Ok(());
+        };
+        let threads = match &mut self.watched {
+            Some((watched, found)) => watched.find(pid, found),
+            None => procfs::threads(pid).unwrap_or_default(),
+        };
+        for tid in threads {
+            let tick = Tick { time: clock::monotonic(), pid, tid, ..Tick::default() };
+            match (self.watched.is_some() && self.setup.per_thread).then(|| samples.add_thread(tid))
+            {
+                Some(Err(fault)) if procfs::thread_name(pid, tid).is_ok() => {
+                    return Err(super::watched::explain(fault))
+                }
+                _ => scope
+                    .subject(tick, tally)
+                    .into_iter()
+                    .for_each(|subject| off_cpu.meet(tick, &subject)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn watched_threads(&self) -> usize {
+        self.watched.as_ref().map_or(0, |(_, found)| found.len())
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.samples.set_paused(paused);
     }
 
     /// Keeps kernel addresses out of the samples.
@@ -87,30 +129,80 @@ impl Sampler {
         self.samples.memory_bytes() + self.scope.changes.channel.memory_bytes()
     }
 
-    /// Sleeps until there is work, the time is up, or one of `others` is readable.
-    pub fn wait<'a>(&'a self, others: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Nanos) {
-        let timeout = timeout.min(if self.stacks.is_waiting() { TABLE_POLL } else { UPKEEP });
+    fn upkeep(&self) -> Nanos {
+        if self.watched.is_some() {
+            WATCH_UPKEEP
+        } else {
+            UPKEEP
+        }
+    }
+
+    /// Sleeps until there is work, the time is up, or one of `others` is readable. Says whether one is.
+    pub fn wait<'a>(
+        &'a self,
+        others: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Nanos,
+    ) -> bool {
+        let longest = match self.stacks.is_waiting() {
+            true => TABLE_POLL,
+            false if self.setup.off_cpu_is_polled && !self.samples.is_paused() => SCHEDULER_POLL,
+            false => self.upkeep(),
+        };
         let rings = self.samples.wakers().chain(self.scope.changes.channel.wakers());
-        wait::readable(rings.chain(others), timeout);
+        let ring_count = self.samples.lanes.len() + self.scope.changes.channel.lanes.len();
+        wait::which_readable(rings.chain(others), timeout.min(longest))[ring_count..]
+            .contains(&true)
     }
 
     /// Hands over, in time order, the samples taken until now.
     pub fn drain(&mut self, sink: &mut dyn FnMut(&Sample)) {
-        let now = clock::monotonic();
-        self.read_until(now, sink);
+        let now = self.read(false, sink);
+        self.samples.drop_exited();
+        if self.watched.is_some() {
+            self.tally.lost_records += u64::from(self.meet_threads().is_err());
+        }
         if now >= self.upkeep_due {
-            self.upkeep_due = now + UPKEEP;
+            self.upkeep_due = now + self.upkeep();
             self.scope.changes.revive();
             self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));
             self.scope.sweep(now, &mut self.tally);
+            self.off_cpu
+                .iter_mut()
+                .for_each(|off_cpu| off_cpu.retain(|pid, tid| self.scope.may_be_alive(pid, tid)));
         }
     }
 
+    /// The same, with those that wait for tables, and with off-CPU spans that have not ended.
+    pub fn drain_fully(&mut self, sink: &mut dyn FnMut(&Sample)) {
+        self.read(true, sink);
+    }
+
+    fn read(&mut self, fully: bool, sink: &mut dyn FnMut(&Sample)) -> Nanos {
+        let now = clock::monotonic();
+        self.read_until(now, sink);
+        if fully {
+            self.stacks.flush(now + TABLE_PATIENCE, &mut through(&mut self.off_cpu, sink));
+        }
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.release(
+                if self.stacks.is_waiting() { off_cpu.heard_until() } else { now },
+                fully,
+                sink,
+            );
+            self.tally.lost_samples += std::mem::take(&mut off_cpu.dropped);
+        }
+        now
+    }
+
     fn read_until(&mut self, now: Nanos, sink: &mut dyn FnMut(&Sample)) {
-        let Self { samples, scope, stacks, tally, scratch, first_events, .. } = self;
+        let Self { samples, scope, stacks, tally, scratch, first_events, off_cpu, watched, .. } =
+            self;
+        let is_wanted =
+            |tick: Tick| watched.as_ref().is_none_or(|(_, found)| found.contains(&tick.tid));
+        let inherits = self.setup.per_thread && watched.is_none();
         samples.lanes.iter_mut().for_each(|lane| lane.refresh());
         scope.begin_round(tally);
-        stacks.catch_up(sink);
+        stacks.catch_up(&mut through(off_cpu, sink));
         let mut heads: Vec<_> =
             samples.lanes.iter_mut().map(|lane| lane.peek(scratch, tally)).collect();
         loop {
@@ -131,13 +223,29 @@ impl Sampler {
                     match (header.kind, RawSample::parse(header.misc, body, |id| feeds.origin(id)))
                     {
                         (SAMPLE, Some(raw)) => {
-                            if self.setup.per_thread && !is_first_event(first_events, &raw) {
+                            if !is_wanted(raw.tick)
+                                || (inherits && !is_first_event(first_events, &raw))
+                            {
                                 return;
                             }
                             scope.advance_to(time, tally);
                             if let Some(subject) = scope.subject(raw.tick, tally) {
-                                stacks.add(&raw, subject, sink);
+                                stacks.add(&raw, subject, &mut through(off_cpu, sink));
                             }
+                        }
+                        (SWITCH | SWITCH_CPU_WIDE, _) => {
+                            let Some((tick, off_cpu)) =
+                                record::trailer_tick(body).zip(off_cpu.as_mut())
+                            else {
+                                return;
+                            };
+                            scope.advance_to(time, tally);
+                            // A switch that is withheld is no sample.
+                            let withheld = tally.withheld_samples;
+                            scope.subject(tick, tally).into_iter().for_each(|subject| {
+                                off_cpu.switch(tick, switch_of(header.misc), &subject)
+                            });
+                            tally.withheld_samples = withheld;
                         }
                         (THROTTLE, _) => tally.throttles += 1,
                         (UNTHROTTLE, _) => {}
@@ -154,11 +262,10 @@ impl Sampler {
     pub fn finish(mut self, sink: &mut dyn FnMut(&Sample)) -> Tally {
         self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));
         self.samples.disable();
-        self.read_until(clock::monotonic(), sink);
-        self.stacks.flush(clock::monotonic() + TABLE_PATIENCE, sink);
+        self.drain_fully(sink);
         let Self { mut tally, samples, scope, stacks, .. } = self;
         samples.open_gaps().for_each(|gap| tally.add_gap(gap));
-        tally.lost_samples = samples.lost();
+        tally.lost_samples = tally.lost_samples.max(samples.lost());
         tally.lost_records = tally.lost_records.max(scope.changes.channel.lost());
         tally.shares_run =
             (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
@@ -170,6 +277,25 @@ impl Sampler {
             .name("close".into())
             .spawn(move || drop((samples, scope.changes)));
         tally
+    }
+}
+
+/// Samples go by way of the off-CPU accounts, where there are any.
+fn through<'a>(
+    off_cpu: &'a mut Option<OffCpu>,
+    sink: &'a mut dyn FnMut(&Sample),
+) -> impl FnMut(&Sample) + 'a {
+    move |sample| match off_cpu {
+        Some(off_cpu) => off_cpu.sample(sample),
+        None => sink(sample),
+    }
+}
+
+fn switch_of(misc: u16) -> Switch {
+    match (misc & MISC_SWITCH_OUT != 0, misc & MISC_PREEMPTED != 0) {
+        (false, _) => Switch::In,
+        (true, false) => Switch::Blocked,
+        (true, true) => Switch::Preempted,
     }
 }
 

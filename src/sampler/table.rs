@@ -12,7 +12,7 @@ const MAX_THREADS: usize = 1 << 15;
 /// A thread is still sampled, in the kernel, for a moment after its exit record.
 const LINGER: Nanos = SECOND;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Thread {
     /// None until a record or /proc has given it.
     pub name: Option<Box<[u8]>>,

@@ -11,6 +11,8 @@ pub struct Gap {
     pub cpu: u32,
     pub from: Nanos,
     pub to: Nanos,
+    /// How many records, where a ring has said.
+    pub lost: u64,
 }
 
 impl Gap {
@@ -26,7 +28,7 @@ pub struct Tally {
     pub withheld_samples: u64,
     pub throttles: u64,
     pub gap_count: u64,
-    /// The first few.
+    /// The last few.
     pub gaps: Vec<Gap>,
     /// Samples whose stacks left the known mappings of a process whose own list is closed to us.
     pub blind_samples: u64,
@@ -41,17 +43,26 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// What a watch has missed since then.
+    pub fn since(&self, from: Nanos) -> Self {
+        let gaps: Vec<_> = self.gaps.iter().filter(|gap| gap.to > from).copied().collect();
+        let lost_samples = gaps.iter().map(|gap| gap.lost).sum();
+        Self { lost_samples, gap_count: gaps.len() as u64, gaps, ..Self::default() }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.lost_samples += other.lost_samples;
+        other.gaps.into_iter().for_each(|gap| self.add_gap(gap));
+    }
+
     pub fn add_gap(&mut self, gap: Gap) {
         self.gap_count += 1;
-        if self.gaps.len() < MAX_LISTED_GAPS {
-            self.gaps.push(gap);
-        } else if gap.cause == Gap::CPU_OFFLINE {
+        if self.gaps.len() == MAX_LISTED_GAPS {
             // Full rings have a count of their own. An offline CPU has no other trace.
-            if let Some(index) = self.gaps.iter().rposition(|gap| gap.cause == Gap::RING_FULL) {
-                self.gaps.remove(index);
-                self.gaps.push(gap);
-            }
+            self.gaps
+                .remove(self.gaps.iter().position(|gap| gap.cause == Gap::RING_FULL).unwrap_or(0));
         }
+        self.gaps.push(gap);
     }
 }
 
@@ -63,9 +74,9 @@ mod tests {
     fn full_rings_do_not_crowd_an_offline_cpu_out_of_the_list() {
         let mut tally = Tally::default();
         for cause in [Gap::RING_FULL; 40].into_iter().chain([Gap::CPU_OFFLINE, Gap::RING_FULL]) {
-            tally.add_gap(Gap { cause, cpu: 1, from: 0, to: 1 });
+            tally.add_gap(Gap { cause, cpu: 1, from: 0, to: 1, lost: 0 });
         }
         assert_eq!((tally.gap_count, tally.gaps.len()), (42, MAX_LISTED_GAPS));
-        assert_eq!(tally.gaps[MAX_LISTED_GAPS - 1].cause, Gap::CPU_OFFLINE);
+        assert_eq!(tally.gaps[MAX_LISTED_GAPS - 2].cause, Gap::CPU_OFFLINE);
     }
 }

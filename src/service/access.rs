@@ -70,6 +70,11 @@ impl Access {
         self.config.build == Some(Build::User)
     }
 
+    /// The daemon itself, for what it does unasked.
+    pub fn system(&self) -> Caller {
+        Caller { uid: self.own_uid, restricted: false }
+    }
+
     pub fn admit(&self, uid: u32) -> Result<Caller> {
         let on_android = self.config.build.is_some();
         let is_system = uid == ROOT || uid == self.own_uid || (on_android && uid == SYSTEM);
@@ -110,7 +115,12 @@ impl Access {
 
     pub fn requester(&self, caller: Caller) -> Requester {
         let open_to_shell = !self.is_user_build() || caller.uid == SHELL;
-        Requester { uid: caller.uid, open_to_shell, hide_kernel: self.is_user_build() }
+        Requester {
+            uid: caller.uid,
+            open_to_shell,
+            hide_kernel: self.is_user_build(),
+            restricted: caller.restricted,
+        }
     }
 
     /// None where every process may be profiled.

@@ -1,13 +1,15 @@
 //! From a caller's `SessionConfig` to a request that is within the limits.
 
 use crate::config::Limits;
-use crate::model::{CallGraph, Error, ErrorKind, Nanos, Result, KB, MB, MILLISECOND, SECOND};
+use crate::model::{
+    CallGraph, Error, ErrorKind, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND,
+};
 use crate::platform::binder::SessionConfig;
 use crate::pmu::{Catalog, Event};
 use crate::sampler::{Gate, Plan};
 use crate::session::{Borrow, Request, Requester, Target};
 
-const MAX_TAG_BYTES: usize = 128;
+const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_SAMPLED_EVENTS: usize = 8;
 const MIN_FILE_KB: u64 = 64;
@@ -45,6 +47,8 @@ pub fn request(
         from_exec: config.fromExec && !config.systemWide,
         events: Catalog::of_device().parse(&config.event)?,
         period: None,
+        off_cpu: config.offCpu,
+        watched: None,
         frequency_hz: limits.frequency_hz.grant(config.frequencyHz.into(), "Hz", "frequency_hz")?,
         call_graph: call_graph(config)?,
         memory_bytes: limits.memory_mb.grant(config.maxMemoryMb.into(), "MB", "memory_mb")? * MB,
@@ -56,14 +60,7 @@ pub fn request(
         limits.cpu_percent.grant(config.maxCpuPercent.into(), "percent", "cpu_percent")?;
     let target = target(config)?;
     plan.target = target.as_ref().map(|target| target.id);
-    if let Some((target, _)) =
-        plan.target.zip(plan.gate.as_ref()).filter(|(target, gate)| gate(target.pid) != Some(true))
-    {
-        return Err(ErrorKind::PermissionDenied.because(format!(
-            "uid {} may not profile process {} on a user build; make the app debuggable or profileable, or use a userdebug build",
-            requester.uid, target.pid
-        )));
-    }
+    plan.check_target(requester.uid)?;
     Ok(Request {
         requester,
         arrived,
@@ -141,7 +138,7 @@ fn call_graph(config: &SessionConfig) -> Result<CallGraph> {
     const MAX: u32 = CallGraph::MAX_STACK_BYTES;
     match (config.callGraph.trim().to_ascii_lowercase().as_str(), u32::try_from(config.stackBytes))
     {
-        ("" | "dwarf", Ok(0)) => Ok(CallGraph::Dwarf { stack_bytes: MAX }),
+        ("" | "dwarf", Ok(0)) => Ok(CallGraph::default()),
         ("" | "dwarf", Ok(stack_bytes @ ..=MAX)) if stack_bytes % 8 == 0 => {
             Ok(CallGraph::Dwarf { stack_bytes })
         }

@@ -1,6 +1,6 @@
 //! The `profilerd` program.
 
-use super::Service;
+use super::{Places, Service};
 use crate::config::Config;
 use crate::model::printable_path;
 use crate::platform::{binder, logging, ON_ANDROID};
@@ -29,6 +29,9 @@ struct Arguments {
     /// Read settings from this protobuf text file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Read the log from this socket, for jank and ANRs [default: logd's, on Android]
+    #[arg(long, value_name = "SOCKET")]
+    logd: Option<PathBuf>,
     /// Stands in for /sys, for the nodes of devices such as the lenders of counters
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     device_sysfs: PathBuf,
@@ -76,7 +79,15 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
         None => device_config(),
     };
     let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
-    let service = Service::new(config, &data_dir, Some(&arguments.device_sysfs), warnings)?;
+    let service = Service::new(
+        config,
+        Places {
+            data_dir: &data_dir,
+            device_sysfs: Some(&arguments.device_sysfs),
+            logd: arguments.logd,
+        },
+        warnings,
+    )?;
     let socket = arguments.socket.or_else(|| (!binder::has_kernel_binder()).then(default_socket));
     match &socket {
         Some(path) => binder::publish_on_socket(service.clone(), path).map_err(|error| {

@@ -1,6 +1,7 @@
 //! The AIDL methods. Each checks its caller, hands off, and returns.
 
 use super::access::{Access, Caller};
+use super::anomalies::Anomalies;
 use super::parcels::{self, signed};
 use super::{abilities, config, counting, verbs};
 use crate::config::Config;
@@ -8,17 +9,18 @@ use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND,
 use crate::platform::binder::{
     self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
 };
+use crate::platform::binder::{Anomaly, TriggerResult, WatchConfig};
 use crate::platform::binder::{CountConfig, CountReport, EventList};
 use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
 use crate::platform::dropbox;
 use crate::pmu::Lenders;
 use crate::sampler::{Follower, MapSources};
-use crate::session::{Counters, Ending, Page, Request, Sessions};
+use crate::session::{Counters, Ending, Page, Request, Requester, Sessions};
 use crate::store::{Store, Stored};
 use crate::sys::{clock, procfs};
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,45 +36,66 @@ pub struct Service {
 
 struct Shared {
     config: Config,
-    access: Access,
+    access: Arc<Access>,
+    anomalies: Anomalies,
     sessions: Arc<Sessions>,
     started: Nanos,
     warnings: Vec<String>,
 }
 
+pub struct Places<'a> {
+    pub data_dir: &'a Path,
+    /// With none, counters are never borrowed.
+    pub device_sysfs: Option<&'a Path>,
+    /// In place of Android's.
+    pub logd: Option<PathBuf>,
+}
+
 impl Service {
-    /// `warnings` are shown in `status`. With no `device_sysfs`, counters are never borrowed.
-    pub fn new(
-        config: Config,
-        data_dir: &Path,
-        device_sysfs: Option<&Path>,
-        warnings: Vec<String>,
-    ) -> Result<Self> {
+    /// `warnings` are shown in `status`.
+    pub fn new(config: Config, places: Places, warnings: Vec<String>) -> Result<Self> {
+        let Places { data_dir, device_sysfs, logd } = places;
         let store = Store::open(data_dir, config.store.clone())?;
         let lenders = device_sysfs.map(|sysfs| Lenders::open(data_dir, sysfs, true)).transpose()?;
         let counters = Counters::new(lenders.flatten(), config.max_loan_seconds * SECOND)?;
         let checkpoint = config.checkpoint_dir.as_deref().unwrap_or(data_dir).join("processes");
-        let follower = config.follow.then(|| Follower::start(checkpoint)).transpose()?;
+        let keep =
+            if config.history.system_wide_hz > 0 { config.history.seconds * SECOND } else { 0 };
+        let follower = config.follow.then(|| Follower::start(checkpoint, keep)).transpose()?;
         let sessions = Sessions::new(
             config.limits.sessions,
             store,
             Arc::new(MapSources::new(follower)),
             counters,
         );
-        let access = Access::new(config.access.clone());
-        let shared = Shared { config, access, sessions, started: clock::boottime(), warnings };
+        let (access, to_dropbox) =
+            (Arc::new(Access::new(config.access.clone())), config.store.dropbox);
+        let on_captured = Box::new(move |ending: &Ending, requester| {
+            announce(ending, to_dropbox, requester, None)
+        });
+        let anomalies = Anomalies::start(
+            &config,
+            data_dir,
+            logd,
+            access.clone(),
+            sessions.clone(),
+            on_captured,
+        )?;
+        let shared =
+            Shared { config, access, anomalies, sessions, started: clock::boottime(), warnings };
         Ok(Self { shared: Arc::new(shared), embedded: false })
     }
 
     #[cfg(feature = "host")]
     pub fn embedded(config: Config, data_dir: &Path) -> Result<Self> {
-        Ok(Self {
-            embedded: true,
-            ..Self::new(Config { follow: false, ..config }, data_dir, None, Vec::new())?
-        })
+        // Of a daemon's config, only the limits mean anything to one recording.
+        let config = Config { limits: config.limits, store: config.store, ..Config::default() };
+        let places = Places { data_dir, device_sysfs: None, logd: None };
+        Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
     }
 
     pub fn shut_down(&self) {
+        self.shared.anomalies.incidents.shut_down(SHUTDOWN_PATIENCE);
         self.shared.sessions.shut_down(SHUTDOWN_PATIENCE);
         if let Some(follower) = &self.shared.sessions.sources.follower {
             follower.save();
@@ -149,43 +172,21 @@ impl Service {
         let Shared { sessions, config: settings, .. } = &*self.shared;
         let request = self.request(caller, config)?;
         config::check_for_sampling(&request)?;
-        // Shell can read DropBox.
-        let to_dropbox = settings.store.dropbox && request.requester.open_to_shell;
-        let on_finished = move |ending: &Ending| {
-            let id = ending.manifest.session_id();
-            // Opened first, since the caller may delete the capture as soon as it hears of it.
-            let kept = ending
-                .capture
-                .as_ref()
-                .ok()
-                .filter(|_| to_dropbox)
-                .map(|stored| File::open(&stored.path));
-            if let Some(Err(status)) =
-                callback.map(|callback| callback.onFinished(&parcels::ending(ending)))
-            {
-                log::warn!("session {id} dropped its callback: {status}");
-            }
-            if let Some(Err(cause)) = kept
-                .map(|file| file.map_err(|error| error.to_string()).and_then(dropbox::hand_over))
-            {
-                log::warn!("capture {id} was not given to DropBox: {cause}");
-            }
-        };
+        let (to_dropbox, requester) = (settings.store.dropbox, request.requester);
+        let on_finished = move |ending: &Ending| announce(ending, to_dropbox, requester, callback);
         sessions.start(request, Box::new(on_finished))
     }
 
     /// What the caller may not see does not exist.
     fn finished(&self, caller: Caller, id: i64) -> Result<Stored> {
-        let (running, _) = self.shared.sessions.snapshot();
-        match self.shared.sessions.store.get(id).filter(|stored| caller.may_see(&stored.manifest)) {
+        let Shared { sessions, anomalies, access, .. } = &*self.shared;
+        let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
+        let is_recording = sessions.snapshot().0.iter().any(|session| is_it(&session.manifest))
+            || anomalies.incidents.is_pending(id, access.requester(caller));
+        match sessions.store.get(id).filter(|stored| caller.may_see(&stored.manifest)) {
             Some(stored) => Ok(stored),
-            None if running.iter().any(|session| {
-                session.manifest.session_id() == id && caller.may_see(&session.manifest)
-            }) =>
-            {
-                Err(ErrorKind::Busy
-                    .because(format!("session {id} is still recording; wait, or stop it")))
-            }
+            None if is_recording => Err(ErrorKind::Busy
+                .because(format!("session {id} is still recording; wait, or stop it"))),
             None => Err(not_found(id)),
         }
     }
@@ -234,7 +235,29 @@ impl Service {
                 .chain(sessions.counters.warnings())
                 .chain(not_following.map(|fault| format!("not following mappings: {fault}")))
                 .collect(),
+            ..self.shared.anomalies.status(caller)
         }
+    }
+}
+
+fn announce(
+    ending: &Ending,
+    to_dropbox: bool,
+    requester: Requester,
+    callback: Option<Strong<dyn IProfilerCallback>>,
+) {
+    let id = ending.manifest.session_id();
+    // Shell can read DropBox.
+    let kept = ending.capture.as_ref().ok().filter(|_| to_dropbox && requester.open_to_shell);
+    // Opened first, since the caller may delete the capture as soon as it hears of it.
+    let kept = kept.map(|stored| File::open(&stored.path).map_err(|error| error.to_string()));
+    if let Some(Err(status)) =
+        callback.map(|callback| callback.onFinished(&parcels::ending(ending)))
+    {
+        log::warn!("session {id} dropped its callback: {status}");
+    }
+    if let Some(Err(cause)) = kept.map(|file| file.and_then(dropbox::hand_over)) {
+        log::warn!("capture {id} was not given to DropBox: {cause}");
     }
 }
 
@@ -352,6 +375,27 @@ impl IProfilerService for Service {
                 ErrorKind::NotFound.because(format!("there are no counts of session {id}; only the latest are kept, until the daemon stops"))
             })
         })
+    }
+
+    fn reportAnomaly(&self, anomaly: &Anomaly) -> binder::Result<()> {
+        self.shared
+            .anomalies
+            .report(self.calling_uid(), anomaly)
+            .map_err(|error| self.refuse("reportAnomaly", &error))
+    }
+
+    fn trigger(&self, anomaly: &Anomaly) -> binder::Result<TriggerResult> {
+        self.answer("trigger", |caller| {
+            self.shared.anomalies.trigger(caller, self.calling_uid(), anomaly)
+        })
+    }
+
+    fn watch(&self, config: &WatchConfig) -> binder::Result<()> {
+        self.answer("watch", |caller| self.shared.anomalies.watch(caller, config))
+    }
+
+    fn unwatch(&self, config: &WatchConfig) -> binder::Result<()> {
+        self.answer("unwatch", |caller| self.shared.anomalies.unwatch(caller, config))
     }
 }
 

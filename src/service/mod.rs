@@ -2,6 +2,7 @@
 
 mod abilities;
 mod access;
+mod anomalies;
 mod config;
 mod counting;
 pub mod daemon;
@@ -9,4 +10,4 @@ mod methods;
 mod parcels;
 pub mod verbs;
 
-pub use methods::Service;
+pub use methods::{Places, Service};

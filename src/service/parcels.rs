@@ -43,6 +43,7 @@ fn described(manifest: &Manifest) -> CaptureInfo {
         lostSamples: signed(manifest.counts.lost_samples()),
         truncatedStacks: signed(manifest.counts.truncated_stacks()),
         emptyReason: manifest.empty_reason().into(),
+        verdict: manifest.verdict().into(),
         ..Default::default()
     }
 }

@@ -195,7 +195,6 @@ impl Counters {
 
     /// A counter for background work, if one is spare. `give_way` is called once, when a request
     /// needs it; it must neither block nor drop the claim.
-    #[allow(dead_code)]
     pub fn hold_spare(
         self: &Arc<Self>,
         event: &Event,

@@ -3,7 +3,7 @@
 use super::{Request, Target};
 use crate::capture::{format, Counts};
 use crate::model::proto::manifest as proto;
-use crate::model::{Arch, Cut, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{Arch, Cut, Nanos, StopReason, KB, MILLISECOND, SECOND};
 use crate::platform::properties;
 use crate::sampler::{Gap, Setup, Tally};
 use crate::sys::{clock, cpu, procfs};
@@ -38,15 +38,32 @@ pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
         ..Default::default()
     };
     proto::Manifest {
-        format_version: Some(format::VERSION),
-        session_id: Some(id),
         trigger: Some(REQUEST_TRIGGER.into()),
         tag: Some(request.tag.clone()),
-        caller_uid: Some(request.requester.uid),
+
         target: request.target.as_ref().map(target).into(),
+        ..bare(id, request.requester.uid)
+    }
+}
+
+pub fn bare(id: i64, caller_uid: u32) -> proto::Manifest {
+    proto::Manifest {
+        format_version: Some(format::VERSION),
+        session_id: Some(id),
+        caller_uid: Some(caller_uid),
         start: Some(clocks()).into(),
         ..Default::default()
     }
+}
+
+/// For a capture of history, which starts before it was asked for.
+pub fn backdate(manifest: &mut proto::Manifest, from: Nanos, to: Nanos) {
+    let start = manifest.start.mut_or_insert_default();
+    let earlier = start.monotonic_ns().saturating_sub(from);
+    for clock in [&mut start.monotonic_ns, &mut start.boottime_ns, &mut start.realtime_ns] {
+        *clock = clock.map(|time| time.saturating_sub(earlier));
+    }
+    manifest.duration_ns = Some(to.saturating_sub(manifest.start.monotonic_ns()));
 }
 
 fn clocks() -> proto::Clocks {

@@ -257,7 +257,13 @@ impl Meters {
             let from = *self.dark.entry(cpu).or_insert(last_check);
             if self.add(Site { tid: None, cpu: Some(cpu) }, 0).is_ok() {
                 self.dark.remove(&cpu);
-                self.gaps.push(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() });
+                self.gaps.push(Gap {
+                    cause: Gap::CPU_OFFLINE,
+                    cpu,
+                    from,
+                    to: clock::monotonic(),
+                    lost: 0,
+                });
             }
         }
     }
@@ -268,7 +274,13 @@ impl Meters {
             self.follow_cpus();
         }
         self.entries.iter_mut().for_each(|entry| entry.meter.close());
-        let gap = |(cpu, from)| Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() };
+        let gap = |(cpu, from)| Gap {
+            cause: Gap::CPU_OFFLINE,
+            cpu,
+            from,
+            to: clock::monotonic(),
+            lost: 0,
+        };
         self.gaps.extend(std::mem::take(&mut self.dark).into_iter().map(gap));
     }
 

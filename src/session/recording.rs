@@ -10,7 +10,7 @@ use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
 use crate::sampler::Sampler;
-use crate::store::{Draft, Stored};
+use crate::store::{Draft, Stored, REQUEST_PRIORITY};
 use crate::sys::clock::{self, CpuAccount};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ impl Recording {
             Sampler::start(&request.plan, sources.clone(), images.clone(), account.clone())?;
         let began = clock::monotonic();
         claim.use_only(sampler.setup.events.iter().map(|(event, _)| event.clone()));
-        let draft = store.create(request.requester.open_to_shell)?;
+        let draft = store.create(request.requester.open_to_shell, REQUEST_PRIORITY)?;
         let manifest = manifest::at_start(draft.id, &request, &sampler.setup);
         Ok(Self { manifest, request, sampler, claim, draft, images, account, began })
     }

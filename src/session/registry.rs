@@ -50,6 +50,21 @@ pub struct Ending {
     pub capture: Result<Stored>,
 }
 
+impl Ending {
+    /// `unwritten` describes a session that left no capture.
+    pub(super) fn of(capture: Result<Stored>, unwritten: &Manifest) -> Self {
+        let failed = |error: &Error| {
+            let is_storage = error.kind == ErrorKind::Storage;
+            let reason = if is_storage { StopReason::StorageFull } else { StopReason::Interrupted };
+            Arc::new(Manifest { stop_reason: Some(reason.name().into()), ..unwritten.clone() })
+        };
+        Self {
+            manifest: capture.as_ref().map_or_else(failed, |stored| stored.manifest.clone()),
+            capture,
+        }
+    }
+}
+
 pub struct Sessions {
     limit: Limit,
     pub store: Arc<Store>,
@@ -174,29 +189,21 @@ impl Sessions {
         open_to_shell: bool,
         on_finished: OnFinished,
     ) {
-        let manifest = capture.as_ref().map_or_else(
-            |error| {
-                let reason = if error.kind == ErrorKind::Storage {
-                    StopReason::StorageFull
-                } else {
-                    StopReason::Interrupted
-                };
-                Arc::new(Manifest {
-                    stop_reason: Some(reason.name().into()),
-                    ..running.manifest.clone()
-                })
-            },
-            |stored| stored.manifest.clone(),
-        );
-        let ending = Ending { manifest, capture };
-        log_ending(&ending, open_to_shell);
+        let ending = Ending::of(capture, &running.manifest);
+        self.remember(&ending, open_to_shell);
         self.update(|state| {
             state.running.remove(&ending.manifest.session_id());
             state.admitted -= 1;
+        });
+        on_finished(&ending);
+    }
+
+    pub(super) fn remember(&self, ending: &Ending, open_to_shell: bool) {
+        log_ending(ending, open_to_shell);
+        self.update(|state| {
             state.recent.truncate(REMEMBERED_ENDINGS - 1);
             state.recent.push_front(ending.clone());
         });
-        on_finished(&ending);
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {

@@ -12,6 +12,14 @@ pub struct Requester {
     pub open_to_shell: bool,
     /// Kernel addresses would give away the kernel's random offset.
     pub hide_kernel: bool,
+    /// Held to what shell may profile and see on a user build.
+    pub restricted: bool,
+}
+
+impl Requester {
+    pub fn may_see(self, owner: Self) -> bool {
+        !self.restricted || self.uid == owner.uid
+    }
 }
 
 pub struct Request {

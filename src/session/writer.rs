@@ -39,7 +39,7 @@ struct Disk {
     draft: Draft,
     layout: Layout,
     images: Arc<Images>,
-    kernel: KernelSymbols,
+    kernel: Arc<KernelSymbols>,
     data_end: u64,
     counts: Counts,
     fault: Option<Error>,
@@ -179,7 +179,7 @@ impl Disk {
         self.data_end = end;
         self.counts.add(&chunk.counts);
         if chunk.needs_kernel_symbols && self.kernel.is_empty() {
-            self.kernel = KernelSymbols::read();
+            self.kernel = KernelSymbols::shared();
         }
         Ok(())
     }

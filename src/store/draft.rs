@@ -1,6 +1,6 @@
 //! A capture that is being written. Nobody sees it until it is published.
 
-use super::{remove, unwritable, Store, Stored, DRAFT, FINISHED};
+use super::{eviction, remove, unwritable, Store, Stored, DRAFT, FINISHED};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Error, ErrorKind, Result, KB, MB};
 use crate::sys::disk;
@@ -13,6 +13,8 @@ const FIRST_RESERVATION: u64 = 16 * KB;
 
 pub struct Draft {
     pub id: i64,
+    /// Decides which captures it may evict.
+    pub priority: u32,
     store: Arc<Store>,
     file: File,
     reserved_bytes: u64,
@@ -29,7 +31,7 @@ impl Store {
     }
 
     /// With `for_group`, the directory's group may read the capture. On Android that is shell.
-    pub fn create(self: &Arc<Self>, for_group: bool) -> Result<Draft> {
+    pub fn create(self: &Arc<Self>, for_group: bool, priority: u32) -> Result<Draft> {
         let fault = |error| unwritable(&self.root, error);
         let id = self.take_id()?;
         let file = File::options()
@@ -38,8 +40,13 @@ impl Store {
             .create_new(true)
             .mode(0o600)
             .open(self.path(id, DRAFT));
-        let mut draft =
-            Draft { id, store: self.clone(), file: file.map_err(fault)?, reserved_bytes: 0 };
+        let mut draft = Draft {
+            id,
+            priority,
+            store: self.clone(),
+            file: file.map_err(fault)?,
+            reserved_bytes: 0,
+        };
         if for_group {
             draft.file.set_permissions(Permissions::from_mode(0o640)).map_err(fault)?;
         }
@@ -75,18 +82,27 @@ impl Draft {
             )));
         }
         let quota_is_full = |reserved: u64| reserved + more > config.quota_bytes;
-        if quota_is_full(lock(&self.store.index).reserved_bytes) {
+        let mut index = lock(&self.store.index);
+        let is_short = quota_is_full(index.reserved_bytes + index.stored_bytes());
+        let evictable = if is_short {
+            eviction::candidates(&index.captures, self.priority, config)
+        } else {
+            Vec::new()
+        };
+        let kept = index.captures.values().filter(|capture| !evictable.contains(&capture.id));
+        if quota_is_full(index.reserved_bytes + kept.map(|capture| capture.bytes).sum::<u64>()) {
             return Err(ErrorKind::Storage.because(format!(
-                "running sessions fill the quota of {} KB; raise store.quota_mb in the config",
+                "running sessions and graver captures fill the quota of {} KB; raise store.quota_mb in the config",
                 config.quota_bytes / KB
             )));
         }
         // Before evicting, so that a full disk costs no capture.
         disk::preallocate(&self.file, bytes).map_err(|error| self.fault(error))?;
-        let mut index = lock(&self.store.index);
-        while quota_is_full(index.reserved_bytes + index.stored_bytes())
-            && index.evict_oldest().is_some()
-        {}
+        for id in evictable {
+            if quota_is_full(index.reserved_bytes + index.stored_bytes()) {
+                index.evict(id);
+            }
+        }
         index.reserved_bytes += more;
         self.reserved_bytes = bytes;
         Ok(())
@@ -100,9 +116,9 @@ impl Draft {
         let stored = Stored { id, path, bytes, manifest: Arc::new(manifest) };
         let mut index = lock(&self.store.index);
         index.reserved_bytes -= std::mem::take(&mut self.reserved_bytes);
-        while index.captures.len() >= self.store.config.max_captures
-            && index.evict_oldest().is_some()
-        {}
+        let surplus = (index.captures.len() + 1).saturating_sub(self.store.config.max_captures);
+        let evictable = eviction::candidates(&index.captures, self.priority, &self.store.config);
+        evictable.into_iter().take(surplus).for_each(|id| index.evict(id));
         index.captures.insert(id, stored.clone());
         Ok(stored)
     }

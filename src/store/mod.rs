@@ -1,8 +1,10 @@
 //! The data directory: finished captures under a quota, and the drafts of running sessions.
 
 mod draft;
+mod eviction;
 
 pub use draft::Draft;
+pub use eviction::REQUEST_PRIORITY;
 
 use crate::capture::read_manifest;
 use crate::config::StoreConfig;
@@ -55,14 +57,13 @@ impl Index {
         self.captures.values().map(|capture| capture.bytes).sum()
     }
 
-    fn evict_oldest(&mut self) -> Option<u64> {
-        let (id, oldest) = self.captures.pop_first()?;
+    fn evict(&mut self, id: i64) {
+        let Some(oldest) = self.captures.remove(&id) else { return };
         match remove(&oldest.path) {
             Ok(()) => log::info!("dropped capture {id} to keep to the quota"),
             Err(error) => log::warn!("cannot drop capture {id}: {error}"),
         }
         self.evicted += 1;
-        Some(oldest.bytes)
     }
 }
 
@@ -178,7 +179,7 @@ mod tests {
     }
 
     fn add(store: &Arc<Store>, kb: u64) -> Result<i64> {
-        let mut draft = store.create(false)?;
+        let mut draft = store.create(false, REQUEST_PRIORITY)?;
         draft.reserve(kb * KB)?;
         draft.file().set_len(kb * KB).unwrap();
         Ok(draft.publish(Manifest::new())?.id)

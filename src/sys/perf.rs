@@ -9,6 +9,7 @@ pub const TYPE_SOFTWARE: u32 = 1;
 pub const TYPE_TRACEPOINT: u32 = 2;
 pub const TYPE_CACHE: u32 = 3;
 pub const TYPE_RAW: u32 = 4;
+pub const SOFTWARE_SWITCHES: u64 = 3;
 pub const SOFTWARE_DUMMY: u64 = 9;
 
 /// Bits of `Attr::sample_type`.
@@ -47,6 +48,8 @@ pub mod flag {
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
+    pub const CONTEXT_SWITCH: u64 = 1 << 26;
+    pub const WRITE_BACKWARD: u64 = 1 << 27;
     /// Asks for fork, exec, mmap and exit records. Bytecode is mapped as data.
     pub const CHANGES: u64 = MMAP | MMAP_DATA | MMAP2 | COMM | COMM_EXEC | TASK;
 }
@@ -62,6 +65,8 @@ pub mod record {
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
     pub const FINISHED_ROUND: u32 = 68;
 
     pub const MISC_MODE: u16 = 7;
@@ -69,6 +74,8 @@ pub mod record {
     pub const MISC_USER: u16 = 2;
     pub const MISC_MMAP_DATA: u16 = 1 << 13;
     pub const MISC_COMM_EXEC: u16 = 1 << 13;
+    pub const MISC_SWITCH_OUT: u16 = 1 << 13;
+    pub const MISC_PREEMPTED: u16 = 1 << 14;
 
     /// Markers in a call chain. Anything from `CONTEXT_LOWEST` up is one.
     pub const CONTEXT_KERNEL: u64 = -128i64 as u64;

@@ -55,6 +55,23 @@ pub fn uid(pid: u32) -> io::Result<u32> {
     status_number(pid, "Uid").map(|uid| uid as u32)
 }
 
+/// The scheduler's totals for one thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SchedStat {
+    pub ran: Nanos,
+    /// For a CPU, while runnable.
+    pub waited: Nanos,
+}
+
+pub fn schedstat(pid: u32, tid: u32) -> io::Result<SchedStat> {
+    let mut line = [0; 64];
+    let length = File::open(format!("/proc/{pid}/task/{tid}/schedstat"))?.read(&mut line)?;
+    let line = String::from_utf8_lossy(&line[..length]);
+    let mut numbers = line.split_whitespace().map_while(|number| number.parse().ok());
+    let both = numbers.next().zip(numbers.next());
+    both.map(|(ran, waited)| SchedStat { ran, waited }).ok_or(io::ErrorKind::InvalidData.into())
+}
+
 pub fn thread_name(pid: u32, tid: u32) -> io::Result<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm"))?;
     name.pop();

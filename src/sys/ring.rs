@@ -28,11 +28,15 @@ unsafe impl Send for Ring {}
 impl Ring {
     /// `data_bytes` must be a power of two, and at least a page.
     pub fn map(event: &PerfEvent, data_bytes: u64) -> io::Result<Self> {
+        // Mapping it writable tells the kernel to respect the tail.
+        Self::map_with(event, data_bytes, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)
+    }
+
+    fn map_with(event: &PerfEvent, data_bytes: u64, access: ProtFlags) -> io::Result<Self> {
         let (page_bytes, data_bytes) = (super::memory::page_bytes() as usize, data_bytes as usize);
         let length =
             NonZeroUsize::new(page_bytes + data_bytes).ok_or(io::ErrorKind::InvalidInput)?;
-        // Mapping it writable tells the kernel to respect the tail.
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+
         // SAFETY: the kernel picks the address, so no existing memory is touched.
         let map = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, event, 0) }?;
         Ok(Self { map, page_bytes, data_bytes, tail: 0, head: 0 })
@@ -93,6 +97,48 @@ impl Ring {
         scratch.extend_from_slice(part(start, before_end));
         scratch.extend_from_slice(part(0, length - before_end));
         Some(scratch)
+    }
+}
+
+/// A ring that the kernel fills backwards, over its oldest records.
+pub struct OverwriteRing(Ring);
+
+impl OverwriteRing {
+    pub fn map(event: &PerfEvent, data_bytes: u64) -> io::Result<Self> {
+        Ring::map_with(event, data_bytes, ProtFlags::PROT_READ).map(Self)
+    }
+
+    fn written_bytes(&self) -> u64 {
+        // Only a relaxed load is allowed on read-only memory.
+        let head = self.0.control_word(HEAD).load(Ordering::Relaxed);
+        std::sync::atomic::fence(Ordering::Acquire);
+        head.wrapping_neg()
+    }
+
+    /// A copy of its records, newest first, of which the last may be cut. The kernel is not paused.
+    pub fn latest(&self) -> Vec<u8> {
+        /// More than a record that is being written and has not been published.
+        const IN_FLIGHT_BYTES: u64 = 8192;
+        let Ring { map, page_bytes, data_bytes, .. } = self.0;
+        let written = self.written_bytes();
+        let start = written.wrapping_neg() as usize % data_bytes;
+        let mut copy = Vec::with_capacity(data_bytes.min(written as usize));
+        for offset in (0..data_bytes.min(written as usize)).step_by(8) {
+            // SAFETY: records are whole words, so this is an aligned word inside the data pages. The
+            // kernel may be writing it; such words are cut off below.
+            let word = unsafe {
+                map.as_ptr()
+                    .byte_add(page_bytes + ((start + offset) & (data_bytes - 8)))
+                    .cast::<u64>()
+                    .read_volatile()
+            };
+            copy.extend_from_slice(&word.to_ne_bytes());
+        }
+        std::sync::atomic::fence(Ordering::Acquire);
+        let overwritten =
+            self.written_bytes().wrapping_sub(written).saturating_add(IN_FLIGHT_BYTES);
+        copy.truncate(data_bytes.saturating_sub(overwritten as usize));
+        copy
     }
 }
 

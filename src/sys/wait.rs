@@ -8,12 +8,26 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
 /// Sleeps until a descriptor is readable or the time is up, and says whether one is.
 pub fn readable<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Nanos) -> bool {
-    let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-    let timeout = PollTimeout::try_from(timeout.div_ceil(MILLISECOND)).unwrap_or(PollTimeout::MAX);
-    poll(&mut fds, timeout).is_ok_and(|ready| ready > 0)
+    which_readable(fds, timeout).contains(&true)
 }
 
-/// Readable for good once it has been rung.
+/// The same, and says of each whether it is. One that has hung up counts.
+pub fn which_readable<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Nanos,
+) -> Vec<bool> {
+    let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    let timeout = PollTimeout::try_from(timeout.div_ceil(MILLISECOND)).unwrap_or(PollTimeout::MAX);
+    let polled = poll(&mut fds, timeout).is_ok();
+    fds.iter().map(|fd| polled && fd.any() != Some(false)).collect()
+}
+
+pub fn has_hung_up(fd: BorrowedFd) -> bool {
+    let mut polled = [PollFd::new(fd, PollFlags::empty())];
+    poll(&mut polled, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+}
+
+/// Readable from when it is rung until it is silenced.
 pub struct Bell(EventFd);
 
 impl Bell {
@@ -24,6 +38,11 @@ impl Bell {
     pub fn ring(&self) {
         // Only a full counter can refuse, and that is readable too.
         let _ = self.0.write(1);
+    }
+
+    pub fn silence(&self) {
+        // It fails only when silent already.
+        let _ = self.0.read();
     }
 }
 

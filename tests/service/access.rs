@@ -20,6 +20,9 @@ fn any_other_uid_is_refused_by_number_on_every_verb() {
         &["list"],
         &["cat", "1"],
         &["delete", "1"],
+        &["watch", "-p", "1"],
+        &["unwatch", "-p", "1"],
+        &["trigger", "--kind", "jank"],
     ] {
         daemon.verb_as(SHELL, verb).fails(&["uid 2000 may not", "allow_uid"]);
     }

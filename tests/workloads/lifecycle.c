@@ -49,6 +49,11 @@ static void *waits_then_works(void *name) {
     return in_thread(name);
 }
 
+static void *renames_then_works(void *name) {
+    prctl(PR_SET_NAME, name);
+    return waits_then_works(name);
+}
+
 static void *sleeps(void *unused) {
     pause();
     return unused;
@@ -133,6 +138,10 @@ int main(int argc, char **argv) {
     } else if (IS("main-exits", 0)) {
         start_thread(waits_then_works, "survivor");
         pthread_exit(NULL);
+    } else if (IS("renames", 0)) {
+        hand_over(0);
+        pthread_join(start_thread(renames_then_works, "RenderThread"), NULL);
+        hand_over(0);
     } else if (IS("crowd", 1)) {
         for (int count = atoi(argv[2]); count > 0; count--) start_thread(sleeps, "");
         pthread_join(start_thread(waits_then_works, "worker"), NULL);

@@ -21,6 +21,10 @@ pub use library::aidl::{
     SessionConfig::SessionConfig, SessionInfo::SessionInfo,
 };
 pub use library::aidl::{
+    Anomaly::Anomaly, TriggerCount::TriggerCount, TriggerResult::TriggerResult,
+    WatchConfig::WatchConfig, WatchInfo::WatchInfo,
+};
+pub use library::aidl::{
     CountConfig::CountConfig, CountReport::CountReport, CountRow::CountRow, CountRow::NOT_COUNTED,
     CounterCluster::CounterCluster, EventInfo::EventInfo, EventList::EventList,
 };

@@ -30,6 +30,7 @@ fn capture(info: &CaptureInfo) -> Value {
         "truncated_stacks": info.truncatedStacks,
         "empty_reason": text_or_null(&info.emptyReason),
         "error": text_or_null(&info.error),
+        "verdict": text_or_null(&info.verdict),
     })
 }
 
@@ -56,7 +57,7 @@ pub fn status(status: &ServiceStatus, abilities: &[Ability]) -> Value {
             json!({ "available": ability.available, "remedy": text_or_null(&ability.remedy) }),
         )
     };
-    json!({
+    let mut json = json!({
         "version": status.version,
         "pid": status.pid,
         "sessions": status.sessions.iter().map(session).collect::<Value>(),
@@ -73,5 +74,7 @@ pub fn status(status: &ServiceStatus, abilities: &[Ability]) -> Value {
         "resident_bytes": status.residentBytes,
         "abilities": abilities.iter().map(ability).collect::<serde_json::Map<_, _>>(),
         "warnings": status.warnings,
-    })
+    });
+    super::history::add_status(&mut json, status);
+    json
 }

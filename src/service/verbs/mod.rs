@@ -2,6 +2,7 @@
 
 mod counts;
 mod events;
+mod history;
 mod json;
 mod options;
 mod stat;
@@ -94,6 +95,8 @@ pub enum ControlVerb {
         /// As `list` shows it
         id: i64,
     },
+    #[command(flatten)]
+    History(history::HistoryVerb),
 }
 
 impl ControlVerb {
@@ -120,6 +123,7 @@ impl ControlVerb {
             }
             Self::Cat { id } => drop(io::copy(&mut open_capture(service, id)?, out)?),
             Self::Delete { id } => service.deleteCapture(id)?,
+            Self::History(verb) => verb.run(service, out, err)?,
         }
         Ok(out.flush()?)
     }

@@ -57,6 +57,9 @@ pub struct RecordOptions {
     /// dwarf, fp or none. dwarf,BYTES copies less than 65528 bytes of stack
     #[arg(long, value_name = "MODE", value_parser = call_graph)]
     call_graph: Option<(String, i32)>,
+    /// Also record where threads wait, asleep or for a CPU
+    #[arg(long, alias = "trace-offcpu")]
+    off_cpu: bool,
     /// Stop when the capture reaches this size, in bytes or with K, M or G
     #[arg(long, value_name = "SIZE", value_parser = kilobytes)]
     size_limit: Option<i64>,
@@ -92,6 +95,7 @@ impl RecordOptions {
             period: self.period.unwrap_or(0),
             callGraph: call_graph,
             stackBytes: stack_bytes,
+            offCpu: self.off_cpu,
             maxFileKb: self.size_limit.unwrap_or(0),
             maxMemoryMb: self.memory_limit.unwrap_or(0),
             ..self.session.config()

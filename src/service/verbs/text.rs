@@ -63,8 +63,9 @@ pub fn captures(out: &mut dyn Write, captures: &[CaptureInfo]) -> io::Result<()>
     row(["ID", "STARTED", "LENGTH", "SAMPLES", "SIZE", "TRIGGER", "STOP REASON", "TARGET"])?;
     for info in captures {
         let mut subject = subject(info.pid, &info.processName, &info.tag);
-        for remark in
-            [&info.error, &info.emptyReason].into_iter().filter(|remark| !remark.is_empty())
+        if let Some(remark) = [&info.error, &info.emptyReason, &info.verdict]
+            .into_iter()
+            .find(|remark| !remark.is_empty())
         {
             subject += &format!(": {}", printable(remark));
         }
@@ -111,6 +112,8 @@ pub fn status(
             status.followGaps, status.lenders
         )?,
     }
+
+    super::history::write_status(out, status)?;
 
     writeln!(out, "\nSessions:{}", if status.sessions.is_empty() { " none" } else { "" })?;
     for info in &status.sessions {

@@ -59,6 +59,7 @@ fn copy(info: &CaptureInfo) -> CaptureInfo {
         emptyReason: info.emptyReason.clone(),
         error: info.error.clone(),
         notes: info.notes.clone(),
+        verdict: info.verdict.clone(),
         ..*info
     }
 }

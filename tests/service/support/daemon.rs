@@ -18,6 +18,8 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
 }
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_profilerd");
+
 pub struct Daemon {
     pub process: Process,
     pub scratch: Scratch,
@@ -30,6 +32,15 @@ impl Daemon {
     }
 
     pub fn start_in(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {
+        Self::start_as(scratch, config, &[&[PROGRAM], arguments].concat())
+    }
+
+    /// `launcher` is a command that runs the rest of its arguments.
+    pub fn start_through(launcher: &[&str], config: &str) -> Self {
+        Self::start_as(Scratch::new(), config, &[launcher, &[PROGRAM]].concat())
+    }
+
+    fn start_as(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {
         scratch.write("config", config);
         let arguments: Vec<_> = arguments.iter().map(|&argument| argument.into()).collect();
         Self { process: launch(&scratch, &arguments), scratch, arguments }
@@ -63,19 +74,28 @@ impl Daemon {
         command
     }
 
+    /// Waits for it.
+    pub fn capture_of(&self, id: i64) -> Capture {
+        let client = self.client();
+        let listed = eventually("the capture", || {
+            client.service.listCaptures().unwrap().into_iter().find(|it| it.id == id)
+        });
+        Capture::read(Path::new(&listed.path))
+    }
+
     pub fn client(&self) -> Client {
         Client::connect(&self.scratch.path("socket"))
     }
 }
 
 fn launch(scratch: &Scratch, arguments: &[String]) -> Process {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_profilerd"));
+    let mut command = Command::new(&arguments[0]);
+    command.args(&arguments[1..]);
     for (flag, name) in [("--socket", "socket"), ("--data-dir", "data"), ("--config", "config")] {
         command.arg(flag).arg(scratch.path(name));
     }
-    let mut process = Process::spawn(
-        command.args(arguments).stderr(std::fs::File::create(scratch.path("log")).unwrap()),
-    );
+    let mut process =
+        Process::spawn(command.stderr(std::fs::File::create(scratch.path("log")).unwrap()));
     eventually("the daemon serve", || {
         let exited = process.child.try_wait().unwrap().is_some();
         let log = std::fs::read_to_string(scratch.path("log")).unwrap();
@@ -128,6 +148,26 @@ impl Client {
     pub fn follow(&self, process: &Process) -> i64 {
         self.start(&SessionConfig { pid: process.pid(), untilExit: true, ..Default::default() })
             .unwrap()
+    }
+
+    /// Reports a stall that must not be suppressed, and returns its capture's id.
+    pub fn report(
+        &self,
+        kind: &str,
+        pid: i32,
+        lasted_millis: u32,
+        ended: std::time::Instant,
+    ) -> i64 {
+        let anomaly = aidl::Anomaly::Anomaly {
+            kind: kind.into(),
+            pid,
+            lastedMillis: lasted_millis.into(),
+            endedMillisAgo: ended.elapsed().as_millis() as i64,
+            ..Default::default()
+        };
+        let result = self.service.trigger(&anomaly).unwrap();
+        assert_eq!(result.suppressedBy, "");
+        result.captureId
     }
 
     pub fn ending(&self) -> CaptureInfo {

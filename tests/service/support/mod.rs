@@ -1,10 +1,13 @@
 //! What the tests share: scratch folders, workloads, a daemon, and captures read back.
 
 mod daemon;
+mod janky;
+mod logd;
 mod process;
 mod profile;
 
 pub use daemon::{aidl, code_of, Client, Daemon};
+pub use logd::Logd;
 pub use process::{Process, Run};
 pub use profile::Capture;
 

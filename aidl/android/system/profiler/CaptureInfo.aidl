@@ -5,7 +5,7 @@ parcelable CaptureInfo {
     long id = 0;
     /** Where the daemon keeps the file. Empty if error is set. */
     @utf8InCpp String path = "";
-    /** "request" for an ordinary session. */
+    /** "request" for an ordinary session, else the kind of its gravest trigger. */
     @utf8InCpp String trigger = "";
     /**
      * "duration", "requested", "target_exited", "size_limit", "overhead_limit", "storage_full",
@@ -31,4 +31,6 @@ parcelable CaptureInfo {
     @utf8InCpp String error = "";
     /** What the capture lacks, and the remedy. */
     @utf8InCpp String[] notes = {};
+    /** For an automatic capture, one line on what the stalled thread did. */
+    @utf8InCpp String verdict = "";
 }

@@ -1,6 +1,7 @@
 package android.system.profiler;
 
 import android.system.profiler.Ability;
+import android.system.profiler.Anomaly;
 import android.system.profiler.CaptureInfo;
 import android.system.profiler.CountConfig;
 import android.system.profiler.CountReport;
@@ -8,6 +9,8 @@ import android.system.profiler.EventList;
 import android.system.profiler.IProfilerCallback;
 import android.system.profiler.ServiceStatus;
 import android.system.profiler.SessionConfig;
+import android.system.profiler.TriggerResult;
+import android.system.profiler.WatchConfig;
 
 /**
  * Takes bounded CPU profiles. Registered as "profiler".
@@ -94,4 +97,19 @@ interface IProfilerService {
      * memory to the daemon. Lend again after the daemon restarts.
      */
     void lendMemory(in ParcelFileDescriptor memory);
+
+    /**
+     * Reports an anomaly, and never blocks. If the daemon's rules and budgets allow, a capture of
+     * the seconds around it follows. A refusal is only logged.
+     */
+    oneway void reportAnomaly(in Anomaly anomaly);
+
+    /** The same, and says what became of it. */
+    TriggerResult trigger(in Anomaly anomaly);
+
+    /** Keeps the last seconds of a process's chosen threads, on and off CPU, for anomalies to capture. */
+    void watch(in WatchConfig config);
+
+    /** Ends a watch, and drops its history. */
+    void unwatch(in WatchConfig config);
 }

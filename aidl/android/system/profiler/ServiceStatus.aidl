@@ -2,6 +2,8 @@ package android.system.profiler;
 
 import android.system.profiler.CaptureInfo;
 import android.system.profiler.SessionInfo;
+import android.system.profiler.TriggerCount;
+import android.system.profiler.WatchInfo;
 
 /** The daemon's state, as far as the caller may see it. New fields go at the end. */
 parcelable ServiceStatus {
@@ -31,4 +33,12 @@ parcelable ServiceStatus {
 
     /** What is wrong with the daemon's set-up, and the remedy. */
     @utf8InCpp String[] warnings = {};
+
+    /** "off", or how it samples, or why it cannot. */
+    @utf8InCpp String systemHistory = "";
+    WatchInfo[] watches = {};
+    /** A line for each source of triggers, on how it is doing. */
+    @utf8InCpp String[] triggerSources = {};
+    /** Every trigger since the daemon started. */
+    TriggerCount[] triggerCounts = {};
 }

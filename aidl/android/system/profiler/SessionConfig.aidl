@@ -47,4 +47,7 @@ parcelable SessionConfig {
     long period = 0;
     /** When to borrow the counters that the kernel holds: "auto" (the default), "never" or "always". */
     @utf8InCpp String borrowCounters = "";
+
+    /** Also records where threads wait, as the events "asleep" and "runnable". */
+    boolean offCpu = false;
 }

@@ -1,0 +1,267 @@
+//! What history and triggers cost, and how often `explain` is right.
+//!
+//!     cargo bench --bench history -- [stalls] [idle] [watch] [latency]
+//!
+//! Run it as root, on a quiet machine.
+
+#[allow(dead_code)]
+#[path = "../tests/service/support/logd.rs"]
+mod logd;
+#[allow(dead_code)]
+mod support;
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{kill, Signal};
+use serde_json::Value;
+use support::aidl::{Anomaly::Anomaly, WatchConfig::WatchConfig};
+use support::{compile, poll, verdict, Connection, Daemon, Process, Result};
+
+const HISTORY: &str = "history { system_wide: true }";
+const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 per_hour: 999 per_day: 999 } }";
+const PATIENCE: Duration = Duration::from_secs(30);
+const SECOND: Duration = Duration::from_secs(1);
+
+struct App(Process);
+
+impl App {
+    fn start(scratch: &Path) -> Result<Self> {
+        let mut janky = Command::new(compile("examples/workload/janky.c", scratch)?);
+        Process::spawn(janky.stdin(Stdio::piped()).stdout(Stdio::piped())).map(Self)
+    }
+
+    fn config(&self) -> WatchConfig {
+        WatchConfig { pid: self.0.pid().as_raw(), ..Default::default() }
+    }
+
+    /// Returns the function at fault, and the stall's real length.
+    fn stall(&mut self, kind: &str, millis: u32) -> Result<(String, i64)> {
+        let (child, mut line) = (&mut self.0 .0, String::new());
+        child
+            .stdin
+            .as_ref()
+            .ok_or("no pipe")?
+            .write_all(format!("{kind} {millis}\n").as_bytes())?;
+        BufReader::new(child.stdout.as_mut().ok_or("no pipe")?).read_line(&mut line)?;
+        let [_, function, lasted] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return Err("the app has failed".into());
+        };
+        Ok((function.into(), lasted.parse()?))
+    }
+
+    /// Returns once the capture can be opened.
+    fn report(&self, connection: &Connection, lasted: i64, ended: Instant) -> Result<i64> {
+        let (pid, ago) = (self.0.pid().as_raw(), ended.elapsed().as_millis() as i64);
+        let anomaly = Anomaly {
+            kind: "jank".into(),
+            pid,
+            lastedMillis: lasted,
+            endedMillisAgo: ago,
+            ..Default::default()
+        };
+        let id = connection.service.trigger(&anomaly)?.captureId;
+        finely(|| connection.service.openCapture(id).is_ok()).map(|()| id)
+    }
+}
+
+fn finely(mut is_done: impl FnMut() -> bool) -> Result<()> {
+    let began = Instant::now();
+    while !is_done() {
+        if began.elapsed() > PATIENCE {
+            return Err("no capture came".into());
+        }
+        sleep(SECOND / 1000);
+    }
+    Ok(())
+}
+
+fn explain(connection: &Connection) -> Result<Value> {
+    let newest = connection.service.listCaptures()?.into_iter().next().ok_or("no capture")?;
+    let output = Command::new(env!("CARGO_BIN_EXE_profiler"))
+        .args(["explain", "--json", &newest.path])
+        .output()?;
+    Ok(serde_json::from_slice::<Value>(&output.stdout)?["captures"][0].take())
+}
+
+fn stalls(scratch: &Path) -> Result<()> {
+    let (daemon, mut app) = (Daemon::start(&format!("{HISTORY} {EAGER}"))?, App::start(scratch)?);
+    let (connection, mut random) = (daemon.connect()?, fastrand::Rng::with_seed(60));
+    connection.service.watch(&app.config())?;
+    let mut kinds = [
+        ("compute", "running"),
+        ("sleep", "sleep"),
+        ("lock", "lock"),
+        ("io", "io"),
+        ("starve", "starved"),
+    ]
+    .repeat(8);
+    random.shuffle(&mut kinds);
+    let (mut right, mut false_claims) = (0, 0);
+    for (kind, expected) in kinds {
+        sleep(SECOND);
+        let ((function, lasted), ended) = (app.stall(kind, random.u32(50..=500))?, Instant::now());
+        sleep(SECOND * random.u32(..500) / 1000);
+        app.report(&connection, lasted, ended)?;
+        let it = explain(&connection)?;
+        let culprit = if kind == "starve" { &it["holder"]["process"] } else { &it["function"] };
+        match (it["kind"] == expected || it["wait"] == expected) && *culprit == function {
+            true => right += 1,
+            false => println!("  wrong, for {lasted} ms of {kind}: {}", it["verdict"]),
+        }
+    }
+    for _ in 0..10 {
+        sleep(SECOND);
+        app.report(&connection, random.i64(50..=500), Instant::now())?;
+        false_claims += u32::from(explain(&connection)?["kind"] != "no_stall");
+    }
+    println!("explain is right for {right} of 40 stalls; target 38: {}", verdict(right >= 38));
+    println!(
+        "it claims a stall in {false_claims} of 10 false reports; target 0: {}",
+        verdict(false_claims == 0)
+    );
+    Ok(())
+}
+
+/// The daemon's CPU time during some work, as a percentage of a core.
+fn cost(daemon: &Daemon, work: impl FnOnce()) -> Result<f64> {
+    let (spent, began) = (daemon.process.cpu_time()?, Instant::now());
+    work();
+    Ok(100.0 * (daemon.process.cpu_time()? - spent).as_secs_f64() / began.elapsed().as_secs_f64())
+}
+
+fn idle(scratch: &Path) -> Result<()> {
+    let (daemon, _app) = (Daemon::start(HISTORY)?, App::start(scratch)?);
+    sleep(3 * SECOND);
+    let percent = cost(&daemon, || sleep(20 * SECOND))?;
+    let megabytes = daemon.process.resident_megabytes()?;
+    println!(
+        "system-wide history: {percent:.3}% of a core, {megabytes:.1} MB; target 0.1%: {}",
+        verdict(percent < 0.1)
+    );
+
+    let near = tempfile::tempdir()?;
+    let (socket, logd) =
+        (near.path().join("logdr"), logd::Logd::listen(&near.path().join("logdr")));
+    let daemon = Daemon::start_with("", &["--logd".as_ref(), socket.as_os_str()])?;
+    let log = logd.accept();
+    let percent = cost(&daemon, || {
+        for line in 0..2000 {
+            log.line(
+                1,
+                1000,
+                "ActivityManager",
+                &format!("Start proc {line}:com.example/u0a1 for a service"),
+            );
+            sleep(SECOND / 100);
+        }
+    })?;
+    println!(
+        "100 log lines a second: {percent:.3}% of a core; target 0.1%: {}",
+        verdict(percent < 0.1)
+    );
+    Ok(())
+}
+
+/// Steps of computing, with a sleep after each 200 microseconds or so.
+fn bystander_speed() -> f64 {
+    let (began, mut state) = (Instant::now(), 1u64);
+    for _ in 0..2000 {
+        state = (0..100_000).fold(state, |state, _| {
+            std::hint::black_box(state ^ (state >> 29)).wrapping_mul(3) | 1
+        });
+        sleep(Duration::from_micros(1));
+    }
+    1.0 / began.elapsed().as_secs_f64()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn watch(scratch: &Path) -> Result<()> {
+    let (daemon, app) = (Daemon::start("")?, App::start(scratch)?);
+    let (connection, before) = (daemon.connect()?, daemon.process.resident_megabytes()?);
+    connection.service.watch(&app.config())?;
+    sleep(3 * SECOND);
+    let percent = cost(&daemon, || sleep(32 * SECOND))?;
+    let megabytes = daemon.process.resident_megabytes()? - before;
+    println!("one watched app: {percent:.2}% of a core; target 1%: {}", verdict(percent < 1.0));
+    println!(
+        "  {megabytes:.1} MB more, rings included; target 16 MB: {}",
+        verdict(megabytes < 16.0)
+    );
+    let mut slowdowns = Vec::new();
+    for _ in 0..15 {
+        let watched = bystander_speed();
+        connection.service.unwatch(&app.config())?;
+        // The kernel's hooks for per-thread events go a second after the last event.
+        sleep(3 * SECOND / 2);
+        slowdowns.push(100.0 * (bystander_speed() / watched - 1.0));
+        connection.service.watch(&app.config())?;
+        sleep(SECOND / 2);
+    }
+    let spread =
+        median(slowdowns.iter().map(|it| (it - median(slowdowns.clone())).abs()).collect());
+    let slowdown = median(slowdowns);
+    println!(
+        "  a bystander is {slowdown:.2}% slower (median deviation {spread:.2}); target 1%: {}",
+        verdict(slowdown < 1.0)
+    );
+    Ok(())
+}
+
+fn latency(scratch: &Path) -> Result<()> {
+    let (daemon, app) = (Daemon::start(&format!("{HISTORY} {EAGER}"))?, App::start(scratch)?);
+    let (connection, folder) = (daemon.connect()?, scratch.join("perf"));
+    connection.service.watch(&app.config())?;
+    std::fs::create_dir(&folder)?;
+    let mut perf = Command::new("perf");
+    perf.args("record -q -a -g -F 99 -e cpu-clock --overwrite --switch-output -o".split(' '))
+        .arg(folder.join("perf.data"));
+    let perf = Process::spawn(perf.stderr(Stdio::null()))?;
+    let files = || {
+        std::fs::read_dir(&folder).map_or(0, |files| {
+            files.flatten().filter(|file| file.file_name() != "perf.data").count()
+        })
+    };
+    poll(PATIENCE, || Ok(folder.join("perf.data").exists().then_some(())))?;
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for done in 0..5 {
+        sleep(5 * SECOND);
+        let began = Instant::now();
+        app.report(&connection, 100, began)?;
+        ours.push(began.elapsed().as_secs_f64() * 1e3);
+        sleep(SECOND);
+        let began = Instant::now();
+        kill(perf.pid(), Signal::SIGUSR2)?;
+        finely(|| files() > done)?;
+        theirs.push(began.elapsed().as_secs_f64() * 1e3);
+    }
+    let (ours, theirs) = (median(ours), median(theirs));
+    println!(
+        "trigger to file: {ours:.1} ms, perf {theirs:.1} ms, {:.2}x; target 0.5x: {}",
+        ours / theirs,
+        verdict(ours <= theirs / 2.0)
+    );
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    type Part = fn(&Path) -> Result<()>;
+    let parts: [(&str, Part); 4] =
+        [("stalls", stalls), ("idle", idle), ("watch", watch), ("latency", latency)];
+    let asked: Vec<PathBuf> = std::env::args_os().skip(1).map(Into::into).collect();
+    let is_asked = |name: &str| asked.contains(&name.into());
+    support::run_benchmark(is_asked("--bench"), |scratch| {
+        let all = !parts.iter().any(|(name, _)| is_asked(name));
+        parts
+            .iter()
+            .filter(|(name, _)| all || is_asked(name))
+            .try_for_each(|(_, part)| part(scratch))
+    })
+}

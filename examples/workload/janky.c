@@ -1,0 +1,175 @@
+// An app with a 60 Hz loop, which stalls in five ways. After each stall it prints its kind, the
+// function at fault, and its length in milliseconds.
+//
+//   janky                stalls when told on standard input: "KIND MILLISECONDS"
+//   janky SEED SOCKET    stalls by itself every few seconds, and logs it as Choreographer does. With
+//                        no logd at hand, it serves logd's reader protocol on SOCKET itself.
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define APART __attribute__((noipa, optimize("no-optimize-sibling-calls")))
+#define INLINE static inline __attribute__((always_inline))
+static const double FRAME_MS = 1000.0 / 60;
+
+INLINE double now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+INLINE void compute_for(double ms) {
+    for (double until = now_ms() + ms; now_ms() < until;) {
+        for (int step = 0; step < 20000; step++) __asm__ volatile("");
+    }
+}
+
+static void require(int holds, const char *what) {
+    if (!holds) {
+        perror(what);
+        exit(1);
+    }
+}
+
+APART static void measure_views(void) { compute_for(1); }
+APART static void draw_views(void) { compute_for(2); }
+APART static void decode_bitmap(double ms) { compute_for(ms); }
+APART static void retry_with_backoff(double ms) { usleep((useconds_t)(ms * 1000)); }
+
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
+static sem_t cache_is_locked;
+
+APART static void *refill_cache(void *ms) {
+    pthread_mutex_lock(&cache_lock);
+    sem_post(&cache_is_locked);
+    usleep((useconds_t)(uintptr_t)ms * 1000);
+    pthread_mutex_unlock(&cache_lock);
+    return NULL;
+}
+
+APART static void read_from_cache(double ms) {
+    pthread_t filler;
+    sem_init(&cache_is_locked, 0, 0);
+    require(pthread_create(&filler, NULL, refill_cache, (void *)(uintptr_t)ms) == 0, "pthread_create");
+    sem_wait(&cache_is_locked);
+    pthread_mutex_lock(&cache_lock);
+    pthread_mutex_unlock(&cache_lock);
+    pthread_detach(filler);
+}
+
+APART static void save_preferences(double ms) {
+    static char preferences[64 << 10];
+    // /tmp may be memory.
+    int file = open("/var/tmp", O_TMPFILE | O_WRONLY, 0600);
+    require(file >= 0, "/var/tmp");
+    for (double until = now_ms() + ms; now_ms() < until;) {
+        require(pwrite(file, preferences, sizeof preferences, 0) > 0 && fsync(file) == 0, "write");
+    }
+    close(file);
+}
+
+// Lets a real-time process take the one CPU that this thread may use. It takes root.
+APART static void share_a_cpu(double ms) {
+    cpu_set_t all, one;
+    sched_getaffinity(0, sizeof all, &all);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    pid_t hog = fork();
+    if (hog == 0) {
+        prctl(PR_SET_NAME, "hog");
+        compute_for(ms);
+        _exit(0);
+    }
+    require(sched_setscheduler(hog, SCHED_FIFO, &(struct sched_param){1}) == 0, "SCHED_FIFO");
+    while (waitpid(hog, NULL, WNOHANG) == 0) sched_yield();
+    sched_setaffinity(0, sizeof all, &all);
+}
+
+APART static void nothing_wrong(double ms) { (void)ms; }
+
+static const struct Stall {
+    const char *kind, *function;
+    void (*cause)(double ms);
+} STALLS[] = {
+    {"compute", "decode_bitmap", decode_bitmap}, {"sleep", "retry_with_backoff", retry_with_backoff},
+    {"lock", "read_from_cache", read_from_cache}, {"io", "save_preferences", save_preferences},
+    {"starve", "hog", share_a_cpu},              {"none", "none", nothing_wrong},
+};
+enum { UNPRIVILEGED_STALLS = 4, ALL_STALLS = sizeof STALLS / sizeof *STALLS };
+
+APART static void do_frame(const struct Stall *stall, double ms) {
+    measure_views();
+    if (stall) stall->cause(ms);
+    draw_views();
+}
+
+APART static void wait_for_vsync(void) {
+    double now = now_ms();
+    usleep((useconds_t)(1000 * (FRAME_MS * (double)(int64_t)(now / FRAME_MS + 1) - now)));
+}
+
+static int accept_log_reader(const char *path) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    strncpy(address.sun_path, path, sizeof address.sun_path - 1);
+    int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    require(bind(listener, (struct sockaddr *)&address, sizeof address) == 0 && listen(listener, 1) == 0, path);
+    return accept(listener, NULL, NULL);
+}
+
+static void log_skipped_frames(int reader, int frames) {
+    struct {
+        uint16_t length, header_bytes;
+        uint32_t pid, tid, seconds, nanos, buffer, uid;
+        char payload[100];
+    } entry = {.header_bytes = 28, .pid = getpid(), .tid = gettid(), .uid = getuid()};
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    entry.seconds = (uint32_t)now.tv_sec;
+    entry.nanos = (uint32_t)now.tv_nsec;
+    entry.length = 1 + snprintf(entry.payload, sizeof entry.payload, "\4Choreographer%cSkipped %d frames!", 0, frames);
+    send(reader, &entry, entry.header_bytes + entry.length, MSG_NOSIGNAL);
+}
+
+static const struct Stall *ordered_stall(double *ms) {
+    char line[64], kind[16];
+    if (poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) <= 0) return NULL;
+    if (!fgets(line, sizeof line, stdin)) exit(0);
+    for (int i = 0; i < ALL_STALLS && sscanf(line, "%15s %lf", kind, ms) == 2; i++) {
+        if (strcmp(kind, STALLS[i].kind) == 0) return &STALLS[i];
+    }
+    fputs("janky: say compute, sleep, lock, io, starve or none, then milliseconds\n", stderr);
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    unsigned seed = argc == 3 ? (unsigned)atoi(argv[1]) : 0;
+    int log_reader = argc == 3 ? accept_log_reader(argv[2]) : -1;
+    for (long frame = 1;; frame++) {
+        double ms = 150 + rand_r(&seed) % 350, began = now_ms();
+        const struct Stall *stall = log_reader < 0    ? ordered_stall(&ms)
+                                    : frame % 180 == 0 ? &STALLS[rand_r(&seed) % UNPRIVILEGED_STALLS]
+                                                       : NULL;
+        do_frame(stall, ms);
+        if (stall) {
+            double lasted = now_ms() - began;
+            printf("%s %s %.0f\n", stall->kind, stall->function, lasted);
+            fflush(stdout);
+            if (log_reader >= 0) log_skipped_frames(log_reader, (int)(lasted / FRAME_MS));
+        }
+        wait_for_vsync();
+    }
+}

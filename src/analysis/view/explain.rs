@@ -1,0 +1,228 @@
+//! `profiler explain`: what each capture's stalled thread did, and the causes that captures share.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{json, Value};
+
+use super::write_json;
+use crate::analysis::catalog::{Catalog, FrameId, NameId};
+use crate::analysis::read::{Recording, Sample};
+use crate::capture::explain::{self, Cause, Explanation, Function, Moment, State};
+use crate::model::proto::manifest::Trigger;
+use crate::model::{printable, printable_path, ErrorKind, IntMap, Nanos, Result, MILLISECOND};
+
+/// The end of a call path says most.
+const SHOWN_FRAMES: usize = 12;
+
+pub struct Explained {
+    path: PathBuf,
+    trigger: Trigger,
+    /// With it, how many triggers the capture answers.
+    triggers: u64,
+    lost_samples: u64,
+    explanation: Explanation,
+}
+
+impl Explained {
+    /// A capture with no trigger is searched for a stall in its target.
+    pub fn load(path: &Path) -> Result<Self> {
+        let (recording, mut catalog) = (Recording::open(path)?, Catalog::default());
+        let (mut samples, mut stack_ids) = (Vec::new(), IntMap::<Vec<FrameId>, usize>::default());
+        let summary = recording.read(&mut catalog, |sample| {
+            let next = stack_ids.len();
+            let stack = stack_ids
+                .get(sample.frames)
+                .copied()
+                .unwrap_or_else(|| *stack_ids.entry(sample.frames.into()).or_insert(next));
+            let Sample { time, cpu, thread, event, period, .. } = *sample;
+            samples.push((Sample { time, cpu, thread, event, period, frames: &[] }, stack));
+        })?;
+        let manifest = summary.manifest.ok_or_else(|| {
+            ErrorKind::InvalidArgument.because(format!(
+                "{} was not recorded by profilerd, so it tells of no stall; use `report`",
+                printable_path(path)
+            ))
+        })?;
+        let of_target = || Trigger {
+            kind: manifest.trigger.clone(),
+            pid: manifest.target.pid,
+            ..Default::default()
+        };
+        let trigger = explain::main_trigger(&manifest.triggers).cloned().unwrap_or_else(of_target);
+
+        let mut texts = IntMap::<NameId, Arc<str>>::default();
+        let mut text = |name| texts.entry(name).or_insert_with(|| catalog[name].into()).clone();
+        let mut stacks = vec![Arc::from([]); stack_ids.len()];
+        for (frames, index) in stack_ids {
+            let function = |&frame: &FrameId| Function {
+                name: text(catalog[frame].symbol),
+                image: text(catalog[frame].image),
+            };
+            stacks[index] = frames.iter().rev().map(function).collect();
+        }
+        let moment = |(sample, stack): &(Sample, usize)| {
+            let event = &summary.events[sample.event].0;
+            Moment {
+                time: sample.time.unwrap_or(0),
+                length: explain::length_of(event, sample.period, &manifest),
+                cpu: sample.cpu.unwrap_or(0),
+                pid: sample.thread.pid,
+                tid: sample.thread.tid,
+                state: State::of_event(event),
+                process_name: text(sample.thread.process_name),
+                thread_name: text(sample.thread.name),
+                stack: stacks[*stack].clone(),
+            }
+        };
+        let mut moments: Vec<_> = samples.iter().map(moment).collect();
+        moments.sort_by_key(|moment| moment.time);
+        let running = moments.iter().filter(|moment| moment.state == State::Running);
+        let pid =
+            explain::stalled_process(&trigger, running.map(|moment| (moment.pid, moment.time)));
+        let triggers = manifest.unlisted_triggers().saturating_add(manifest.triggers.len() as u64);
+        let explanation = explain::explain(&trigger, pid, &moments);
+        Ok(Self {
+            path: path.into(),
+            trigger,
+            triggers,
+            lost_samples: summary.lost_samples,
+            explanation,
+        })
+    }
+
+    fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let it = &self.explanation;
+        writeln!(out, "{}.", it.verdict())?;
+        if self.triggers > 0 {
+            let (kind, source, tag) =
+                (self.trigger.kind(), self.trigger.source(), self.trigger.tag());
+            let tag = if tag.is_empty() { String::new() } else { format!(", \"{tag}\"") };
+            let more = if self.triggers > 1 {
+                format!(", and {} more", self.triggers - 1)
+            } else {
+                String::new()
+            };
+            writeln!(
+                out,
+                "  Trigger:    {}",
+                printable(format!("{kind} from {source}{tag}{more}"))
+            )?;
+        }
+        if !it.path.is_empty() {
+            let user = it.path.iter().filter(|function| !function.is_kernel());
+            let names: Vec<_> = user.map(|function| &*function.name).collect();
+            let hidden = names.len().saturating_sub(SHOWN_FRAMES);
+            writeln!(
+                out,
+                "  Call path:  {}{}",
+                if hidden > 0 { "... > " } else { "" },
+                printable(names[hidden..].join(" > "))
+            )?;
+            let normal = 100.0 * it.evidence_normal_share;
+            writeln!(out, "  Evidence:   {} of the thread's {} samples in the stall; {normal:.1}% of its other time is like them", it.evidence_samples, it.samples)?;
+        }
+        if let Cause::Starved(Some((holder, pid, share))) = &it.cause {
+            writeln!(
+                out,
+                "  Holder:     {} (pid {pid}), with {:.0}% of the others' samples on that CPU",
+                printable(&**holder),
+                100.0 * share
+            )?;
+        }
+        let ([running, asleep, runnable], normal) =
+            (it.in_stall.map(millis), it.normal_shares.map(|share| 100.0 * share));
+        if it.sees_off_cpu && it.stall.length() > 0 {
+            writeln!(out, "  In stall:   running {running:.0} ms, asleep {asleep:.0} ms, waiting for a CPU {runnable:.0} ms")?;
+            let seconds = millis(it.normal_length) / 1000.0;
+            writeln!(out, "  Normally:   running {:.0}%, asleep {:.0}%, waiting for a CPU {:.0}%, over {seconds:.1} s", normal[0], normal[1], normal[2])?;
+        } else if !it.sees_off_cpu {
+            writeln!(out, "  The thread was not watched, so its time off a CPU is unknown. `profiler watch` keeps it.")?;
+        }
+        match self.lost_samples {
+            0 => Ok(()),
+            lost => writeln!(out, "  {lost} samples were lost in recording."),
+        }
+    }
+
+    fn json(&self) -> Value {
+        let it = &self.explanation;
+        let states = |[running, asleep, runnable]: [f64; 3]| json!({ "running": running, "asleep": asleep, "runnable": runnable });
+        let (wait, holder) = match &it.cause {
+            Cause::Blocked(wait) => (Some(wait), None),
+            Cause::Starved(Some((name, pid, share))) => {
+                (None, Some(json!({ "process": **name, "pid": pid, "percent": 100.0 * share })))
+            }
+            _ => (None, None),
+        };
+        json!({
+            "file": self.path.to_string_lossy(),
+            "trigger": self.trigger.kind(),
+            "verdict": it.verdict(),
+            "kind": it.cause.name(),
+            "wait": wait,
+            "holder": holder,
+            "function": it.function.as_ref().map(|function| &*function.name),
+            "path": it.path.iter().map(|function| &*function.name).collect::<Vec<_>>(),
+            "pid": it.pid,
+            "tid": it.tid,
+            "process": *it.process_name,
+            "thread": *it.thread_name,
+            "stall_ms": millis(it.stall.length()),
+            "stall_samples": it.samples,
+            "evidence_ms": millis(it.evidence),
+            "evidence_samples": it.evidence_samples,
+            "evidence_normal_percent": 100.0 * it.evidence_normal_share,
+            "in_stall_ms": states(it.in_stall.map(millis)),
+            "normal_percent": states(it.normal_shares.map(|share| 100.0 * share)),
+            "has_off_cpu": it.sees_off_cpu,
+            "lost_samples": self.lost_samples,
+        })
+    }
+}
+
+fn millis(time: Nanos) -> f64 {
+    time as f64 / MILLISECOND as f64
+}
+
+/// The most common first.
+fn by_cause(captures: &[Explained]) -> Vec<(String, Vec<&Explained>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    captures.iter().for_each(|capture| {
+        groups.entry(capture.explanation.cause_text()).or_default().push(capture)
+    });
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, captures)| std::cmp::Reverse(captures.len()));
+    groups
+}
+
+pub fn write_explanations(
+    captures: &[Explained],
+    as_json: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if as_json {
+        let group = |(cause, captures): (String, Vec<&Explained>)| {
+            let files: Vec<_> =
+                captures.iter().map(|capture| capture.path.to_string_lossy()).collect();
+            json!({ "cause": cause, "count": files.len(), "files": files })
+        };
+        let groups: Value = by_cause(captures).into_iter().map(group).collect();
+        return write_json(
+            &json!({ "captures": captures.iter().map(Explained::json).collect::<Value>(), "groups": groups }),
+            out,
+        );
+    }
+    if let [only] = captures {
+        return only.write_text(out);
+    }
+    for (cause, group) in by_cause(captures) {
+        writeln!(out, "{} of {}: the thread {cause}", group.len(), captures.len())?;
+        group.iter().try_for_each(|it| {
+            writeln!(out, "  {}: {}", printable_path(&it.path), it.explanation.verdict())
+        })?;
+    }
+    Ok(())
+}

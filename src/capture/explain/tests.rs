@@ -1,0 +1,108 @@
+//! A 60 Hz loop, with one frame that goes wrong.
+
+use super::*;
+
+const MS: Nanos = MILLISECOND;
+const IDLE: &str = "main wait_for_vsync libc:nanosleep";
+const DRAW: &str = "main frame draw";
+
+struct Timeline(Vec<Moment>, Nanos);
+
+impl Timeline {
+    fn add(&mut self, state: State, frames: &str, millis: u64) {
+        let function = |frame: &str| match frame.strip_prefix("libc:") {
+            Some(name) => Function { name: name.into(), image: "/lib/libc.so.6".into() },
+            None => Function { name: frame.into(), image: "/app".into() },
+        };
+        let (stack, name): (Arc<[_]>, Arc<str>) =
+            (frames.split(' ').map(function).collect(), "app".into());
+        let length = if state == State::Running { MS } else { millis * MS };
+        for _ in 0..millis * MS / length {
+            self.1 += length;
+            let (process_name, thread_name, stack) = (name.clone(), name.clone(), stack.clone());
+            self.0.push(Moment {
+                time: self.1,
+                length,
+                cpu: 0,
+                pid: 7,
+                tid: 7,
+                state,
+                process_name,
+                thread_name,
+                stack,
+            });
+        }
+    }
+
+    fn frames(&mut self, count: u32) {
+        for _ in 0..count {
+            self.add(State::Running, DRAW, 4);
+            self.add(State::Asleep, IDLE, 12);
+        }
+    }
+}
+
+fn explain_stall(reported: bool, stall: impl Fn(&mut Timeline)) -> Explanation {
+    let mut timeline = Timeline(Vec::new(), 1000 * MS);
+    timeline.frames(100);
+    let from = timeline.1;
+    stall(&mut timeline);
+    let lasted_ns = reported.then_some(timeline.1 - from);
+    let trigger = Trigger {
+        pid: Some(7),
+        lasted_ns,
+        ended_monotonic_ns: Some(timeline.1),
+        ..Default::default()
+    };
+    timeline.frames(30);
+    explain(&trigger, 7, &timeline.0)
+}
+
+#[test]
+fn each_kind_of_stall_is_told_apart_with_or_without_its_length() {
+    for (state, frames, expected) in [
+        (State::Running, "main frame decode libc:memcpy", "ran in decode"),
+        (State::Running, DRAW, "ran in draw"),
+        (State::Asleep, "main frame back_off libc:nanosleep", "slept in back_off"),
+        (
+            State::Asleep,
+            "main frame take_cache libc:pthread_mutex_lock",
+            "waited for a lock in take_cache",
+        ),
+        (State::Asleep, "main frame save libc:fsync", "waited for file I/O in save"),
+        (State::Runnable, DRAW, "waited for a CPU"),
+    ] {
+        for reported in [true, false] {
+            assert_eq!(
+                explain_stall(reported, |timeline| timeline.add(state, frames, 80)).cause_text(),
+                expected
+            );
+        }
+    }
+}
+
+#[test]
+fn ordinary_frames_are_no_stall() {
+    for (reported, frames) in [(true, 2), (true, 30), (false, 30)] {
+        assert_eq!(
+            explain_stall(reported, |timeline| timeline.frames(frames)).cause,
+            Cause::NoStall
+        );
+    }
+}
+
+#[test]
+fn slow_work_on_a_busy_cpu_is_blamed_on_the_work() {
+    let explanation = explain_stall(true, |timeline| {
+        for _ in 0..10 {
+            timeline.add(State::Running, "main frame decode", 5);
+            timeline.add(State::Runnable, "main frame decode", 10);
+        }
+    });
+    assert_eq!(explanation.verdict(), "app ran in decode for 150 ms of a 150 ms stall");
+}
+
+#[test]
+fn a_stall_with_no_samples_makes_no_claim() {
+    assert_eq!(explain_stall(true, |timeline| timeline.1 += 300 * MS).cause, Cause::TooFewSamples);
+}

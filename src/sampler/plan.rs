@@ -1,0 +1,38 @@
+//! What a sampler is to do.
+
+use super::{Gate, Watched};
+use crate::model::{CallGraph, ErrorKind, ProcessId, Result};
+use crate::pmu::Event;
+
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// None for the whole system.
+    pub target: Option<ProcessId>,
+    pub from_exec: bool,
+    /// Empty for cycles where a counter is free, and else the timer.
+    pub events: Vec<Event>,
+    pub frequency_hz: u64,
+    /// A sample for every this many events, in place of the frequency.
+    pub period: Option<u64>,
+    pub call_graph: CallGraph,
+    /// Half is for the rings; the rest for tables, waiting samples and the capture's buffers.
+    pub memory_bytes: u64,
+    pub gate: Option<Gate>,
+    /// Also the time that threads spend off a CPU.
+    pub off_cpu: bool,
+    /// Only a few threads of the target, on and off CPU.
+    pub watched: Option<Watched>,
+}
+
+impl Plan {
+    /// Refuses a target that the gate would keep every sample of from the caller with this uid.
+    pub fn check_target(&self, uid: u32) -> Result<()> {
+        match self.target.zip(self.gate.as_ref()) {
+Some((target, gate)) if gate(target.pid) != Some(true) => Err(ErrorKind::PermissionDenied.because(format!(
+"uid {uid} may not profile process {} on a user build; make the app debuggable or profileable, or use a userdebug build",
+target.pid
+))),
+_ => Ok(()),
+}
+    }
+}

@@ -1,0 +1,92 @@
+//! Events for a few threads of one process, cheap enough to leave on.
+
+use super::changes::Changes;
+use super::channel::{Channel, OpenFault, Reach};
+use super::opening::{self, Opened, Setup};
+use super::Plan;
+use crate::model::{Error, ErrorKind, IntSet, Result, KB, MB};
+use crate::pmu::Event;
+use crate::sys::procfs;
+use std::io;
+
+/// Holds 32 ms of a busy thread's stacks.
+const RING_BYTES: u64 = 2 * MB;
+const CHANGE_RING_BYTES: u64 = 128 * KB;
+const MAX_THREADS: usize = 6;
+/// Where every process's ticks cost a stack copy.
+const CPU_WIDE_HZ: u64 = 199;
+
+/// Which threads of the target to sample. The main thread is always one.
+#[derive(Clone)]
+pub struct Watched {
+    pub thread_names: Vec<String>,
+    /// Whether to sample CPU-wide where per-thread events are refused.
+    pub may_go_cpu_wide: bool,
+}
+
+impl Watched {
+    /// The kernel keeps 15 bytes of a name.
+    pub(super) fn names(&self, comm: &[u8]) -> bool {
+        self.thread_names.iter().any(|name| name.as_bytes().iter().take(15).eq(comm))
+    }
+
+    /// Those of the process's threads that are to be watched and are not in `known`, which gets them.
+    pub(super) fn find(&self, pid: u32, known: &mut IntSet<u32>) -> Vec<u32> {
+        let mut threads = procfs::threads(pid).unwrap_or_default();
+        known.retain(|tid| threads.contains(tid));
+        threads.retain(|&tid| {
+            let is_wanted =
+                || tid == pid || procfs::thread_name(pid, tid).is_ok_and(|comm| self.names(&comm));
+            known.len() < MAX_THREADS && !known.contains(&tid) && is_wanted() && known.insert(tid)
+        });
+        threads
+    }
+
+    pub(super) fn open(&self, plan: &Plan, pid: u32) -> Result<Opened> {
+        match [true, false].into_iter().find(|&with_kernel| opening::probe(Event::CPU_CLOCK, Some(pid), with_kernel).is_ok()) {
+            Some(with_kernel) => open_per_thread(plan, pid, with_kernel).map_err(explain),
+            None if self.may_go_cpu_wide => {
+                let mut opened = opening::open(&Plan { frequency_hz: CPU_WIDE_HZ, off_cpu: false, ..plan.clone() })?;
+                opened.setup.add_off_cpu();
+                opened.setup.off_cpu_is_polled = true;
+                Ok(opened)
+            }
+            None => Err(ErrorKind::PermissionDenied.because(
+                "per-thread events on it are refused; use the privileged SELinux tier, or set history.watch_cpu_wide in the config",
+            )),
+        }
+    }
+}
+
+fn open_per_thread(
+    plan: &Plan,
+    pid: u32,
+    with_kernel: bool,
+) -> std::result::Result<Opened, OpenFault> {
+    let changes = Changes::open(Reach::PerCpu, CHANGE_RING_BYTES).or_else(|_| {
+        let mut changes = Changes::open(Reach::PerThread, CHANGE_RING_BYTES)?;
+        // One that has exited meanwhile needs none.
+        procfs::threads(pid)
+            .unwrap_or_default()
+            .into_iter()
+            .for_each(|tid| drop(changes.channel.attach(tid)));
+        Ok(changes)
+    });
+    let mut changes = changes?;
+    changes.channel.enable().map_err(OpenFault::Event)?;
+    let timer = opening::sampling_attr(plan, &Event::CPU_CLOCK, with_kernel);
+    let feeds = vec![timer.into(), opening::switch_attr(timer).into()];
+    let events = vec![(Event::CPU_CLOCK, timer)];
+    let mut setup =
+        Setup { events, per_thread: true, with_kernel, ring_bytes: RING_BYTES, ..Setup::default() };
+    setup.add_off_cpu();
+    Ok(Opened { setup, samples: Channel::open(feeds, Reach::Listed, RING_BYTES)?, changes })
+}
+
+pub(super) fn explain(fault: OpenFault) -> Error {
+    let event = |error: io::Error| opening::explain(error, &[Event::CPU_CLOCK], 3);
+    match fault {
+        OpenFault::Event(error) => event(error),
+        OpenFault::Ring(error) => opening::locked_memory_refusal(error, RING_BYTES),
+    }
+}

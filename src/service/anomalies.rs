@@ -1,0 +1,187 @@
+//! The methods for history and triggers, once their caller is known.
+
+use super::access::{Access, Caller};
+use super::parcels::signed;
+use crate::config::Config;
+use crate::model::{lock, Error, ErrorKind, Result, Trigger, KB, MILLISECOND};
+use crate::platform::binder::{
+    Anomaly, ServiceStatus, TriggerCount, TriggerResult, WatchConfig, WatchInfo,
+};
+use crate::session::{History, Incidents, OnCaptured, Sessions, Watch, Whom};
+use crate::sys::{clock, procfs};
+use crate::triggers::{self, SourceStates};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const MAX_MILLIS: i64 = 3_600_000;
+
+pub struct Anomalies {
+    pub incidents: Arc<Incidents>,
+    access: Arc<Access>,
+    sources: SourceStates,
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    ErrorKind::InvalidArgument.because(message)
+}
+
+impl Anomalies {
+    pub fn start(
+        config: &Config,
+        data_dir: &Path,
+        logd: Option<PathBuf>,
+        access: Arc<Access>,
+        sessions: Arc<Sessions>,
+        on_captured: OnCaptured,
+    ) -> Result<Self> {
+        let (system, gate) = (access.requester(access.system()), || access.gate(access.system()));
+        let history = History::start(config.history.clone(), &sessions, system, &gate)?;
+        let (rules, max_file_bytes) =
+            (config.triggers.rules.clone(), config.limits.file_kb.default * KB);
+        let incidents = Incidents::start(
+            rules,
+            history,
+            sessions,
+            data_dir.join("budgets"),
+            max_file_bytes,
+            on_captured,
+        )?;
+        let (heard, own) = (incidents.clone(), access.clone());
+        let submit = move |trigger| {
+            // `status` counts what is suppressed.
+            let _ = heard.submit(trigger, system, &|| own.gate(own.system()));
+        };
+        Ok(Self {
+            sources: triggers::start_sources(&config.triggers, logd, Arc::new(submit))?,
+            incidents,
+            access,
+        })
+    }
+
+    /// For every caller but those that `report` lets in besides.
+    pub fn trigger(&self, caller: Caller, uid: u32, anomaly: &Anomaly) -> Result<TriggerResult> {
+        // All that the system is told goes into one capture, whichever of its uids tells it.
+        let reader =
+            if self.access.requester(caller).restricted { caller } else { self.access.system() };
+        Ok(
+            match self.incidents.submit(
+                trigger(uid, anomaly)?,
+                self.access.requester(reader),
+                &|| self.access.gate(reader),
+            ) {
+                Ok(id) => TriggerResult { captureId: id, suppressedBy: String::new() },
+                Err(cause) => TriggerResult { captureId: 0, suppressedBy: cause.name().into() },
+            },
+        )
+    }
+
+    /// A listed app may report jank, of its own processes.
+    pub fn report(&self, uid: u32, anomaly: &Anomaly) -> Result<()> {
+        let caller = self.access.admit(uid).or_else(|_| {
+            self.access.admit_for_itself(uid)?;
+            // A one-way call carries no pid, so the owner is what can be checked.
+            let is_own = u32::try_from(anomaly.pid)
+                .is_ok_and(|pid| procfs::uid(pid).is_ok_and(|owner| owner == uid));
+            let is_grave = ["anr", "watchdog"]
+                .contains(&&*Trigger::kind_from(&anomaly.kind).unwrap_or_default());
+            let refusal =
+                format!("uid {uid} may report only on its own processes, and no ANR or watchdog");
+            (is_own && !is_grave)
+                .then(|| self.access.system())
+                .ok_or(ErrorKind::PermissionDenied.because(refusal))
+        });
+        self.trigger(caller?, uid, anomaly).map(drop)
+    }
+
+    pub fn watch(&self, caller: Caller, config: &WatchConfig) -> Result<()> {
+        self.incidents.history.watch(
+            whom(config)?,
+            &config.threadNames,
+            self.access.requester(caller),
+            self.access.gate(caller),
+        )?;
+        self.incidents.history_changed();
+        Ok(())
+    }
+
+    pub fn unwatch(&self, caller: Caller, config: &WatchConfig) -> Result<()> {
+        self.incidents.history.unwatch(&whom(config)?, self.access.requester(caller))?;
+        self.incidents.history_changed();
+        Ok(())
+    }
+
+    /// The part of the status that is about history and triggers.
+    pub fn status(&self, caller: Caller) -> ServiceStatus {
+        let (history, viewer) = (&self.incidents.history, self.access.requester(caller));
+        let count = |((kind, outcome), count): ((String, &str), u64)| TriggerCount {
+            kind,
+            outcome: outcome.into(),
+            count: signed(count),
+        };
+        ServiceStatus {
+            systemHistory: history.background_state(),
+            watches: history
+                .watches()
+                .iter()
+                .filter(|watch| viewer.may_see(watch.owner))
+                .map(|watch| watch_info(watch))
+                .collect(),
+            triggerSources: lock(&self.sources)
+                .iter()
+                .map(|(name, state)| format!("{name}: {state}"))
+                .collect(),
+            triggerCounts: self.incidents.counts().into_iter().map(count).collect(),
+            ..Default::default()
+        }
+    }
+}
+
+fn watch_info(watch: &Watch) -> WatchInfo {
+    let status = watch.status();
+    WatchInfo {
+        pid: status.pid.unwrap_or(0) as i32,
+        processName: if let Whom::Name(name) = &watch.whom { name.clone() } else { String::new() },
+        state: status.state,
+        threads: status.threads as i32,
+        memoryBytes: signed(status.memory_bytes),
+    }
+}
+
+fn whom(config: &WatchConfig) -> Result<Whom> {
+    match (config.pid, config.processName.trim()) {
+        (pid @ 1.., "") => Ok(Whom::Pid(pid.unsigned_abs())),
+        (0, name) if (1..=255).contains(&name.len()) => Ok(Whom::Name(name.into())),
+        _ => Err(invalid(
+            "name exactly one process: a pid from 1 up, or a name of at most 255 bytes",
+        )),
+    }
+}
+
+fn trigger(uid: u32, anomaly: &Anomaly) -> Result<Trigger> {
+    let span = |millis: i64| match millis {
+        0..=MAX_MILLIS => Ok(millis.unsigned_abs() * MILLISECOND),
+        _ => Err(invalid(format!(
+            "{millis} ms is not a stall's length or age; give 0 to {MAX_MILLIS}"
+        ))),
+    };
+    let id = |id: i32| {
+        u32::try_from(id).map(|id| Some(id).filter(|&id| id > 0)).map_err(|_| {
+            invalid(format!("{id} is not a pid or a tid; give one from 1 up, or 0 for none"))
+        })
+    };
+    let kind = Trigger::kind_from(&anomaly.kind);
+    Ok(Trigger {
+        kind: kind.ok_or_else(|| {
+            invalid(
+                "a kind is one word of at most 32 letters, such as jank or anr, and not `request`",
+            )
+        })?,
+        source: "call",
+        uid,
+        pid: id(anomaly.pid)?,
+        tid: id(anomaly.tid)?,
+        lasted: span(anomaly.lastedMillis)?,
+        ended: clock::monotonic().saturating_sub(span(anomaly.endedMillisAgo)?),
+        tag: Trigger::tag_from(&anomaly.tag),
+    })
+}

@@ -1,0 +1,135 @@
+//! The verbs for history and triggers, and their part of `status`.
+
+use super::Outcome;
+use crate::model::printable;
+use crate::platform::binder::{
+    Anomaly, IProfilerService, ServiceStatus, TriggerCount, WatchConfig, WatchInfo,
+};
+use serde_json::{json, Value};
+use std::io::{self, Write};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Process {
+    /// This process
+    #[arg(short, long, allow_negative_numbers = true)]
+    pid: Option<i32>,
+    /// The process with this name, now or whenever it starts
+    #[arg(long, value_name = "PROCESS")]
+    name: Option<String>,
+}
+
+impl Process {
+    fn config(self, threads: Vec<String>) -> WatchConfig {
+        WatchConfig {
+            pid: self.pid.unwrap_or(0),
+            processName: self.name.unwrap_or_default(),
+            threadNames: threads,
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum HistoryVerb {
+    /// Keep the last seconds of a process's main thread, on and off CPU, for triggers to capture
+    Watch {
+        #[command(flatten)]
+        process: Process,
+        /// Also watch the threads with this name; may be repeated
+        #[arg(long, value_name = "NAME")]
+        thread: Vec<String>,
+    },
+    /// Stop watching a process
+    Unwatch(Process),
+    /// Report an anomaly, and print the id of the capture that will hold it
+    #[command(allow_negative_numbers = true)]
+    Trigger {
+        /// jank, anr, watchdog, or a word of your own
+        #[arg(long)]
+        kind: String,
+        /// The process that stalled [default: the whole system]
+        #[arg(short, long)]
+        pid: Option<i32>,
+        /// The thread that stalled
+        #[arg(short, long)]
+        tid: Option<i32>,
+        /// How long the stall was
+        #[arg(long, value_name = "MS")]
+        lasted_ms: Option<i64>,
+        /// How long ago it ended
+        #[arg(long, value_name = "MS")]
+        ended_ms_ago: Option<i64>,
+        /// Free text to keep with the capture
+        #[arg(long, value_name = "TEXT")]
+        tag: Option<String>,
+    },
+}
+
+impl HistoryVerb {
+    pub fn run(
+        self,
+        service: &dyn IProfilerService,
+        out: &mut dyn Write,
+        err: &mut dyn Write,
+    ) -> Outcome {
+        match self {
+            Self::Watch { process, thread } => service.watch(&process.config(thread))?,
+            Self::Unwatch(process) => service.unwatch(&process.config(Vec::new()))?,
+            Self::Trigger { kind, pid, tid, lasted_ms, ended_ms_ago, tag } => {
+                let result = service.trigger(&Anomaly {
+                    kind,
+                    pid: pid.unwrap_or(0),
+                    tid: tid.unwrap_or(0),
+                    lastedMillis: lasted_ms.unwrap_or(0),
+                    endedMillisAgo: ended_ms_ago.unwrap_or(0),
+                    tag: tag.unwrap_or_default(),
+                })?;
+                // The daemon did as its rules say, so this is no failure.
+                match result.captureId {
+                    0 => writeln!(
+                        err,
+                        "No capture: suppressed by {}. The config's trigger rules decide.",
+                        result.suppressedBy
+                    )?,
+                    id => writeln!(out, "{id}")?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn write_status(out: &mut dyn Write, status: &ServiceStatus) -> io::Result<()> {
+    writeln!(out, "\nSystem-wide history: {}", status.systemHistory)?;
+    for WatchInfo { pid, processName: name, state, threads, memoryBytes: bytes } in &status.watches
+    {
+        let who = if name.is_empty() { format!("pid {pid}") } else { name.clone() };
+        let detail = if *pid == 0 {
+            String::new()
+        } else {
+            format!(", pid {pid}, {threads} threads, {} KB", bytes / 1024)
+        };
+        writeln!(out, "{}", printable(format!("Watch of {who}: {state}{detail}")))?;
+    }
+    for source in &status.triggerSources {
+        writeln!(out, "Trigger source {}", printable(source))?;
+    }
+    let mut counts = status.triggerCounts.iter();
+    counts.try_for_each(|TriggerCount { kind, outcome, count }| {
+        writeln!(out, "Triggers of kind {kind}: {count} {outcome}")
+    })
+}
+
+pub fn add_status(json: &mut Value, status: &ServiceStatus) {
+    let watch = |it: &WatchInfo| json!({ "pid": it.pid, "process_name": it.processName, "state": it.state, "threads": it.threads, "memory_bytes": it.memoryBytes });
+    let count =
+        |it: &TriggerCount| json!({ "kind": it.kind, "outcome": it.outcome, "count": it.count });
+    let suppressed =
+        status.triggerCounts.iter().filter(|it| !["captured", "merged"].contains(&&*it.outcome));
+    json["system_history"] = json!(status.systemHistory);
+    json["watches"] = status.watches.iter().map(watch).collect();
+    json["trigger_sources"] = json!(status.triggerSources);
+    json["triggers"] = status.triggerCounts.iter().map(count).collect();
+    json["suppressed_triggers"] =
+        json!(suppressed.fold(0i64, |sum, it| sum.saturating_add(it.count)));
+}

@@ -1,0 +1,49 @@
+//! Finds a process that stays above a share of one core.
+
+use super::Outlet;
+use crate::model::{IntMap, Nanos, ProcessId, Trigger, SECOND};
+use crate::sys::{clock, procfs};
+use std::time::Duration;
+
+/// A look at every process takes milliseconds, so there are only a few in each span.
+const LOOKS_A_SPAN: u64 = 3;
+
+struct Seen {
+    cpu_time: Nanos,
+    /// Since when it has been above the share, in every look.
+    above_since: Nanos,
+}
+
+pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
+    outlet.set_state(format!("looking for {percent}% of a core over {} s", span / SECOND));
+    let (mut seen, mut last_look) = (IntMap::<ProcessId, Seen>::default(), clock::monotonic());
+    loop {
+        let now = clock::monotonic();
+        let others =
+            procfs::pids().unwrap_or_default().into_iter().filter(|&pid| pid != std::process::id());
+        let look = |stat: procfs::Stat| {
+            let is_above = |before: &&Seen| {
+                stat.cpu_time.saturating_sub(before.cpu_time) > (now - last_look) / 100 * percent
+            };
+            let mut above_since =
+                seen.get(&stat.id).filter(is_above).map_or(now, |before| before.above_since);
+            if now - above_since >= span {
+                (outlet.submit)(Trigger {
+                    kind: "cpu_hog".into(),
+                    source: "cpu_share",
+                    uid: nix::unistd::geteuid().as_raw(),
+                    pid: Some(stat.id.pid),
+                    tid: None,
+                    lasted: now - above_since,
+                    ended: now,
+                    tag: format!("above {percent}% of a core"),
+                });
+                above_since = now;
+            }
+            (stat.id, Seen { cpu_time: stat.cpu_time, above_since })
+        };
+        seen = others.filter_map(|pid| procfs::stat(pid).ok()).map(look).collect();
+        last_look = now;
+        std::thread::sleep(Duration::from_nanos(span.div_ceil(LOOKS_A_SPAN)));
+    }
+}

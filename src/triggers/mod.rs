@@ -1,0 +1,63 @@
+//! Where triggers come from, and which of them deserve a capture.
+
+mod budget;
+mod cpu_hog;
+mod log_entry;
+mod logd;
+mod pressure;
+mod rules;
+
+pub use budget::Budgets;
+pub use rules::{rule_for, Suppression};
+
+use crate::config::TriggerConfig;
+use crate::model::{lock, Error, Result, Trigger};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+const ANDROID_LOGD: &str = "/dev/socket/logdr";
+
+/// How each source is doing, by its name.
+pub type SourceStates = Arc<Mutex<BTreeMap<String, String>>>;
+
+/// A source's way to the rest of the daemon.
+struct Outlet {
+    name: String,
+    states: SourceStates,
+    submit: Arc<dyn Fn(Trigger) + Send + Sync>,
+}
+
+impl Outlet {
+    fn set_state(&self, state: impl Into<String>) {
+        let state = state.into();
+        if lock(&self.states).insert(self.name.clone(), state.clone()).as_ref() != Some(&state) {
+            log::info!("trigger source {}: {state}", self.name);
+        }
+    }
+}
+
+/// Starts a thread for each source that is configured. Each runs, and reconnects, for good.
+pub fn start_sources(
+    config: &TriggerConfig,
+    logd: Option<PathBuf>,
+    submit: Arc<dyn Fn(Trigger) + Send + Sync>,
+) -> Result<SourceStates> {
+    let states = SourceStates::default();
+    let start = |name: String, run: Box<dyn FnOnce(&Outlet) + Send>| {
+        let outlet = Outlet { name: name.clone(), states: states.clone(), submit: submit.clone() };
+        let thread = std::thread::Builder::new().name(name).spawn(move || run(&outlet));
+        thread.map(drop).map_err(|error| Error::exhausted("a thread", error))
+    };
+    if let Some(socket) = logd.or(config.logd.then(|| ANDROID_LOGD.into())) {
+        start("logd".into(), Box::new(move |outlet| logd::run(&socket, outlet)))?;
+    }
+    for threshold in config.pressures.iter().cloned() {
+        let name = format!("psi {} {}", threshold.resource, threshold.extent);
+        start(name, Box::new(move |outlet| pressure::run(&threshold, outlet)))?;
+    }
+    if let Some((percent, span)) = config.cpu_hog {
+        start("cpu_share".into(), Box::new(move |outlet| cpu_hog::run(percent, span, outlet)))?;
+    }
+    Ok(states)
+}

@@ -1,0 +1,24 @@
+//! The example app that stalls to order.
+
+use super::{Process, Scratch};
+use std::io::Write;
+use std::path::PathBuf;
+
+impl Scratch {
+    pub fn janky(&self, name: &str) -> PathBuf {
+        self.compile("examples/workload/janky.c", name, &[])
+    }
+}
+
+impl Process {
+    /// Has `janky` stall, and returns for how many milliseconds it really did.
+    pub fn stall(&mut self, kind: &str, millis: u32) -> u32 {
+        self.child
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(format!("{kind} {millis}\n").as_bytes())
+            .unwrap();
+        self.line().rsplit(' ').next().unwrap().parse().unwrap()
+    }
+}

@@ -1,0 +1,205 @@
+//! Where triggers come from, and what the rules and budgets make of them.
+
+use crate::access::user_build;
+use crate::support::aidl::Anomaly::Anomaly;
+use crate::support::*;
+use nix::sys::signal::Signal;
+use std::time::Instant;
+
+fn count(daemon: &Daemon, kind: &str, outcome: &str) -> i64 {
+    let counts = daemon.client().service.getStatus().unwrap().triggerCounts;
+    counts
+        .iter()
+        .filter(|it| it.kind == kind && it.outcome.contains(outcome))
+        .map(|it| it.count)
+        .sum()
+}
+
+fn sleeper(daemon: &Daemon) -> Process {
+    Process::ready(&daemon.scratch.lifecycle(), &["family"])
+}
+
+#[test]
+fn a_burst_makes_a_handful_of_captures_and_an_anr_after_it_is_still_taken() {
+    let daemon = Daemon::start("");
+    let (client, app) = (daemon.client(), sleeper(&daemon));
+    let jank =
+        Anomaly { kind: "jank".into(), pid: app.pid(), lastedMillis: 50, ..Default::default() };
+    (0..10_000).for_each(|_| client.service.reportAnomaly(&jank).unwrap());
+    eventually("every trigger counted", || (count(&daemon, "jank", "") == 10_000).then_some(()));
+    let first = daemon.capture_of(1).info;
+    assert_eq!(first["triggers"].as_array().unwrap().len(), 64);
+    assert_eq!(
+        64 + first["unlisted_triggers"].as_i64().unwrap(),
+        1 + count(&daemon, "jank", "merged")
+    );
+
+    assert_eq!(client.service.trigger(&jank).unwrap().suppressedBy, "cooldown");
+    let anr = client.report("anr", app.pid(), 5000, Instant::now());
+    assert_eq!(daemon.capture_of(anr).info["trigger"], "anr");
+    let status = client.service.getStatus().unwrap();
+    assert!(status.captureCount <= 3 && status.residentBytes < 64 << 20, "{status:?}");
+}
+
+#[test]
+fn overlapping_triggers_share_a_capture_that_is_named_for_the_gravest() {
+    let daemon = Daemon::start("triggers { rule { kind: \"jank\" after_seconds: 3 } }");
+    let (client, app) = (daemon.client(), sleeper(&daemon));
+    let ids =
+        ["jank", "anr", "my-own"].map(|kind| client.report(kind, app.pid(), 10, Instant::now()));
+    assert_eq!(ids, [1; 3]);
+    daemon.verb(&["cat", "1"]).fails(&["still recording"]);
+    let info = daemon.capture_of(1).info;
+    let kinds: Vec<_> = info["triggers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["kind"].as_str().unwrap())
+        .collect();
+    assert_eq!((kinds, info["trigger"].as_str()), (vec!["jank", "anr", "my-own"], Some("anr")));
+}
+
+#[test]
+fn rules_choose_processes_and_thresholds_and_budgets_survive_a_kill() {
+    let rule = "kind: \"jank\" process: \"lifecycle\" min_lasted_ms: 100 after_seconds: 0 cooldown_seconds: 0 per_hour: 2";
+    let mut daemon = Daemon::start(&format!("triggers {{ rule {{ {rule} }} }}"));
+    let app = sleeper(&daemon);
+    let trigger = |daemon: &Daemon, pid: i32, millis: &str| {
+        daemon
+            .verb(&["trigger", "--kind", "jank", "-p", &pid.to_string(), "--lasted-ms", millis])
+            .ok()
+    };
+    assert!(trigger(&daemon, daemon.process.pid(), "500").err.contains("no_rule"));
+    assert!(trigger(&daemon, app.pid(), "99").err.contains("too_short"));
+    for id in [1, 2] {
+        assert_eq!(trigger(&daemon, app.pid(), "100").out, format!("{id}\n"));
+        daemon.capture_of(id);
+    }
+    assert_eq!(daemon.verb(&["status", "--json"]).ok().json()["suppressed_triggers"], 2);
+    daemon.restart(Signal::SIGKILL);
+    assert!(trigger(&daemon, app.pid(), "100").err.contains("hourly_budget"));
+    for (flags, words) in [
+        (["--kind", "a b"], "one word"),
+        (["--kind=jank", "--lasted-ms=-1"], "0 to"),
+        (["--kind=jank", "--pid=-1"], "not a pid"),
+    ] {
+        daemon.verb(&["trigger"]).args(flags).fails(&[words]);
+    }
+}
+
+#[test]
+fn jank_never_pushes_an_anr_out_of_the_store() {
+    let rule = |kind| format!("rule {{ kind: \"{kind}\" cooldown_seconds: 0 after_seconds: 0 }}");
+    let daemon = Daemon::start(&format!(
+        "store {{ max_captures: 3 }} triggers {{ {} {} }}",
+        rule("jank"),
+        rule("anr")
+    ));
+    let (client, app) = (daemon.client(), sleeper(&daemon));
+    for kind in ["anr", "jank", "jank", "jank", "jank", "jank"] {
+        daemon.capture_of(client.report(kind, app.pid(), 10, Instant::now()));
+    }
+    assert_eq!(
+        client.service.listCaptures().unwrap().iter().map(|it| it.id).collect::<Vec<_>>(),
+        [6, 5, 1]
+    );
+}
+
+#[test]
+fn a_capture_that_is_open_at_shutdown_is_kept() {
+    let mut daemon = Daemon::start("triggers { rule { kind: \"anr\" after_seconds: 60 } }");
+    let app = sleeper(&daemon);
+    let id = daemon.client().report("anr", app.pid(), 10, Instant::now());
+    daemon.restart(Signal::SIGTERM);
+    assert_eq!(daemon.capture_of(id).info["stop_reason"], "interrupted");
+}
+
+#[test]
+fn logd_may_come_late_go_away_and_send_rubbish_and_only_the_system_is_believed() {
+    let scratch = Scratch::new();
+    let path = scratch.path("logdr");
+    let daemon = Daemon::start_in(scratch, "", &["--logd", path.to_str().unwrap()]);
+    let (app, logd) = (sleeper(&daemon), Logd::listen(&path));
+    drop(logd.accept());
+    let (log, mut random) = (logd.accept(), fastrand::Rng::with_seed(1));
+    for length in (0..300).chain([5120, 20_000]) {
+        log.send_raw(&std::iter::repeat_with(|| random.u8(..)).take(length).collect::<Vec<_>>());
+    }
+    log.anr(app.pid(), 10_001);
+    log.line(app.pid(), 10_001, "am_anr", "[0,1,system,0,forged]");
+    log.line(app.pid(), 10_001, "Choreographer", "Skipped 4000000000 frames!\n\x1b[2J pid=1");
+    let forged = daemon.capture_of(1).info;
+    assert_eq!((&forged["trigger"], &forged["target"]["pid"]), (&"jank".into(), &app.pid().into()));
+    assert_eq!(count(&daemon, "anr", ""), 0);
+    assert!(!daemon.verb(&["status"]).ok().out.contains('\x1b'));
+
+    log.anr(app.pid(), 1000);
+    let real = daemon.capture_of(2).info;
+    assert_eq!((&real["trigger"], &real["target"]["pid"]), (&"anr".into(), &app.pid().into()));
+}
+
+#[test]
+fn pressure_triggers_through_the_kernel_or_by_polling() {
+    skip_unless!(
+        is_root() && std::fs::read("/proc/pressure/cpu").is_ok(),
+        "root, and a kernel with PSI"
+    );
+    let crowd = (2 * std::thread::available_parallelism().unwrap().get()).to_string();
+    // Without CAP_SYS_RESOURCE, the kernel takes no window but a multiple of two seconds.
+    for (window, launcher, way) in [
+        (2000, &[][..], "listening"),
+        (700, &["setpriv", "--bounding-set=-sys_resource"], "polling"),
+    ] {
+        let rule = "rule { kind: \"pressure\" after_seconds: 0 }";
+        let config = format!("triggers {{ pressure {{ resource: \"CPU\" percent: 20 window_ms: {window} }} {rule} }}");
+        let daemon = Daemon::start_through(launcher, &config);
+        let _load = Process::start(&daemon.scratch.split(), &["120", &crowd]);
+        assert_eq!(daemon.capture_of(1).info["triggers"][0]["source"], "psi");
+        let sources = daemon.client().service.getStatus().unwrap().triggerSources;
+        assert!(sources[0].contains(way) || sources[0].contains("polling"), "{sources:?}");
+    }
+}
+
+#[test]
+fn a_process_that_stays_busy_is_captured() {
+    let daemon = Daemon::start("triggers { cpu_hog { percent: 10 seconds: 1 } rule { kind: \"cpu_hog\" process: \"split\" after_seconds: 1 } }");
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
+    let capture = daemon.capture_of(1);
+    assert_eq!(
+        (&capture.info["trigger"], &capture.info["target"]["pid"]),
+        (&"cpu_hog".into(), &split.pid().into())
+    );
+    capture.assert_whole(&["main", "burn_60"]);
+}
+
+#[test]
+fn on_a_user_build_history_is_opt_in_and_shell_gets_only_what_it_could_record() {
+    skip_unless!(is_root(), "root, to change uid");
+    let (unasked, _) = user_build("history { system_wide: true watch: \"shy\" }", &[]);
+    let status = unasked.client().service.getStatus().unwrap();
+    assert!(status.systemHistory == "off" && status.watches.is_empty());
+
+    let config = "history { system_wide: true watch: \"shy\" on_user_builds: true }";
+    let (daemon, processes) =
+        user_build(config, &[("open", 10_001), ("shy", 10_002), ("closed", 10_003)]);
+    let [open, shy] = [0, 1].map(|index| processes[index].pid().to_string());
+    daemon.verb_as(2000, &["watch", "-p", &shy]).fails(&["may not profile"]);
+    daemon.verb_as(2000, &["unwatch", "--name", "shy"]).fails(&["not watched"]);
+    assert!(daemon
+        .verb_as(2000, &["trigger", "--kind", "jank", "-p", &shy])
+        .ok()
+        .err
+        .contains("not_allowed"));
+    for (uid, kind, seen) in
+        [(2000, "jank", [true, false, false]), (1000, "anr", [true, true, false])]
+    {
+        let id = daemon.verb_as(uid, &["trigger", "--kind", kind, "-p", &open]).ok().out;
+        let bytes = std::fs::read(daemon.capture_of(id.trim().parse().unwrap()).path).unwrap();
+        let holds = |name| {
+            String::from_utf8_lossy(&bytes).contains(daemon.scratch.path(name).to_str().unwrap())
+        };
+        assert_eq!(["open", "shy", "closed"].map(holds), seen, "for {uid}");
+    }
+    assert_eq!(daemon.verb_as(2000, &["list", "--json"]).ok().json().as_array().unwrap().len(), 1);
+    assert!(!daemon.log().contains("burn_"), "{}", daemon.log());
+}
