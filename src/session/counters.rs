@@ -83,11 +83,16 @@ impl Counters {
         borrow: Borrow,
     ) -> Result<Claim> {
         let (mut state, began) = (lock(&self.state), clock::monotonic());
+        let had_loan = state.gainful_loan().is_some();
         let planned = self.plan(&mut state, events, purpose, borrow);
         let (plan, reason) = planned.inspect_err(|_| self.settle(&mut state))?;
         let events = if events.is_empty() { vec![Event::CYCLES] } else { events.clone() };
-        let needs_loan =
-            borrow == Borrow::Always || (borrow == Borrow::Auto && state.leans_on_loan(&events));
+        let needs_loan = match borrow {
+            Borrow::Never => false,
+            Borrow::Auto if had_loan => state.leans_on_loan(&events),
+            Borrow::Auto => state.gainful_loan().is_some(),
+            Borrow::Always => true,
+        };
         let plan = if needs_loan && plan == "fits" { "borrowed" } else { plan };
         let user = state.add(User { events, needs_loan, give_way: None });
         self.settle(&mut state);
@@ -244,6 +249,10 @@ impl State {
         self.last_user
     }
 
+    fn gainful_loan(&self) -> Option<&proto::Loan> {
+        self.loans.as_ref().and_then(Loans::out).filter(|loan| loan.freed() > 0)
+    }
+
     /// All that would need a counter, with these.
     fn wanted<'a>(&'a self, events: &'a [Event]) -> Vec<&'a Event> {
         needing_counters(self.users.values().flat_map(|user| &user.events).chain(events))
@@ -267,7 +276,7 @@ impl State {
     /// Whether these might not fit once the loan is returned. One of the counters that were free
     /// before it may be good only for cycles.
     fn leans_on_loan(&self, events: &[Event]) -> bool {
-        let loan = self.loans.as_ref().and_then(Loans::out).filter(|loan| loan.freed() > 0);
+        let loan = self.gainful_loan();
         let wanted = self.wanted(events);
         let needed =
             wanted.len() + usize::from(wanted.iter().all(|event| event.code != Event::CYCLES.code));
@@ -281,8 +290,7 @@ impl State {
             "the events need {} of a core's counters, and {free} of {total} are free",
             needing_counters(events).len()
         );
-        if let Some(loan) = self.loans.as_ref().and_then(Loans::out).filter(|loan| loan.freed() > 0)
-        {
+        if let Some(loan) = self.gainful_loan() {
             text += &format!(", {} of them on loan", loan.freed());
         }
         match self.wanted(&[]).len() {

@@ -48,17 +48,6 @@ impl StatOptions {
         out: &mut dyn Write,
         err: &mut dyn Write,
     ) -> Outcome {
-        // With no reader, the session must not go on holding counters.
-        self.print(service, id, out, err).inspect_err(|_| drop(service.stop(id)))
-    }
-
-    fn print(
-        &self,
-        service: &dyn IProfilerService,
-        id: i64,
-        out: &mut dyn Write,
-        err: &mut dyn Write,
-    ) -> Outcome {
         let mut format = match (self.csv, self.json) {
             (true, _) => Format::Csv { has_header: false },
             (_, true) => Format::Json(Vec::new()),
@@ -66,7 +55,7 @@ impl StatOptions {
         };
         let mut next_row = 0;
         loop {
-            let report = service.getCounts(id, next_row)?;
+            let mut report = service.getCounts(id, next_row)?;
             if report.firstRow > next_row {
                 writeln!(
                     err,
@@ -75,8 +64,11 @@ impl StatOptions {
                 )?;
             }
             next_row = report.firstRow + report.rows.len() as i64;
-            format.add(out, &report)?;
-            out.flush()?;
+            // With no reader, the session must not go on holding counters.
+            format
+                .add(out, &report)
+                .and_then(|()| out.flush())
+                .inspect_err(|_| drop(service.stop(id)))?;
             if !report.stopReason.is_empty() {
                 let (seconds, reason) = (report.durationMillis as f64 / 1000.0, &report.stopReason);
                 writeln!(
@@ -85,6 +77,8 @@ impl StatOptions {
                     report.plan,
                     printable(&report.planReason)
                 )?;
+                // The line above has said what the plan's own note would.
+                report.notes.retain(|note| !note.contains(&report.planReason));
                 return Ok(report
                     .notes
                     .iter()

@@ -17,7 +17,7 @@ set_cpu_1() {
 }
 
 start_counting() {
-    spawn system_server profiler --binder stat -a -e $SIX_EVENTS --per-core --interval 500 --csv --duration 600
+    spawn system_server profiler --binder stat -a -e "$SIX_EVENTS" --per-core --interval 500 --csv --duration 600
     wait_until 'the first counts' is_counting_on "$1"
 }
 

@@ -34,13 +34,13 @@ count_system -e cycles,instructions,r24
 expect_json '.plan == "fits" and .lenders == [] and all(.events[]; .running_percent == 100)' "$counts"
 
 step 'six take turns under never, with each ratio in one group'
-count_system -e $SIX_EVENTS --borrow-counters never
+count_system -e "$SIX_EVENTS" --borrow-counters never
 expect_json '.plan == "multiplexed" and .lenders == [] and all(.events[]; .running_percent | . > 5 and . < 95)' "$counts"
 expect_json '(.events[0].running_percent - .events[1].running_percent | fabs) < 0.1' "$counts"
-expect_refusal 'could never run.* 3 of 7 are free' ask stat -a --group $SIX_EVENTS --borrow-counters never
+expect_refusal 'could never run.* 3 of 7 are free' ask stat -a --group "$SIX_EVENTS" --borrow-counters never
 
 step 'and run all the time under auto; then the holder has its counters back'
-count_system -e $SIX_EVENTS
+count_system -e "$SIX_EVENTS"
 expect_json '.plan == "borrowed" and (.lenders | length) == 2 and all(.events[]; .running_percent == 100)' "$counts"
 expect_governors mem_latency
 expect_held 8
@@ -53,10 +53,25 @@ step 'and within 3% when it is scaled up from a part of the time'
 expect_loop 0.03 --per-thread -e cycles,instructions,cycles:u,stall_backend
 expect_json '.events[0].running_percent < 95' "$counts"
 
+step 'two events are sampled at once, each at its period'
+profiler record -e '{cycles,instructions}:u' -c 1000000 --call-graph fp -o "$CAPTURE" -- known_counts loop 100000000
+for event in cpu-cycles:u instructions:u; do
+    expect_json '.samples | . >= 190 and . <= 220' "$(profiler report "$CAPTURE" --event $event --json)"
+done
+
+step 'a tracepoint is listed, counted and sampled'
+mount -t tracefs tracefs /sys/kernel/tracing
+expect_text '^sched:sched_process_fork ' "$(profiler events process_fork)"
+forks='for i in 1 2 3; do true & done; wait'
+expect_json '.events[0].count == 3' "$(profiler stat -e sched:sched_process_fork --json -- sh -c "$forks")"
+profiler record -e sched:sched_process_fork -o "$CAPTURE" -- sh -c "$forks"
+expect_info '.samples == 3'
+umount /sys/kernel/tracing
+
 step 'a recording borrows too, and a second session that needs the loan keeps it'
 spawn audioserver sleep 900
 first=$(ask start -p "$pid" -e cycles,instructions,cycles:u,instructions:u -f 10 --duration 300)
-second=$(ask start -p "$pid" -e $SIX_EVENTS -f 10 --duration 300 --borrow-counters never)
+second=$(ask start -p "$pid" -e "$SIX_EVENTS" -f 10 --duration 300 --borrow-counters never)
 expect_text 'took turns' "$(ask stop "$second" 2>&1)"
 second=$(ask start -p "$pid" -e stall_backend,stall_frontend -f 10 --duration 300)
 expect_json '.clusters[0] | .held == 0 and .in_use == 6 and .free == 1' "$(ask events --json)"
