@@ -100,9 +100,27 @@ fn cpu(zygote: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The kernel cannot report only the files that hold bytecode, so every mapping of data has a cost.
+fn data_mappings(mapper: &Path) -> Result<()> {
+    const PAIRS: f64 = 200_000.0;
+    let nanoseconds = || -> Result<f64> {
+        let printed = String::from_utf8(Command::new(mapper).output()?.stdout)?;
+        Ok(number_after("", &printed).ok_or("the workload failed")?)
+    };
+    let (alone, daemon) = (nanoseconds()?, Daemon::start(CONFIG)?);
+    sleep(Duration::from_secs(1));
+    let (cpu_before, followed) = (daemon.process.cpu_time()?, nanoseconds()?);
+    let gaps = status(&daemon)?.followGaps;
+    let each = (daemon.process.cpu_time()? - cpu_before).as_nanos() as f64 / PAIRS;
+    println!("\nAn mmap and munmap of data, {PAIRS} times in bursts of 1,000");
+    println!("  {alone} ns alone, {followed} ns followed; {each:.0} ns in the daemon, {gaps} gaps");
+    Ok(())
+}
+
 fn main() -> ExitCode {
     support::run_benchmark(std::env::args().any(|flag| flag == "--bench"), |directory| {
         let zygote = compile("benches/follow/zygote.c", directory)?;
+        data_mappings(&compile("benches/follow/mapper.c", directory)?)?;
         memory(&zygote).and_then(|()| cpu(&zygote))
     })
 }

@@ -1,6 +1,6 @@
 //! What recording costs, beside perf and simpleperf on the same work in the same run.
 //!
-//!     cargo bench --bench recorder -- [--simpleperf PATH] [--runs N] [cost|start|idle|long]...
+//!     cargo bench --bench recorder -- [--simpleperf PATH] [--runs N] [cost|start|idle|long|app]...
 
 #[path = "recorder/others.rs"]
 mod others;
@@ -59,6 +59,8 @@ enum Part {
     Idle,
     /// The memory of a session ten times as long
     Long,
+    /// A process with 300 libraries and a 100 MB file like an odex
+    App,
 }
 
 /// A recorder that is sampling.
@@ -199,6 +201,29 @@ impl Bench {
         Ok(())
     }
 
+    fn app(&self, directory: &Path) -> Result<()> {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/recorder/app.sh");
+        if !Command::new(script).current_dir(directory).status()?.success() {
+            return Err(
+                "could not build the libraries; this needs binutils and xz, on x86_64".into()
+            );
+        }
+        let app = compile("benches/recorder/app.c", directory)?;
+        let target = Process::spawn(Command::new(app).current_dir(directory))?;
+        sleep(Duration::from_secs(1));
+        let runs = self.take_turns(|tool| match tool {
+            None => record(Session::start(&Daemon::start(CONFIG)?, &target, 0)?, SESSION),
+            Some(tool) => record(tool.start(&target, DEFAULT_HZ)?, SESSION),
+        })?;
+        println!("\n300 libraries and a 100 MB odex, default rate, DWARF, {SESSION:?}");
+        let title = "From the end to a readable file, ms";
+        self.compare(title, Some(0.5), &runs, |run| milliseconds(run.latency));
+        self.compare("Recorder CPU, ms", None, &runs, |run| milliseconds(run.cpu_time));
+        self.compare("Peak memory with rings, MB", None, &runs, |run| run.peak_megabytes);
+        self.compare("Samples kept", None, &runs, |run| run.samples);
+        Ok(())
+    }
+
     fn idle(&self) -> Result<()> {
         println!("\nA daemon with nothing to record or follow, for {SESSION:?}");
         let daemon = Daemon::start(CONFIG)?;
@@ -264,6 +289,7 @@ fn run(options: Options, directory: &Path) -> Result<()> {
             Part::Start => bench.start()?,
             Part::Idle => bench.idle()?,
             Part::Long => bench.long()?,
+            Part::App => bench.app(directory)?,
         }
     }
     Ok(())

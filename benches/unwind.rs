@@ -101,6 +101,10 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn main() -> Result<ExitCode> {
+    if !std::env::args().any(|flag| flag == "--bench") {
+        println!("skipped: run it with `cargo bench`");
+        return Ok(ExitCode::SUCCESS);
+    }
     let folder = tempfile::tempdir()?;
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/unwind/nested.c");
     let script =

@@ -25,7 +25,8 @@ pub struct Images {
 impl Images {
     /// May wait on the disk. None if the file cannot be reached, or is not ELF.
     pub fn open(&self, pid: u32, mapping: &Mapping) -> Option<Arc<Elf>> {
-        if mapping.file.is_generated() {
+        // ART's cache is a memory file, and ART writes no perf map.
+        if mapping.file.is_generated() && mapping.file.inode == 0 {
             let mut known = lock(&self.perf_maps);
             if known.len() < MAX_PERF_MAPS {
                 known.entry(pid).or_insert_with(|| PerfMap::of(pid));

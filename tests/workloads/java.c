@@ -41,8 +41,8 @@ static const char *load(const char *how, const char *path) {
     char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
     require(bytes != MAP_FAILED && close(file) == 0, path);
     if (strcmp(how, "copied") == 0) {
-        char *copy = malloc(size);
-        require(copy != NULL, "malloc");
+        char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        require(copy != MAP_FAILED, "mmap");
         bytes = memcpy(copy, bytes, size);
     }
     publish_dex(bytes, size);

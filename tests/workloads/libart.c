@@ -102,8 +102,10 @@ static struct file *compressed(struct file *plain) {
     FILE *xz = popen(command, "r");
     require(xz != NULL, "xz");
     struct file *file = new_file();
-    add_section(file, ".gnu_debugdata", SHT_PROGBITS, packed, fread(packed, 1, sizeof packed, xz));
-    require(pclose(xz) == 0 && fclose(input) == 0, "xz");
+    size_t size = fread(packed, 1, sizeof packed, xz);
+    add_section(file, ".gnu_debugdata", SHT_PROGBITS, packed, size);
+    require(pclose(xz) == 0, "xz");
+    fclose(input);
     free(plain);
     file->header.e_shnum = 5;
     return file;

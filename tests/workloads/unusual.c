@@ -63,9 +63,12 @@ APART static void run_listed_code(void) {
 APART static void leaf_a(void) { burn(0.003); }
 APART static void leaf_b(void) { burn(0.003); }
 
-APART static void descend(int levels, void (*leaf)(void)) {
-    void (*volatile frame[128])(void) = {leaf};
-    if (levels % 8 == 0) frame[0]();
+typedef void (*action)(void);
+
+APART static void descend(int levels, action leaf) {
+    volatile action frame[128];
+    frame[0] = leaf;
+    if (levels % 8 == 0) leaf();
     if (levels > 0) descend(levels - 1, frame[0]);
 }
 
