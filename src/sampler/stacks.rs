@@ -70,10 +70,14 @@ impl Stacks {
         }
     }
 
+    pub fn is_waiting(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     /// Whether to catch up soon. Each round's JIT frames wait for a reading of ART's lists, and
     /// hurrying for those would make the rounds ever shorter.
-    pub fn is_waiting(&self) -> bool {
-        !self.queue.is_empty() && (self.is_overdue || self.loader.is_loading_images())
+    pub fn is_in_a_hurry(&self) -> bool {
+        self.is_waiting() && (self.is_overdue || self.loader.is_loading_images())
     }
 
     pub fn count_in(&self, tally: &mut Tally) {
@@ -186,7 +190,7 @@ impl Stacks {
 
     /// Releases all, waiting for tables until the deadline.
     pub fn flush(&mut self, deadline: Nanos, sink: &mut dyn FnMut(&Sample)) {
-        while !self.queue.is_empty() {
+        while self.is_waiting() {
             if self.retry_first()
                 || !self.loader.receive(deadline.saturating_sub(clock::monotonic()))
             {

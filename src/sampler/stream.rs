@@ -143,7 +143,7 @@ impl Sampler {
         others: impl IntoIterator<Item = BorrowedFd<'a>>,
         timeout: Nanos,
     ) -> bool {
-        let longest = match self.stacks.is_waiting() {
+        let longest = match self.stacks.is_in_a_hurry() {
             true => TABLE_POLL,
             false if self.setup.off_cpu_is_polled && !self.samples.is_paused() => SCHEDULER_POLL,
             false => self.upkeep(),
