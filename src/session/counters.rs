@@ -41,6 +41,8 @@ struct State {
 struct User {
     events: Vec<Event>,
     needs_loan: bool,
+    /// Whether cycles were seen to fit beside a background user.
+    leaves_room: bool,
     /// How to tell a background user to let go.
     give_way: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -94,7 +96,7 @@ impl Counters {
             Borrow::Always => true,
         };
         let plan = if needs_loan && plan == "fits" { "borrowed" } else { plan };
-        let user = state.add(User { events, needs_loan, give_way: None });
+        let user = state.add(User { events, needs_loan, ..User::default() });
         self.settle(&mut state);
         Ok(Claim { counters: self.clone(), user, began, plan, reason })
     }
@@ -111,7 +113,9 @@ impl Counters {
         }
         if events.is_empty() {
             // A trial would delay the start. Alone, the open itself shows whether cycles run.
-            if state.wanted(&[]).is_empty() || state.make_room(&[Event::CYCLES]) {
+            let is_no_obstacle =
+                |user: &User| user.leaves_room || needing_counters(&user.events).is_empty();
+            if state.users.values().all(is_no_obstacle) || state.make_room(&[Event::CYCLES]) {
                 return Ok(("fits", "the default event needs one counter at most".into()));
             }
             events.push(Event::CPU_CLOCK);
@@ -198,7 +202,7 @@ impl Counters {
         }
     }
 
-    /// A counter for background work, if one is spare. `give_way` is called once, when a request
+    /// A counter for background work, if one is free and no session uses any. `give_way` is called once, when a request
     /// needs it; it must neither block nor drop the claim.
     pub fn hold_spare(
         self: &Arc<Self>,
@@ -206,11 +210,14 @@ impl Counters {
         give_way: Box<dyn FnOnce() + Send>,
     ) -> Option<Claim> {
         let (mut state, events) = (lock(&self.state), vec![event.clone()]);
-        let is_spare = trial::opens(event)
-            && !state.leans_on_loan(&events)
-            && trial::run_together(&state.wanted(&events));
-        let user = is_spare
-            .then(|| state.add(User { events, needs_loan: false, give_way: Some(give_way) }))?;
+        // A trial would take the counters from a running session for a moment.
+        let is_quiet = state.wanted(&[]).is_empty() && state.gainful_loan().is_none();
+        if !is_quiet || !trial::opens(event) || !trial::run_together(&[event]) {
+            return None;
+        }
+        let leaves_room = trial::run_together(&[event, &Event::CYCLES]);
+        let user =
+            state.add(User { events, leaves_room, give_way: Some(give_way), needs_loan: false });
         Some(Claim {
             counters: self.clone(),
             user,
