@@ -46,7 +46,7 @@ fn step_through(daemon: &Daemon, process: &mut Process, steps: i64) -> Capture {
     for step in 1..=steps {
         process.go();
         process.line();
-        client.wait_for_samples(id, 150 * step - 75);
+        client.wait_for_samples(id, 150 * step - 100);
     }
     client.service.stop(id).unwrap();
     client.next_capture()
