@@ -7,7 +7,7 @@ CONFIG=$ETC/profilerd.textproto
 
 write_android_files() {
     local entry
-    for entry in root:0 system:1000 package_info:1032 audioserver:1041 shell:2000 readproc:3009 \
+    for entry in root:0 system:1000 log:1007 package_info:1032 audioserver:1041 shell:2000 readproc:3009 \
         "system_ext_profilerd:$(sed -n 's/^value: //p' $ETC/config.fs)"; do
         echo "${entry%:*}:x:${entry#*:}:${entry#*:}::/:" >>/etc/passwd
         echo "${entry%:*}:x:${entry#*:}:" >>/etc/group
@@ -22,6 +22,9 @@ LIST
     chmod 640 /data/system/packages.list
     chown shell:shell /data/local/tmp
 
+    # History would take a counter from every scenario on a debug build, so each must ask for it.
+    sed -n "/^history {/,/^}/p" $CONFIG >/guest/shipped_history
+    sed -i "/^history {/,/^}/d" $CONFIG
     # The shipped config, with stand-ins for what Android would say and room for an emulated CPU.
     configure access 'build_type: "user" packages_list: "/data/system/packages.list"'
     configure limits 'cpu_percent { default: 100 ceiling: 100 }'

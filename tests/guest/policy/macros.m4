@@ -23,6 +23,7 @@ define(`binder_use', `allow $1 servicemanager:binder { call transfer }; allow se
 define(`binder_call', `allow $1 $2:binder { call transfer }; allow $2 $1:binder transfer; allow $1 $2:fd use;')
 define(`add_service', `allow $1 $2:service_manager { add find };')
 
+define(`read_logd', `allow $1 logd:unix_stream_socket connectto;')
 define(`system_internal_prop', `type $1;')
 define(`set_prop', `allow $1 $2:property_service set;')
 divert(0)dnl
