@@ -3,11 +3,12 @@
 use super::parcels::signed;
 use crate::model::{ErrorKind, Result, MILLISECOND};
 use crate::platform::binder::{
-    CountConfig, CountReport, CountRow, CounterCluster, EventInfo, EventList, NOT_COUNTED,
+    CountConfig, CountReport, CountRow, CounterCluster, EventInfo, EventList,
 };
 use crate::pmu::{Catalog, Count};
 use crate::session::{Breakdown, Overview, Page, Row};
 
+const NOT_COUNTED: i64 = -1;
 const MIN_INTERVAL_MILLIS: i32 = 10;
 /// So that the list fits in one transaction.
 const MAX_TRACEPOINTS: usize = 4096;

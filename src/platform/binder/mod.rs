@@ -25,7 +25,7 @@ pub use library::aidl::{
     WatchConfig::WatchConfig, WatchInfo::WatchInfo,
 };
 pub use library::aidl::{
-    CountConfig::CountConfig, CountReport::CountReport, CountRow::CountRow, CountRow::NOT_COUNTED,
+    CountConfig::CountConfig, CountReport::CountReport, CountRow::CountRow,
     CounterCluster::CounterCluster, EventInfo::EventInfo, EventList::EventList,
 };
 pub use library::*;

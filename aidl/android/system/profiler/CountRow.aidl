@@ -2,9 +2,6 @@ package android.system.profiler;
 
 /** The counts of one span and place. Each array follows CountReport.events. */
 parcelable CountRow {
-    /** In counts, for an event that never had a counter here. */
-    const long NOT_COUNTED = -1;
-
     /** When the interval ended, from the session's start, or -1 for the whole session. */
     long intervalEndMillis = 0;
     /** The CPU, or -1 for all of them. */
@@ -13,7 +10,7 @@ parcelable CountRow {
     int tid = 0;
     int pid = 0;
     @utf8InCpp String threadName = "";
-    /** Scaled up to the whole time where an event ran for only part of it. */
+    /** Scaled up to the whole time where an event ran for only part of it; -1 if it never ran. */
     long[] counts;
     /** As the counters read. */
     long[] rawCounts;
