@@ -1,6 +1,6 @@
 //! Calls the service over kernel binder as platform code would, knowing only the AIDL.
 
-use generated::android::system::profiler::IProfilerService::IProfilerService;
+use generated::android::system::profiler::{Anomaly::Anomaly, IProfilerService::IProfilerService};
 use generated::com::android::internal::os::IDropBoxManagerService as dropbox;
 use rsbinder::{ParcelFileDescriptor, ProcessState, Strong};
 use std::error::Error;
@@ -17,6 +17,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const USAGE: &str = "usage: guest-caller COMMAND
   record PID SECONDS FILE   record, wait, copy the capture to FILE and print its id
+  report PID MS FILE        report, one way, jank of that length that ended when FILE last changed
   abilities                 print them as JSON
   dump [direct]             as dumpsys, through a pipe or else straight to standard output
   spin TRIGGER              keep a CPU busy, and lend its mappings when the file TRIGGER appears
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
 fn run(arguments: &[&str]) -> Result {
     match *arguments {
         ["record", pid, seconds, file] => record(pid.parse()?, seconds.parse()?, file),
+        ["report", pid, lasted, file] => report(pid.parse()?, lasted.parse()?, file),
         ["abilities"] => abilities(),
         ["dump"] => dump_through_pipe(),
         ["dump", "direct"] => dump(std::io::stdout().as_fd().try_clone_to_owned()?),
@@ -67,6 +69,18 @@ fn record(pid: i32, seconds: i32, file: &str) -> Result {
     std::io::copy(&mut capture, &mut File::create(file)?)?;
     println!("{id}");
     Ok(())
+}
+
+fn report(pid: i32, lasted: i64, file: &str) -> Result {
+    let service = service()?;
+    let ago = std::fs::metadata(file)?.modified()?.elapsed()?.as_millis().try_into()?;
+    Ok(service.reportAnomaly(&Anomaly {
+        kind: "jank".into(),
+        pid,
+        lastedMillis: lasted,
+        endedMillisAgo: ago,
+        ..Anomaly::default()
+    })?)
 }
 
 fn abilities() -> Result {

@@ -134,3 +134,12 @@ expect_named() {
     record "$1" 100
     expect_stacks 95 100 '^split;_start;.*;main;work[; ]'
 }
+
+cpu_ticks() {
+    cut -d' ' -f14 "/proc/$1/stat"
+}
+
+# has_run_until PID TICKS: whether it has had that many hundredths of a second in user mode.
+has_run_until() {
+    [ "$(cpu_ticks "$1")" -ge "$2" ]
+}

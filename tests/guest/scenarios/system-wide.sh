@@ -1,16 +1,12 @@
 # shellcheck shell=dash disable=SC2154
 # One session on every process of a user build, while a CPU comes and goes.
 
-has_had_two_seconds() {
-    [ "$(cut -d' ' -f14 "/proc/$1/stat")" -ge 200 ]
-}
-
 # run_on_cpu_1 ACTOR PROGRAM
 run_on_cpu_1() {
     taskset -p 2 $$ >/dev/null
     spawn "$1" "$2" 900
     taskset -p 3 $$ >/dev/null
-    wait_until "$2 to have run" has_had_two_seconds "$pid"
+    wait_until "$2 to have run" has_run_until "$pid" 200
     kill -KILL "$pid"
 }
 
