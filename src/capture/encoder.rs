@@ -165,7 +165,12 @@ impl Encoder {
         let told = self.told_spaces.entry(tick.pid).or_default();
         if !told.find(address).is_some_and(|told| told.agrees_with(mapping)) {
             records::mapping(&mut self.chunk.bytes, tick, mapping, name);
+            let epoch = told.epoch();
             told.insert(mapping.clone());
+            // History mixes samples of several epochs, and this may have covered one of theirs.
+            if told.epoch() != epoch {
+                self.seen.fill((0, 0));
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use super::format::{feature, TRUNCATED};
 use super::Names;
 use crate::model::proto::manifest::Manifest;
 use crate::model::proto::symbols::ImageSymbols;
-use crate::model::Sample;
+use crate::model::{Contents, Sample};
 use protobuf::Message;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,7 +33,12 @@ impl Namer {
         let marker = |name: &str| Function { name: name.into(), image: name.into() };
         let user =
             sample.stack.user.iter().rev().map(|&address| match sample.space.find(address) {
-                Some(mapping) => self.function(&mapping.file.path, mapping.file_offset(address)),
+                Some(mapping) => match &mapping.file.contents {
+                    Contents::Function(name) => {
+                        Function { name: text(name), image: text(&mapping.file.path) }
+                    }
+                    _ => self.function(&mapping.file.path, mapping.file_offset(address)),
+                },
                 None => marker("[unknown]"),
             });
         let kernel =
@@ -53,7 +58,11 @@ impl Namer {
                 .filter(|symbol| address.wrapping_sub(symbol.address()) < symbol.length().into())
         });
         let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let text = |bytes| String::from_utf8_lossy(bytes).into();
+
         Function { name: text(symbol.map_or(file, |symbol| symbol.name())), image: text(path) }
     }
+}
+
+fn text(bytes: &[u8]) -> Arc<str> {
+    String::from_utf8_lossy(bytes).into()
 }

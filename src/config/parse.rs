@@ -13,7 +13,8 @@ pub struct Fault {
 }
 
 pub fn parse(text: &str) -> Result<Config, Fault> {
-    let text = text.trim_start_matches('\u{feff}');
+    // A comment runs to a newline, so with bare carriage returns it would swallow the file.
+    let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let file: proto::Config =
         protobuf::text_format::parse_from_str(text).map_err(|error| syntax_fault(text, &error))?;
     let (check, mut config) = (Checker { text }, Config::default());
@@ -157,6 +158,7 @@ mod tests {
         let saved = format!("\u{feff}# café\r\n\r\n{}\t\r\n# end", clean.replace('\n', " \r\n"));
         let config = parse(clean).unwrap();
         assert_eq!(parse(&saved).unwrap(), config);
+        assert_eq!(parse(&saved.replace('\n', "")).unwrap(), config);
         assert_eq!(config.limits.frequency_hz, Limit::new(500, 500));
         assert_eq!(config.store.quota_bytes, 3 * MB);
         assert_eq!(parse("").unwrap(), Config::default());

@@ -1,7 +1,7 @@
 //! Samples that are kept for later. Those with the same stack, or the same thread, share it.
 
 use super::{AddressSpace, IntMap, IntSet, Sample, Stack, Tick};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 const MAX_THREADS: usize = 1 << 12;
 
@@ -28,21 +28,29 @@ impl Kept {
 
 #[derive(Default)]
 pub struct Keeper {
-    identities: IntMap<u32, Arc<Identity>>,
+    /// Each thread's last.
+    latest: IntMap<u32, Arc<Identity>>,
+    identities: Vec<Weak<Identity>>,
     stacks: IntSet<Arc<Stack>>,
-    stack_bytes: usize,
+    memory_bytes: usize,
 }
 
-fn memory_of(stack: &Stack) -> usize {
+fn memory_of_stack(stack: &Stack) -> usize {
     // The allocator's headers and the table's slot come to about as much as the struct.
     2 * size_of::<Stack>() + 8 * (stack.kernel.len() + stack.user.len())
+}
+
+fn memory_of_identity(identity: &Identity) -> usize {
+    // Holding on to a space keeps alive about one chunk that the process has since replaced.
+    const CHUNK_BYTES: usize = 1024;
+    2 * size_of::<Identity>() + CHUNK_BYTES + size_of_val(identity.space.chunks())
 }
 
 impl Keeper {
     pub fn keep(&mut self, sample: &Sample) -> Kept {
         let stack = self.stacks.get(sample.stack).cloned().unwrap_or_else(|| {
             let stack = Arc::new(sample.stack.clone());
-            self.stack_bytes += memory_of(&stack);
+            self.memory_bytes += memory_of_stack(&stack);
             self.stacks.insert(stack.clone());
             stack
         });
@@ -50,35 +58,38 @@ impl Keeper {
     }
 
     fn identity(&mut self, sample: &Sample) -> Arc<Identity> {
-        let Sample { process_name, thread_name, space, .. } = *sample;
-        match self.identities.get(&sample.tick.tid) {
-            Some(known)
-                if (&*known.process_name, &*known.thread_name) == (process_name, thread_name)
-                    && known.space.is_copy_of(space) =>
-            {
-                known.clone()
-            }
-            _ => {
-                if self.identities.len() >= MAX_THREADS {
-                    self.identities.clear();
-                }
-                let (process_name, thread_name) = (process_name.into(), thread_name.into());
-                let identity =
-                    Arc::new(Identity { process_name, thread_name, space: space.clone() });
-                self.identities.insert(sample.tick.tid, identity.clone());
-                identity
-            }
+        let Sample { process_name, thread_name, space, stack, .. } = *sample;
+        let serves = |known: &&Arc<Identity>| {
+            (&*known.process_name, &*known.thread_name) == (process_name, thread_name)
+                && (known.space.is_copy_of(space)
+                    || stack.user.iter().all(|&at| known.space.find(at) == space.find(at)))
+        };
+        if let Some(known) = self.latest.get(&sample.tick.tid).filter(serves) {
+            return known.clone();
         }
+        if self.latest.len() >= MAX_THREADS {
+            self.latest.clear();
+        }
+        let (process_name, thread_name) = (process_name.into(), thread_name.into());
+        let identity = Arc::new(Identity { process_name, thread_name, space: space.clone() });
+        self.memory_bytes += memory_of_identity(&identity);
+        self.identities.push(Arc::downgrade(&identity));
+        self.latest.insert(sample.tick.tid, identity.clone());
+        identity
     }
 
     /// Frees what no kept sample uses any more.
     pub fn sweep(&mut self) {
-        self.identities.retain(|_, identity| Arc::strong_count(identity) > 1);
+        self.latest.retain(|_, identity| Arc::strong_count(identity) > 1);
+        self.identities.retain(|identity| identity.strong_count() > 0);
         self.stacks.retain(|stack| Arc::strong_count(stack) > 1);
-        self.stack_bytes = self.stacks.iter().map(|stack| memory_of(stack)).sum();
+        let identities =
+            self.identities.iter().filter_map(Weak::upgrade).map(|it| memory_of_identity(&it));
+        self.memory_bytes =
+            identities.chain(self.stacks.iter().map(|stack| memory_of_stack(stack))).sum();
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.stack_bytes
+        self.memory_bytes
     }
 }

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 const MAX_SWITCHES: usize = 1 << 15;
 const MAX_THREADS: usize = 1 << 14;
-const MAX_STACK_MEMORY: usize = 1 << 20;
+const SWEEP_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Switch {
@@ -41,6 +41,7 @@ pub struct OffCpu {
     threads: IntMap<u32, Thread>,
     batch: Vec<Kept>,
     heard_until: Nanos,
+    swept_bytes: usize,
     pub dropped: u64,
 }
 
@@ -57,6 +58,7 @@ impl OffCpu {
             threads,
             batch,
             heard_until: 0,
+            swept_bytes: 0,
             dropped: 0,
         }
     }
@@ -112,11 +114,11 @@ impl OffCpu {
 
     fn apply_switches(&mut self, until: Nanos) {
         while self.switches.front().is_some_and(|(first, _)| first.tick.time < until) {
-            let Some((mut now, switch)) = self.switches.pop_front() else { break };
+            let Some((now, switch)) = self.switches.pop_front() else { break };
             let Some(thread) = self.thread(now.tick) else { continue };
             if switch != Switch::In {
-                now.stack = thread.leaving.take().map_or(now.stack, |leaving| leaving.stack);
-                thread.away = Some((now, switch));
+                let tick = now.tick;
+                thread.away = Some((Kept { tick, ..thread.leaving.take().unwrap_or(now) }, switch));
             } else if let Some((left, why)) = thread.away.take() {
                 let span = span(&left, now.tick.time, now.tick.cpu, 0);
                 if let (Switch::Preempted, Some(counted)) = (why, &mut thread.counted) {
@@ -161,8 +163,9 @@ impl OffCpu {
             .drain(..)
             .filter(|kept| kept.tick.period > 0)
             .for_each(|kept| sink(&kept.sample()));
-        if self.keeper.memory_bytes() > MAX_STACK_MEMORY {
+        if self.keeper.memory_bytes() > self.swept_bytes + SWEEP_BYTES {
             self.keeper.sweep();
+            self.swept_bytes = self.keeper.memory_bytes();
         }
     }
 

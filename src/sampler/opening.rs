@@ -4,7 +4,7 @@ use super::changes::Changes;
 use super::channel::{Channel, OpenFault, Reach};
 use super::feed::Feed;
 use super::Plan;
-use crate::capture::format::{ASLEEP, RUNNABLE};
+use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::pmu::Event;
 use crate::sys::memory::{page_bytes, raise_limit, Resource};
@@ -51,10 +51,11 @@ impl Setup {
 
     /// Two events for one feed: its samples are sorted into them when their threads come back.
     pub(super) fn add_off_cpu(&mut self) {
-        let attr = switch_attr(Attr::default());
-        self.events.extend(
-            [ASLEEP, RUNNABLE].map(|name| (Event { name: name.into(), ..Event::CPU_CLOCK }, attr)),
-        );
+        for (name, config) in [ASLEEP, RUNNABLE].into_iter().zip(OFF_CPU_CONFIG..) {
+            let attr =
+                Attr { kind: TYPE_SOFTWARE, config, period_or_frequency: 1, ..Attr::default() };
+            self.events.push((Event { name: name.into(), ..Event::CPU_CLOCK }, attr));
+        }
     }
 
     /// The index of the first of those two.

@@ -71,7 +71,14 @@ impl Service {
         let (access, to_dropbox) =
             (Arc::new(Access::new(config.access.clone())), config.store.dropbox);
         let on_captured = Box::new(move |ending: &Ending, requester| {
-            announce(ending, to_dropbox, requester, None)
+            // DropBox is in system_server, which may be the very process that hangs.
+            let ending = ending.clone();
+            let hand_over = move || announce(&ending, true, requester, None);
+            if let Some(Err(error)) =
+                to_dropbox.then(|| std::thread::Builder::new().spawn(hand_over))
+            {
+                log::warn!("a capture was not given to DropBox: {error}");
+            }
         });
         let anomalies = Anomalies::start(
             &config,

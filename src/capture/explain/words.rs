@@ -18,8 +18,11 @@ impl Function {
 
     /// Whether it is code that every program goes through, and so tells little of this one.
     pub fn is_system(&self) -> bool {
-        const FILES: [&str; 8] = [
-            "[",
+        const PACKAGES: [&str; 6] =
+            ["java.", "jdk.", "sun.", "libcore.", "android.system.", "android.os.BinderProxy."];
+        const FILES: [&str; 9] = [
+            "[kernel",
+            "[vdso]",
             "libc.so",
             "libc++",
             "libstdc++",
@@ -29,7 +32,9 @@ impl Function {
             "libopenjdk",
         ];
         let file = self.image.rsplit('/').next().unwrap_or_default();
-        self.is_marker() || FILES.iter().any(|start| file.starts_with(start))
+        self.is_marker()
+            || FILES.iter().any(|start| file.starts_with(start))
+            || PACKAGES.iter().any(|start| self.name.starts_with(start))
     }
 }
 
