@@ -300,7 +300,9 @@ impl IProfilerService for Service {
         config: &SessionConfig,
         callback: Option<&Strong<dyn IProfilerCallback>>,
     ) -> binder::Result<i64> {
-        self.answer("start", |caller| self.begin(caller, config, callback.cloned()))
+        self.answer("start", |caller| {
+            self.begin(caller, config, callback.map(binder::keep_callback))
+        })
     }
 
     fn stop(&self, id: i64) -> binder::Result<()> {

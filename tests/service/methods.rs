@@ -80,6 +80,27 @@ fn every_session_gets_exactly_one_callback_however_it_ends() {
 }
 
 #[test]
+fn one_callback_object_serves_session_after_session_and_goes_with_its_client() {
+    let daemon = Daemon::start("");
+    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let descriptors =
+        || std::fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().count();
+    let (idle, client) = (descriptors(), daemon.client());
+    let config = SessionConfig {
+        pid: sleeper.pid(),
+        durationMillis: 1,
+        callGraph: "none".into(),
+        ..Default::default()
+    };
+    for _ in 0..200 {
+        assert_eq!(client.start(&config).unwrap(), client.ending().id);
+    }
+    drop(client);
+    daemon.verb(&["record", "-p", &sleeper.pid().to_string(), "--duration", "0.01"]).ok();
+    eventually("every descriptor closed", || (descriptors() == idle).then_some(()));
+}
+
+#[test]
 fn a_client_that_dies_or_hangs_holds_nothing_up() {
     let daemon = Daemon::start("");
     let (client, sleeper) =

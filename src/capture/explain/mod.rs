@@ -70,6 +70,8 @@ pub enum Cause {
     TooFewSamples,
 }
 
+// Only the host shows the evidence.
+#[cfg_attr(not(feature = "host"), allow(dead_code))]
 #[derive(Clone, Debug, Default)]
 pub struct Explanation {
     pub cause: Cause,

@@ -1,15 +1,16 @@
 //! Binder through rsbinder: the kernel's driver, or binder RPC on a Unix socket.
 
 use super::{CaptureInfo, Console, IProfilerCallback, IProfilerService, SERVICE_NAME};
+use crate::model::lock;
 use aidl::IProfilerCallback::BnProfilerCallback;
 use aidl::IProfilerService::BnProfilerService;
 use rsbinder::rpc::transport::UnixTransport;
 use rsbinder::rpc::{FileDescriptorTransportMode, RpcServer};
-use rsbinder::{ExceptionCode, Interface, ProcessState};
+use rsbinder::{ExceptionCode, Interface, ProcessState, SIBinder};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 pub use generated::android::system::profiler as aidl;
@@ -45,6 +46,40 @@ pub fn calling_uid() -> u32 {
 /// Zero if the caller made the call one-way.
 pub fn calling_pid() -> u32 {
     u32::try_from(rsbinder::get_calling_pid()).unwrap_or(0)
+}
+
+/// A caller's callback, to be called later.
+///
+/// Binder RPC numbers one-way calls, and restarts the count when a proxy is dropped. If the client
+/// is passing the same object again just then, its own count goes on and it discards the next call.
+/// So the proxies of connected clients are held, the most recent ones at least.
+pub fn keep_callback(callback: &Strong<dyn IProfilerCallback>) -> Strong<dyn IProfilerCallback> {
+    const MAX_HELD: usize = 256;
+    #[derive(Default)]
+    struct Held(Mutex<Vec<SIBinder>>);
+    impl rsbinder::DeathRecipient for Held {
+        fn binder_died(&self, dead: &rsbinder::WIBinder) {
+            // Dropped once the lock is free.
+            let _gone: Vec<_> = take_where(&mut lock(&self.0), |binder| binder == dead);
+        }
+    }
+    fn take_where(held: &mut Vec<SIBinder>, wanted: impl Fn(&SIBinder) -> bool) -> Vec<SIBinder> {
+        let (taken, kept) = std::mem::take(held).into_iter().partition(wanted);
+        *held = kept;
+        taken
+    }
+    static HELD: LazyLock<Arc<Held>> = LazyLock::new(Arc::default);
+
+    let binder = callback.as_binder();
+    if binder.is_remote() && binder.as_proxy().is_none() {
+        let mut held = lock(&HELD.0);
+        let is_known = !take_where(&mut held, |known| *known == binder).is_empty();
+        let _oldest = (held.len() >= MAX_HELD).then(|| held.remove(0));
+        if is_known || binder.link_to_death_arc(&HELD).is_ok() {
+            held.push(binder);
+        }
+    }
+    callback.clone()
 }
 
 pub fn new_callback(

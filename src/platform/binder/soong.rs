@@ -40,6 +40,10 @@ pub fn calling_pid() -> u32 {
     u32::try_from(ThreadState::get_calling_pid()).unwrap_or(0)
 }
 
+pub fn keep_callback(callback: &Strong<dyn IProfilerCallback>) -> Strong<dyn IProfilerCallback> {
+    callback.clone()
+}
+
 pub fn new_callback(
     on_finished: impl Fn(&CaptureInfo) + Send + Sync + 'static,
 ) -> Strong<dyn IProfilerCallback> {
