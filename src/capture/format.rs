@@ -26,5 +26,6 @@ pub const TRUNCATED_ADDRESS: u64 = 0x800;
 /// The events for time off a CPU. A sample's period is the length of the span that ends at its time.
 pub const ASLEEP: &str = "asleep";
 pub const RUNNABLE: &str = "runnable";
-/// Their software event numbers, from here on. No kernel has these, and simpleperf tells events apart by number.
-pub const OFF_CPU_CONFIG: u64 = 0x1000;
+/// They borrow the numbers of `context-switches` and `cpu-migrations`: simpleperf tells events apart
+/// by number, and other readers refuse one that they do not know.
+pub const OFF_CPU_CONFIG: u64 = 3;

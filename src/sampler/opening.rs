@@ -214,7 +214,8 @@ pub(super) fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> At
         attr.sample_type &= !field::PERIOD;
     }
     if !with_kernel {
-        attr.flags |= flag::EXCLUDE_KERNEL;
+        // Newer kernels refuse a kernel chain even where it could only be empty.
+        attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_CALLCHAIN_KERNEL;
     }
     match plan.call_graph {
         CallGraph::Dwarf { stack_bytes } => {

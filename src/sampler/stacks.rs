@@ -80,10 +80,6 @@ impl Stacks {
         self.is_waiting() && (self.is_overdue || self.loader.is_loading_images())
     }
 
-    pub fn has_released_all(&self) -> bool {
-        self.queue.is_empty()
-    }
-
     pub fn count_in(&self, tally: &mut Tally) {
         tally.blind_samples = self.blind_samples;
         tally.samples_without_memory = self.samples_without_memory;

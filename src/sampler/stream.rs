@@ -185,7 +185,7 @@ impl Sampler {
         }
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.release(
-                if self.stacks.has_released_all() { now } else { off_cpu.heard_until() },
+                if self.stacks.is_waiting() { off_cpu.heard_until() } else { now },
                 fully,
                 sink,
             );

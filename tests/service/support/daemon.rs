@@ -110,7 +110,14 @@ pub struct Client {
     /// What its callback has been told.
     pub endings: Receiver<CaptureInfo>,
     callback: Strong<dyn IProfilerCallback>,
-    _session: rsbinder::Client,
+    session: rsbinder::Client,
+}
+
+/// Its thread for callbacks would keep the connection open.
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.session.session().unwrap().close_session();
+    }
 }
 
 struct Callback(Sender<CaptureInfo>);
@@ -137,7 +144,7 @@ impl Client {
         });
         let (session, (sender, endings)) = (session.unwrap(), channel());
         let callback = BnProfilerCallback::new_binder(Callback(sender));
-        Self { service: session.get("profiler").unwrap(), endings, callback, _session: session }
+        Self { service: session.get("profiler").unwrap(), endings, callback, session }
     }
 
     pub fn start(&self, config: &SessionConfig) -> rsbinder::BinderResult<i64> {
