@@ -147,7 +147,7 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
         plan.frequency_hz * events.len() as u64 + if plan.off_cpu { SWITCHES_A_SECOND } else { 0 };
     let wanted = (rate * sample_bytes / RINGS_A_SECOND).next_power_of_two();
     let wanted = wanted.max(MIN_STACK_RING_BYTES).max(least);
-    let total = |ring_bytes: u64| cpus * (ring_bytes + CHANGE_RING_BYTES.min(ring_bytes));
+    let total = |ring_bytes: u64| cpus * (ring_bytes + change_ring_bytes(ring_bytes));
 
     let sizes = std::iter::successors(Some(wanted), |bytes| Some(bytes / 2))
         .take_while(|&bytes| bytes >= least);
@@ -158,7 +158,7 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     ));
     for ring_bytes in sizes.filter(|&bytes| total(bytes) <= plan.memory_bytes / 2) {
         let both = Channel::open(feeds.clone().collect(), reach, ring_bytes).and_then(|samples| {
-            Ok((samples, Changes::open(reach, CHANGE_RING_BYTES.min(ring_bytes))?))
+            Ok((samples, Changes::open(reach, change_ring_bytes(ring_bytes))?))
         });
         match both {
             Ok((samples, changes)) => {
@@ -186,6 +186,11 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
         }
     }
     Err(refused)
+}
+
+/// The smallest pair of rings fits in the 516 KB a CPU that any user may lock.
+fn change_ring_bytes(sample_ring_bytes: u64) -> u64 {
+    CHANGE_RING_BYTES.min(sample_ring_bytes / 2).max(page_bytes())
 }
 
 /// Samples each context switch as `timer` samples its ticks, and reports the switches themselves.
@@ -255,7 +260,7 @@ impl Opened {
                     // Whatever the error, a thread that has exited needs no events.
                     Err(error)
                         if error.raw_os_error() != Some(libc::ESRCH)
-                            && procfs::thread_name(target.pid, tid).is_ok() =>
+                            && procfs::has_thread(target.pid, tid) =>
                     {
                         return Err(explain(error, events, descriptors));
                     }

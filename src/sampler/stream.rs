@@ -100,7 +100,7 @@ impl Sampler {
             let tick = Tick { time: clock::monotonic(), pid, tid, ..Tick::default() };
             match (self.watched.is_some() && self.setup.per_thread).then(|| samples.add_thread(tid))
             {
-                Some(Err(fault)) if procfs::thread_name(pid, tid).is_ok() => {
+                Some(Err(fault)) if procfs::has_thread(pid, tid) => {
                     return Err(super::watched::explain(fault))
                 }
                 _ => scope

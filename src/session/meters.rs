@@ -144,7 +144,7 @@ impl Meters {
                 // Whatever the error, a thread that has exited needs no events.
                 Err((_, error))
                     if error.raw_os_error() == Some(libc::ESRCH)
-                        || procfs::thread_name(pid, tid).is_err() =>
+                        || !procfs::has_thread(pid, tid) =>
                 {
                     break
                 }

@@ -72,6 +72,11 @@ pub fn schedstat(pid: u32, tid: u32) -> io::Result<SchedStat> {
     both.map(|(ran, waited)| SchedStat { ran, waited }).ok_or(io::ErrorKind::InvalidData.into())
 }
 
+/// Takes no descriptor, so it still answers when there are none left.
+pub fn has_thread(pid: u32, tid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}/task/{tid}")).exists()
+}
+
 pub fn thread_name(pid: u32, tid: u32) -> io::Result<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm"))?;
     name.pop();

@@ -25,17 +25,26 @@ impl Entry {
 }
 
 /// Each address has one place, so the size is fixed and a lookup touches one cache line.
-pub(super) struct RuleCache(Box<[Entry]>);
+pub(super) struct RuleCache(Vec<Entry>);
 
 impl RuleCache {
     pub fn new() -> Self {
-        Self(vec![Entry::new(0, 0, Rule::Unmapped); ENTRIES].into())
+        Self(Vec::new())
+    }
+
+    /// Not done at once, since it would be a tenth of the time that a caller waits for its session.
+    #[cold]
+    fn allocate(&mut self) {
+        self.0 = vec![Entry::new(0, 0, Rule::Unmapped); ENTRIES];
     }
 
     #[inline]
     pub fn place(&mut self, address: u64, epoch: u64) -> &mut Entry {
         // Forked processes share addresses, so the epoch spreads them out.
         let hash = (address ^ (address >> 13) ^ (epoch << 5)) as usize;
+        if self.0.len() != ENTRIES {
+            self.allocate();
+        }
         &mut self.0[hash % ENTRIES]
     }
 }
