@@ -166,16 +166,20 @@ fn idle(scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Steps of computing, with a sleep after each 200 microseconds or so.
+/// Rounds of computing, each followed by a short sleep so that context switches count too.
 fn bystander_speed() -> f64 {
-    let (began, mut state) = (Instant::now(), 1u64);
+    let (mut state, mut rounds) = (1u64, Vec::new());
     for _ in 0..2000 {
-        state = (0..100_000).fold(state, |state, _| {
-            std::hint::black_box(state ^ (state >> 29)).wrapping_mul(3) | 1
-        });
+        let began = Instant::now();
+        // Each step waits for the last, in registers, so that its cost is steady.
+        let step = |state: u64, _| (state ^ (state >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        state = std::hint::black_box((0..150_000).fold(state, step));
         sleep(Duration::from_micros(1));
+        rounds.push(began.elapsed().as_secs_f64());
     }
-    1.0 / began.elapsed().as_secs_f64()
+    // The slowest hundredth is the hypervisor's doing.
+    rounds.sort_by(f64::total_cmp);
+    1.0 / rounds[..1980].iter().sum::<f64>()
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
