@@ -88,8 +88,8 @@ fn android_bp_names_every_interface_and_init_file_and_no_missing_one() {
             }
         }
     }
-    // The build reads this one through profilerd-board.mk.
-    named.insert("init/config.fs".into());
+    // The build reads the first through profilerd-board.mk. A device copies from the second.
+    named.extend(["init/config.fs".into(), "init/counters-example.rc".into()]);
     for file in ["aidl", "init", "proto"].iter().flat_map(|top| files_under(Path::new(top))) {
         assert!(named.contains(&file), "no module in Android.bp builds {file:?}");
     }

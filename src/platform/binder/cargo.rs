@@ -140,7 +140,8 @@ pub fn publish_on_socket(
     path: &Path,
 ) -> std::io::Result<()> {
     // rsbinder's own accept loop wakes every 5 ms, so its listener is a throwaway and ours blocks.
-    let unused = format!("profilerd-{}-{}", std::process::id(), crate::sys::clock::realtime());
+    let unused =
+        format!("profilerd-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().ok());
     let server =
         RpcServer::setup_unix_server_abstract(unused.as_bytes()).map_err(std::io::Error::other)?;
     server.set_android13plus(RPC_WIRE_VERSION);
