@@ -5,6 +5,7 @@ use super::channel::{Channel, OpenFault, Reach};
 use super::feed::Feed;
 use super::Plan;
 use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
+use crate::capture::{EventInfo, Layout};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::pmu::Event;
 use crate::sys::memory::{page_bytes, raise_limit, Resource};
@@ -62,6 +63,13 @@ impl Setup {
     pub(super) fn asleep(&self) -> Option<u8> {
         self.events.iter().position(|(event, _)| event.name == ASLEEP).map(|index| index as u8)
     }
+    /// That of a capture of these events.
+    pub fn layout(&self) -> Layout {
+        let describe =
+            |(event, attr): &(Event, Attr)| EventInfo { name: event.name.to_string(), attr: *attr };
+        Layout { events: self.events.iter().map(describe).collect() }
+    }
+
     pub fn event_names(&self) -> String {
         Event::names(self.events.iter().map(|(event, _)| event))
     }

@@ -5,7 +5,6 @@ use super::manifest::{self, Outcome};
 use super::overhead::CpuBudget;
 use super::writer::{Writer, WriterLimits};
 use super::{Request, Running, Sessions};
-use crate::capture::{EventInfo, Layout};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
@@ -51,16 +50,13 @@ impl Recording {
         if kernel_text.is_none() {
             sampler.hide_kernel();
         }
-        let events = setup.events.iter();
-        let events =
-            events.map(|(event, attr)| EventInfo { name: event.name.to_string(), attr: *attr });
-        let layout = Layout { events: events.collect() };
+
         let limits = WriterLimits {
             file_bytes: request.max_file_bytes,
             queue_bytes: request.plan.memory_bytes / 16,
         };
         let mut writer =
-            Writer::start(draft, layout, kernel_text, images, limits, account.clone())?;
+            Writer::start(draft, setup.layout(), kernel_text, images, limits, account.clone())?;
 
         let reason = sample(&request, began, running, &mut sampler, &mut writer, &account);
         manifest.set_duration_ns(clock::monotonic() - began);

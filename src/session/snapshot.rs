@@ -5,7 +5,6 @@ use super::watch::Watch;
 use super::writer::{Writer, WriterLimits};
 use super::{verdict, Ending, History, Requester};
 use crate::capture::explain::main_trigger;
-use crate::capture::{EventInfo, Layout};
 use crate::config::Rule;
 use crate::image::Images;
 use crate::model::proto::manifest as proto;
@@ -127,14 +126,10 @@ impl Incident {
         samples.drain(..samples.len() - fitting);
         keep_sampled_events(&mut setup, &mut samples);
 
-        let events = setup
-            .events
-            .iter()
-            .map(|(event, attr)| EventInfo { name: event.name.to_string(), attr: *attr });
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
         let mut writer = Writer::start(
             self.draft,
-            Layout { events: events.collect() },
+            setup.layout(),
             history.kernel_text(),
             images,
             limits,
