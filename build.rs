@@ -18,6 +18,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     {
         println!("cargo::rerun-if-changed=aidl");
         rsbinder_aidl::Builder::new().source("aidl").output("aidl.rs").generate()?;
+        // For the test of a client that was built against the first release.
+        let released = rsbinder_aidl::Builder::new().source("tests/released/0.1.0/aidl");
+        released.output("released_aidl.rs").generate()?;
     }
     Ok(())
 }

@@ -15,4 +15,5 @@ mod java_stacks;
 mod loans;
 mod methods;
 mod record;
+mod released;
 mod triggers;
