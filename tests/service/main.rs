@@ -16,4 +16,5 @@ mod loans;
 mod methods;
 mod record;
 mod released;
+mod soak;
 mod triggers;
