@@ -2,6 +2,8 @@
 
 mod analyse;
 mod backend;
+#[cfg(feature = "internals")]
+pub mod fuzz;
 mod record;
 mod stat;
 mod transport;

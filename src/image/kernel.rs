@@ -49,7 +49,7 @@ impl KernelSymbols {
         Some(Self::parse(head).ok()?.text).filter(|&text| text != 0)
     }
 
-    fn parse(list: impl Read) -> io::Result<Self> {
+    pub(super) fn parse(list: impl Read) -> io::Result<Self> {
         let (mut list, mut line, mut symbols) = (BufReader::new(list), Vec::new(), Self::default());
         while symbols.starts.len() < MAX_SYMBOLS && list.read_until(b'\n', &mut line)? > 0 {
             match parse_code_line(&line) {

@@ -5,6 +5,8 @@ mod dex;
 mod elf;
 #[cfg(test)]
 pub mod fixture;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub mod fuzz;
 mod kernel;
 mod open;
 mod perf_map;

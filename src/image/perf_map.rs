@@ -74,7 +74,7 @@ fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 }
 
 /// The lines have no times, so where code was replaced, the later line names it throughout.
-fn parse(list: impl Read, addresses: &[u64]) -> Vec<Symbol> {
+pub(super) fn parse(list: impl Read, addresses: &[u64]) -> Vec<Symbol> {
     let (mut list, mut line) = (BufReader::new(list), Vec::new());
     let (mut sampled, mut name_bytes) = (Vec::new(), 0);
     while name_bytes < MAX_ALL_NAME_BYTES

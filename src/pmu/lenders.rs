@@ -196,7 +196,7 @@ impl Lenders {
     }
 }
 
-fn read_journal(bytes: &[u8]) -> Option<Vec<PathBuf>> {
+pub fn read_journal(bytes: &[u8]) -> Option<Vec<PathBuf>> {
     let journal: Value = serde_json::from_slice(bytes).ok()?;
     let nodes =
         journal["nodes"].as_array().filter(|_| journal["boot_id"] == json!(procfs::boot_id()))?;

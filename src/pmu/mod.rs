@@ -14,5 +14,7 @@ mod units;
 
 pub use catalog::Catalog;
 pub use event::Event;
+#[cfg(feature = "internals")]
+pub use lenders::read_journal;
 pub use lenders::{Lenders, Returned};
 pub use meter::{Count, Meter, Site};

@@ -199,7 +199,7 @@ impl Budget {
     }
 }
 
-fn jit_code(entry: ListEntry, bytes: Vec<u8>) -> Option<Published> {
+pub(super) fn jit_code(entry: ListEntry, bytes: Vec<u8>) -> Option<Published> {
     let outer = Elf::from_memory(bytes)?;
     // ART compresses the entries that it has packed.
     let elf = outer.mini_debug_info(MAX_JIT_FILE_BYTES).unwrap_or(outer);

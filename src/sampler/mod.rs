@@ -7,6 +7,8 @@ mod channel;
 mod checkpoint;
 mod feed;
 mod follower;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub mod fuzz;
 mod jit;
 mod jobs;
 mod loader;

@@ -10,4 +10,6 @@ mod methods;
 mod parcels;
 pub mod verbs;
 
+#[cfg(feature = "internals")]
+pub use config::request;
 pub use methods::{Places, Service};

@@ -26,7 +26,7 @@ pub fn stat(pid: u32) -> io::Result<Stat> {
         .ok_or(io::ErrorKind::InvalidData.into())
 }
 
-fn parse_stat(pid: u32, line: &[u8]) -> Option<Stat> {
+pub fn parse_stat(pid: u32, line: &[u8]) -> Option<Stat> {
     // The name may hold spaces and brackets of its own.
     let open = line.iter().position(|&byte| byte == b'(')?;
     let close = line.iter().rposition(|&byte| byte == b')')?;

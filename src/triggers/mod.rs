@@ -2,6 +2,8 @@
 
 mod budget;
 mod cpu_hog;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub mod fuzz;
 mod log_entry;
 mod logd;
 mod pressure;

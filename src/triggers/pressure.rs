@@ -78,7 +78,7 @@ fn listen(
 }
 
 /// The time stalled since boot.
-fn stalled(path: &str, extent: &str) -> io::Result<Nanos> {
+pub(super) fn stalled(path: &str, extent: &str) -> io::Result<Nanos> {
     let total = |line: &str| {
         line.strip_prefix(extent)?
             .rsplit_once("total=")?

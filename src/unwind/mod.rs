@@ -1,6 +1,8 @@
 //! Walks a copy of a stack, for either architecture on any host. Only loading tables does I/O.
 
 mod cache;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub mod fuzz;
 mod join;
 mod leaf;
 mod registers;

@@ -1,4 +1,4 @@
-//! Opens the stack walker to `benches/unwind.rs`. Not part of the public API.
+//! The stack walker, for `benches/unwind.rs`.
 
 use crate::unwind::SavedStack;
 use std::path::Path;

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Has the real tools write small files of each kind, in the current folder.
+set -euo pipefail
+
+cat >code.c <<'END'
+int __jit_debug_descriptor;
+__attribute__((noipa)) static int leaf(volatile char *bytes) { return bytes[1]; }
+int sized(int count) { char bytes[count]; return leaf(bytes) + 1; }
+int aligned(int count) { _Alignas(64) char bytes[9]; char more[count]; return leaf(bytes) + leaf(more); }
+int plain(int count) { return sized(count) + aligned(count); }
+END
+small=(-O1 -shared -fPIC -nostdlib '-Wl,--build-id,-z,max-page-size=16,-z,noseparate-code,-z,norelro')
+cc "${small[@]}" code.c -o native.so
+aarch64-linux-gnu-gcc "${small[@]}" -mbranch-protection=standard code.c -o arm64.so
+cc "${small[@]}" -g1 -fno-asynchronous-unwind-tables code.c -o debug_frame.so
+
+# As Android's build makes MiniDebugInfo.
+xz --block-size=1024 --check=crc32 <debug_frame.so >blocks.xz
+xz -0 <code.c >whole.xz
+objcopy --strip-all --add-section .gnu_debugdata=blocks.xz debug_frame.so mini.so
+
+cat >Main.smali <<'END'
+.class public Lcom/example/Main;
+.super Ljava/lang/Object;
+.field static counter:I
+.method static first()V
+.registers 1
+nop
+return-void
+.end method
+.method public run()V
+.registers 1
+return-void
+.end method
+END
+smali assemble -o classes.dex Main.smali
+zip -q -0 -X library.apk code.c native.so
+zip -q -0 -X classes.jar Main.smali classes.dex
