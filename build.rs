@@ -14,6 +14,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .cargo_out_dir("proto")
         .run()?;
 
+    #[cfg(feature = "host")]
+    {
+        let schemas = ["pprof", "perfetto"].map(|it| format!("src/analysis/export/{it}.proto"));
+        schemas.iter().for_each(|schema| println!("cargo::rerun-if-changed={schema}"));
+        let mut codegen = protobuf_codegen::Codegen::new();
+        // Without reflection, which only makes the build longer.
+        codegen.pure().customize(protobuf_codegen::Customize::default().lite_runtime(true));
+        codegen.include("src/analysis/export").inputs(schemas).cargo_out_dir("export").run()?;
+    }
+
     #[cfg(feature = "rsbinder")]
     {
         println!("cargo::rerun-if-changed=aidl");

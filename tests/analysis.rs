@@ -222,7 +222,9 @@ fn events_are_never_mixed() {
     assert_eq!(desk.text("export --format folded a"), "app;main 9\n");
     assert_eq!(desk.text("export --format folded a --event page-faults"), "worker;main 2\n");
     assert!(desk.error("report a --event nope").contains("it has cpu-cycles, page-faults:u"));
-    assert!(desk.error("report a b").contains("b has no event cpu-cycles"));
+    let mixed = desk.json("report a b");
+    assert_eq!(mixed["weight"], 9);
+    assert!(mixed["skipped_files"][0]["error"].to_string().contains("b has no event cpu-cycles"));
 }
 
 #[test]
@@ -271,7 +273,7 @@ fn a_bad_file_gets_one_clear_error() {
         ("text", "not a perf.data"),
         ("newer", "use a newer profiler"),
         ("absent", "cannot read absent"),
-        (".", "not a regular file"),
+        ("/dev/null", "not a regular file"),
     ] {
         for verb in ["info", "report", "export --format folded"] {
             assert!(desk.error(&format!("{verb} {file}")).contains(cause), "{verb} {file}");

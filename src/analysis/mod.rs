@@ -1,12 +1,27 @@
 //! Reads any perf.data on the host, and turns its samples into reports.
 //!
-//! `read` streams a file's samples, named through a `Catalog`; `Profile` sums them by stack; each
-//! `view` prints one of those.
+//! `read` streams a file's samples, named through a `Catalog`. A `Request` merges files into a
+//! `Profile`, adds `symbols` and applies a `Filter`. Each `view` or `export` prints a profile.
 
+mod build_id;
 mod catalog;
+pub mod diff;
+pub mod export;
+mod files;
+mod filter;
+mod listing;
+mod load;
 mod profile;
 mod read;
+mod shares;
+mod symbols;
+mod times;
 pub mod view;
 
+pub use files::captures_in;
+pub use filter::{Filter, Pattern};
+pub use listing::Listing;
+pub use load::Request;
 pub use profile::Profile;
 pub use read::demangle;
+pub use symbols::Symbols;

@@ -1,94 +1,123 @@
-//! One event's samples from one or more files, summed by thread and stack.
+//! The samples of one or more files, named through one catalog.
 
 use std::path::PathBuf;
 
-use super::catalog::{Catalog, FrameId};
-use super::read::{Recording, Sample, Thread};
-use crate::model::{printable_path, IntMap, Result};
+use super::catalog::{Catalog, FrameId, NameId, StackId};
+use super::read::{Sample, Thread};
+use crate::capture::explain::State;
+use crate::model::proto::manifest::Manifest;
+use crate::model::{Error, Nanos};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub samples: u64,
     /// Summed periods.
     pub weight: u64,
+    /// Their summed squares, which give the noise in `weight`.
+    pub squares: f64,
 }
 
 impl Tally {
+    pub fn of(period: u64) -> Self {
+        Self { samples: 1, weight: period, squares: (period as f64).powi(2) }
+    }
+
     pub fn add(&mut self, other: Self) {
         self.samples += other.samples;
         self.weight = self.weight.saturating_add(other.weight);
+        self.squares += other.squares;
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        parts.for_each(|part| all.add(part));
+        all
+    }
+}
+
+/// One thread's samples with one stack.
+#[derive(Clone, Copy)]
+pub struct Sum {
+    pub thread: Thread,
+    pub stack: StackId,
+    pub tally: Tally,
+}
+
+/// What one file gave.
+pub struct Source {
+    pub path: PathBuf,
+    /// Only profilerd's captures have one.
+    pub manifest: Option<Manifest>,
+    /// The names that `Sample::event` indexes.
+    pub events: Vec<String>,
+    /// The index of the profile's event.
+    pub event: usize,
+    /// When recording began, on the samples' clock. In another recorder's file, its first sample.
+    pub start: Nanos,
+    /// Of the profile's event.
+    pub sums: Vec<Sum>,
+    /// Of every event, in time order. Empty unless they were asked for.
+    pub samples: Vec<Sample>,
+}
+
+impl Source {
+    pub(super) fn translate(&mut self, name: impl Fn(NameId) -> NameId, stacks: &[StackId]) {
+        let sums = self.sums.iter_mut().map(|it| (&mut it.thread, &mut it.stack));
+        let samples = self.samples.iter_mut().map(|it| (&mut it.thread, &mut it.stack));
+        for (thread, stack) in sums.chain(samples) {
+            (thread.name, thread.process_name) = (name(thread.name), name(thread.process_name));
+            *stack = stacks[stack.index()];
+        }
     }
 }
 
 #[derive(Default)]
 pub struct Profile {
     pub catalog: Catalog,
+    pub sources: Vec<Source>,
+    /// The files that could not be read, and why.
+    pub skipped: Vec<(PathBuf, Error)>,
     pub event: String,
+    /// Of that event, after filters.
     pub total: Tally,
+    /// The samples that filters left out.
+    pub filtered_samples: u64,
     /// Of all the files' events, since a ring does not say whose samples it lost.
     pub lost_samples: u64,
     pub truncated_stacks: u64,
     pub notes: Vec<String>,
     /// Set when there are no samples.
     pub empty_reason: Option<String>,
-    stack_numbers: IntMap<Box<[FrameId]>, usize>,
-    tallies: IntMap<(Thread, usize), Tally>,
 }
 
 impl Profile {
-    /// Without an `event`, takes the first file's first. Every file must have it: the periods of
-    /// two events do not add up.
-    pub fn load(paths: &[PathBuf], event: Option<&str>, shows_art_frames: bool) -> Result<Self> {
-        let (mut profile, mut catalog) = (Self::default(), Catalog::default());
-        let mut wanted = event.map(str::to_owned);
-        let mut empty_reasons = Vec::new();
-        for path in paths {
-            let mut recording = Recording::open(path)?;
-            recording.shows_art_frames = shows_art_frames;
-            let event = wanted.as_deref().map_or(Ok(0), |name| recording.find_event(name))?;
-            if profile.event.is_empty() {
-                profile.event.clone_from(&recording.events()[event]);
-                wanted = Some(profile.event.clone());
-            }
-            let summary = recording.read(&mut catalog, |sample| {
-                if sample.event == event {
-                    profile.add(sample);
-                }
-            })?;
-            let attributed = |text: String| match paths {
-                [_] => text,
-                _ => format!("{}: {text}", printable_path(path)),
-            };
-            profile.lost_samples = profile.lost_samples.saturating_add(summary.lost_samples);
-            empty_reasons.extend(summary.empty_reason(event).map(attributed));
-            profile.notes.extend(summary.notes.into_iter().map(attributed));
-        }
-        if profile.total.samples == 0 {
-            profile.empty_reason = Some(empty_reasons.join("; "));
-        } else {
-            profile.notes.extend(empty_reasons);
-        }
-        Ok(Self { catalog, ..profile })
-    }
-
-    fn add(&mut self, sample: &Sample) {
-        let stack = self.stack_numbers.get(sample.frames).copied().unwrap_or_else(|| {
-            let next = self.stack_numbers.len();
-            self.stack_numbers.insert(sample.frames.into(), next);
-            next
-        });
-        let tally = Tally { samples: 1, weight: sample.period };
-        self.tallies.entry((sample.thread, stack)).or_default().add(tally);
-        self.total.add(tally);
-        self.truncated_stacks += u64::from(sample.is_truncated());
-    }
-
-    /// Each thread's distinct stacks, leaf first, in no particular order.
+    /// Each file's threads and stacks, leaf first. One stack may come several times.
     pub fn stacks(&self) -> impl Iterator<Item = (Thread, &[FrameId], Tally)> {
-        let mut stacks: Vec<&[FrameId]> = vec![&[]; self.stack_numbers.len()];
-        for (frames, &number) in &self.stack_numbers {
-            stacks[number] = frames;
+        let sums = self.sources.iter().flat_map(|source| &source.sums);
+        sums.map(|sum| (sum.thread, &self.catalog[sum.stack], sum.tally))
+    }
+
+    /// Each stack once, whichever threads and files had it.
+    pub fn distinct_stacks(&self) -> impl Iterator<Item = (&[FrameId], Tally)> {
+        let mut by_index = Vec::<Option<(StackId, Tally)>>::new();
+        for sum in self.sources.iter().flat_map(|source| &source.sums) {
+            by_index.resize(by_index.len().max(sum.stack.index() + 1), None);
+            by_index[sum.stack.index()]
+                .get_or_insert((sum.stack, Tally::default()))
+                .1
+                .add(sum.tally);
         }
-        self.tallies.iter().map(move |(&(thread, stack), &tally)| (thread, stacks[stack], tally))
+        by_index.into_iter().flatten().map(|(stack, tally)| (&self.catalog[stack], tally))
+    }
+
+    pub fn percent(&self, part: Tally) -> f64 {
+        100.0 * part.weight as f64 / self.total.weight.max(1) as f64
+    }
+
+    /// Whether weights are nanoseconds, and not counts of events.
+    pub fn counts_time(&self) -> bool {
+        self.event.contains("-clock") || State::of_event(&self.event) != State::Running
     }
 }

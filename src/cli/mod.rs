@@ -1,18 +1,25 @@
 //! The `profiler` program: reaches a daemon or embeds one, and analyses captures.
 
 mod analyse;
+mod annotate;
 mod backend;
+mod diff;
+mod explain;
+mod export;
 #[cfg(feature = "internals")]
 pub mod fuzz;
+mod input;
+mod output;
 mod record;
+mod report;
 mod stat;
 mod transport;
 mod unwind;
 
 use crate::platform::logging;
 use crate::service::verbs::{self, ControlVerb, EventsOptions, Failure, Outcome};
-use clap::Parser;
-use std::io::{self, IsTerminal};
+use clap::{CommandFactory, Parser};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use transport::Transport;
 
@@ -48,6 +55,12 @@ enum Verb {
         #[arg(value_name = "DIR")]
         folder: std::path::PathBuf,
     },
+    /// Print a shell's completion script
+    #[command(after_help = "Example: source <(profiler completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs one verb.
@@ -55,10 +68,11 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     // Whatever an embedded service would log comes back as a result.
     logging::init(log::LevelFilter::Off);
-    verbs::exit_code(run(arguments), &mut io::stderr()).into()
+    run(arguments)
+        .unwrap_or_else(|failure| verbs::exit_code(Err(failure), &mut io::stderr()).into())
 }
 
-fn run(Arguments { transport, verb }: Arguments) -> Outcome {
+fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
     match verb {
         Verb::Record(record) => record.run(&transport),
         Verb::Stat(stat) => stat.run(&transport),
@@ -73,8 +87,14 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome {
             verb.run(&*transport.connect()?.service, &mut io::stdout().lock(), &mut io::stderr())
         }
         Verb::Unwind { folder } => unwind::run(&folder, &mut io::stdout().lock()),
-        Verb::Analysis(verb) => Ok(verb.run(&mut io::stdout().lock())?),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "profiler", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+        Verb::Analysis(verb) => return Ok(verb.run()?),
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 impl From<crate::model::Error> for Failure {

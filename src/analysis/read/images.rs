@@ -10,7 +10,8 @@ use super::demangle::demangle;
 use super::record::RawMapping;
 use super::symbols::{self, Placement, SymbolTable};
 use super::{local, Parsed};
-use crate::analysis::catalog::{Catalog, Frame, FrameId};
+use crate::analysis::build_id::BuildId;
+use crate::analysis::catalog::{self, Address, Catalog, Frame, FrameId, Function, ImageId};
 use crate::capture::format::TRUNCATED;
 use crate::image::KernelSymbols;
 use crate::model::{AddressSpace, IntMap, MappedFile, Mapping};
@@ -22,8 +23,9 @@ const MAX_CACHED_ADDRESSES: usize = 900_000;
 #[derive(Default)]
 struct Image {
     symbols: Option<SymbolTable>,
-    /// Taken when the file on disk is tried.
-    build_id: Option<Vec<u8>>,
+    build_id: Option<BuildId>,
+    /// Set once the file on disk has been tried.
+    is_rebuilt: Option<bool>,
 }
 
 pub struct Images {
@@ -34,24 +36,25 @@ pub struct Images {
     /// By a space's epoch, and an address in it.
     frames: IntMap<(u64, u64), FrameId>,
     /// Files on disk that are not the build that was sampled.
-    rebuilt: BTreeSet<String>,
+    pub rebuilt: BTreeSet<ImageId>,
+    keeps_addresses: bool,
 }
 
 impl Images {
-    pub(super) fn new(file: &PerfFile) -> Parsed<Self> {
+    pub(super) fn new(file: &PerfFile, keeps_addresses: bool) -> Parsed<Self> {
         let mut by_path = HashMap::<Box<[u8]>, Image>::new();
         for (path, table) in symbols::embedded(file)? {
             by_path.entry(path.into()).or_default().symbols = Some(table);
         }
         for image in file.build_ids().unwrap_or_default().into_values() {
-            by_path.entry(image.path.into()).or_default().build_id = Some(image.build_id);
+            by_path.entry(image.path.into()).or_default().build_id = BuildId::new(&image.build_id);
         }
         // Whatever no module claims is the kernel's, mapped or not.
         let mut kernel = AddressSpace::default();
         let file = Arc::new(MappedFile::named(KERNEL));
         kernel.insert(Mapping { start: 0, end: u64::MAX, offset: 0, file });
         let (frames, rebuilt) = Default::default();
-        Ok(Self { by_path, kernel, running_kernel: None, frames, rebuilt })
+        Ok(Self { by_path, kernel, running_kernel: None, frames, rebuilt, keeps_addresses })
     }
 
     /// A JIT may list its functions in `perf-PID.map`, which no record maps: each function
@@ -76,9 +79,10 @@ impl Images {
             return;
         }
         let image = self.by_path.entry(KERNEL.into()).or_default();
-        let build_id = image.build_id.take().or(raw.build_id.map(Vec::from));
-        if let (None, None, Some(build_id)) = (&self.running_kernel, &image.symbols, build_id) {
-            let symbols = local::kernel(&build_id, mapping.start);
+        image.build_id = image.build_id.or(raw.build_id.and_then(BuildId::new));
+        let is_tried = image.is_rebuilt.replace(false).is_some();
+        if let (false, None, Some(build_id)) = (is_tried, &image.symbols, image.build_id) {
+            let symbols = local::kernel(build_id.bytes(), mapping.start);
             self.running_kernel = symbols.map(|symbols| (mapping.start..mapping.end, symbols));
         }
     }
@@ -88,8 +92,7 @@ impl Images {
             let image = self.by_path.entry(raw.path.into()).or_default();
             match &mut image.symbols {
                 Some(symbols) if raw.is_jit => symbols.placement = Placement::Absolute,
-                Some(_) => {}
-                None => image.build_id = raw.build_id.map(Vec::from),
+                _ => image.build_id = image.build_id.or(raw.build_id.and_then(BuildId::new)),
             }
         }
         space.insert(mapping(raw));
@@ -139,39 +142,53 @@ impl Images {
                 code.contains(&address).then(|| symbols.symbols_at(&[address]).pop())??;
             Some(catalog.name(demangle(&symbol.name)))
         });
+        let (is_named, offset) = (symbol.is_some(), mapping.file_offset(address));
         let symbol = symbol.unwrap_or_else(|| {
-            let offset = format!("[+{:x}]", mapping.file_offset(address));
-            catalog.name([basename(path), offset.as_bytes()].concat())
+            catalog.name([basename(path), format!("[+{offset:x}]").as_bytes()].concat())
         });
-        let image = catalog.name(path);
-        catalog.frame(Frame { symbol, image })
+        let known = self.by_path.get(path);
+        let (path, build_id) = (catalog.name(path), known.and_then(|it| it.build_id));
+        let image = catalog.image(catalog::Image { path, build_id });
+        if known.is_some_and(|it| it.is_rebuilt == Some(true)) {
+            self.rebuilt.insert(image);
+        }
+        let function = catalog.function(Function { symbol, image, is_named });
+        // Where the kernel and its modules were loaded is not known.
+        let address = (self.keeps_addresses && !in_kernel).then(|| {
+            let symbols = known.and_then(|it| it.symbols.as_ref());
+            let linked = symbols.and_then(|it| it.placement.translate(mapping, address));
+            linked.map_or(Address::FileOffset(offset), Address::Linked)
+        });
+        catalog.frame(Frame { address, ..Frame::of(function) })
     }
 
     fn symbols(&mut self, path: &[u8]) -> Option<&mut SymbolTable> {
         let image = self.by_path.get_mut(path)?;
-        if let (None, Some(build_id)) = (&image.symbols, image.build_id.take()) {
-            match local::binary(path, &build_id) {
-                local::Found::Match(symbols) => image.symbols = Some(symbols),
-                local::Found::OtherBuild => {
-                    self.rebuilt.insert(String::from_utf8_lossy(path).into());
-                }
-                local::Found::Nothing => {}
-            }
+        if let (None, None, Some(build_id)) = (&image.symbols, image.is_rebuilt, image.build_id) {
+            let found = local::binary(path);
+            let is_same = found.as_ref().map(|elf| BuildId::new(&elf.build_id) == Some(build_id));
+            image.is_rebuilt = Some(is_same == Some(false));
+            image.symbols =
+                found.filter(|_| is_same == Some(true)).and_then(|it| SymbolTable::of_elf(&it));
         }
         image.symbols.as_mut()
     }
+}
 
-    pub fn note(&self) -> Option<String> {
-        let first = self.rebuilt.first()?;
-        let others = match self.rebuilt.len() - 1 {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        Some(format!(
-            "frames in {first}{others} are unnamed: the build id on disk differs from the \
-             recorded one; put back the build that was sampled"
-        ))
-    }
+pub fn rebuilt_note(
+    images: impl IntoIterator<Item = ImageId>,
+    catalog: &Catalog,
+) -> Option<String> {
+    let mut images = images.into_iter();
+    let first = catalog.path(images.next()?);
+    let others = match images.count() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    Some(format!(
+        "frames in {first}{others} are unnamed: the build id on disk differs from the recorded \
+         one; give --symbols the build that was sampled"
+    ))
 }
 
 fn basename(path: &[u8]) -> &[u8] {

@@ -28,20 +28,25 @@ enum Role {
     Other,
 }
 
-fn role(frame: FrameId, catalog: &Catalog) -> Role {
-    let (symbol, image) = (&catalog[catalog[frame].symbol], &catalog[catalog[frame].image]);
-    let file = MappedFile::named(image.as_bytes());
-    // A template's name comes after its return type.
-    let name = ["void ", "bool "].iter().find_map(|it| symbol.strip_prefix(it)).unwrap_or(symbol);
+/// Whether the image at this path holds Java methods, compiled or not.
+pub fn is_java(image: &str) -> bool {
     // simpleperf's names for the JIT's code, and for a DEX file that ART has unpacked.
     let is_simpleperfs = ["[JIT ", "jit_app_cache", "jit_zygote_cache", "!/classes"];
-    if file.is_libart() && INTERPRETER.iter().any(|start| name.starts_with(start)) {
-        Role::Interpreter
-    } else if MappedFile::may_hold_dex(&file.path)
-        || [MappedFile::JIT, MappedFile::DEX].contains(&&*file.path)
+    MappedFile::may_hold_dex(image.as_bytes())
+        || [MappedFile::JIT, MappedFile::DEX].contains(&image.as_bytes())
         || [".oat", ".odex"].iter().any(|suffix| image.ends_with(suffix))
         || is_simpleperfs.iter().any(|part| image.contains(part))
-    {
+}
+
+fn role(frame: FrameId, catalog: &Catalog) -> Role {
+    let symbol = catalog.symbol(catalog.function_of(frame));
+    let image = catalog.path(catalog.image_of(frame));
+    // A template's name comes after its return type.
+    let name = ["void ", "bool "].iter().find_map(|it| symbol.strip_prefix(it)).unwrap_or(symbol);
+    let is_libart = MappedFile::named(image.as_bytes()).is_libart();
+    if is_libart && INTERPRETER.iter().any(|start| name.starts_with(start)) {
+        Role::Interpreter
+    } else if is_java(image) {
         Role::Java
     } else {
         Role::Other
@@ -80,18 +85,24 @@ impl Folder {
 #[cfg(test)]
 #[test]
 fn interpreter_frames_go_only_beside_java_and_the_runtimes_own_work_stays() {
-    use crate::analysis::catalog::Frame;
+    use crate::analysis::catalog::{Frame, Function, Image};
     let fold = |keeps_leaf, stack: &str| {
-        let mut catalog = Catalog::default();
+        let mut catalog = Catalog::new();
         let mut frames: Vec<_> = (stack.split(' '))
             .map(|name| {
                 let image = if name.contains('.') { "/app/base.apk" } else { "/lib/libart.so" };
-                let frame = Frame { symbol: catalog.name(name), image: catalog.name(image) };
-                catalog.frame(frame)
+                let (symbol, path) = (catalog.name(name), catalog.name(image));
+                let image = catalog.image(Image { path, build_id: None });
+                let function = catalog.function(Function { symbol, image, is_named: true });
+                catalog.frame(Frame::of(function))
             })
             .collect();
         Folder::new(keeps_leaf).fold(&mut frames, &catalog);
-        frames.iter().map(|&it| &catalog[catalog[it].symbol]).collect::<Vec<_>>().join(" ")
+        frames
+            .iter()
+            .map(|&it| catalog.symbol(catalog.function_of(it)))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     let stack = "nterp_op_add NterpGet A.b nterp_helper C.d art_quick_invoke_stub Start";
     assert_eq!(fold(false, stack), "A.b C.d Start");

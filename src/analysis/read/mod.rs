@@ -19,16 +19,19 @@ use protobuf::Message;
 
 pub use self::demangle::demangle;
 use self::events::Events;
+pub use self::images::rebuilt_note;
 use self::images::Images;
+pub use self::java::is_java;
 use self::java::Folder;
 use self::replay::Replay;
-use super::catalog::{Catalog, FrameId, NameId};
+pub use self::symbols::SymbolTable;
+use super::catalog::{Catalog, ImageId, NameId, StackId};
 use crate::capture::format::{feature, VERSION};
 use crate::model::proto::manifest::Manifest;
-use crate::model::{printable, printable_path, Error, ErrorKind, Nanos, Result};
+use crate::model::{printable, printable_path, Error, ErrorKind, Nanos, Result, MB};
 
 /// A thread under the names that it and its process had at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
@@ -37,23 +40,16 @@ pub struct Thread {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Sample<'a> {
-    /// On the recording's clock, which is the monotonic one in a capture.
-    pub time: Option<Nanos>,
+pub struct Sample {
+    /// On the recording's clock, which is the monotonic one in a capture. Zero if it has none.
+    pub time: Nanos,
     pub cpu: Option<u32>,
     pub thread: Thread,
     /// An index into `Recording::events`.
     pub event: usize,
     /// How many events the sample stands for: nanoseconds, for `cpu-clock`.
     pub period: u64,
-    /// Leaf first, and never empty.
-    pub frames: &'a [FrameId],
-}
-
-impl Sample<'_> {
-    pub fn is_truncated(&self) -> bool {
-        self.frames.last() == Some(&FrameId::TRUNCATED)
-    }
+    pub stack: StackId,
 }
 
 /// What is known of a file once all of it has been read.
@@ -63,15 +59,18 @@ pub struct Summary {
     pub lost_samples: u64,
     /// What the file lacks, and the remedy.
     pub notes: Vec<String>,
+    /// The images whose files on this machine are of another build.
+    pub rebuilt: Vec<ImageId>,
     /// Only profilerd's captures have one.
     pub manifest: Option<Manifest>,
+    recorded_empty_reason: Option<String>,
 }
 
 impl Summary {
     /// Why an event has no samples, if it has none.
     pub fn empty_reason(&self, event: usize) -> Option<String> {
         let (name, _) = self.events.get(event).filter(|(_, samples)| *samples == 0)?;
-        let recorded = self.manifest.as_ref().and_then(|manifest| manifest.empty_reason.clone());
+        let recorded = self.recorded_empty_reason.clone();
         Some(recorded.unwrap_or_else(|| format!("the file holds no samples of {name}")))
     }
 }
@@ -132,6 +131,8 @@ pub struct Recording {
     manifest: Option<Manifest>,
     /// Keeps the frames of ART's interpreter.
     pub shows_art_frames: bool,
+    /// Fills `Frame::address`.
+    pub keeps_addresses: bool,
 }
 
 impl Recording {
@@ -146,9 +147,20 @@ impl Recording {
             let reader = PerfFileReader::parse_file(file).map_err(Flaw::damaged)?;
             let manifest = manifest(&reader.perf_file)?;
             let events = Events::new(&reader.perf_file, entries);
-            Ok(Self { path: path.into(), reader, events, manifest, shows_art_frames: false })
+            Ok(Self {
+                path: path.into(),
+                reader,
+                events,
+                manifest,
+                shows_art_frames: false,
+                keeps_addresses: false,
+            })
         };
         open().map_err(|flaw| flaw.in_file(path))
+    }
+
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.manifest.as_ref()
     }
 
     /// Never empty.
@@ -172,18 +184,28 @@ impl Recording {
         (file.arch().ok().flatten(), file.os_release().ok().flatten())
     }
 
-    /// Visits every sample. Each thread's come in time order.
-    pub fn read(self, catalog: &mut Catalog, mut visit: impl FnMut(&Sample)) -> Result<Summary> {
-        let Self { path, reader, events, manifest, shows_art_frames } = self;
+    /// Visits every sample. Each thread's come in time order. `progress` is told of bytes as they are read.
+    pub fn read(
+        self,
+        catalog: &mut Catalog,
+        progress: &dyn Fn(u64),
+        mut visit: impl FnMut(Sample),
+    ) -> Result<Summary> {
+        let Self { path, reader, events, manifest, shows_art_frames, keeps_addresses } = self;
         let folder = (!shows_art_frames).then(|| Folder::new(manifest.is_none()));
         let PerfFileReader { mut perf_file, mut record_iter } = reader;
         let read = || {
-            let mut replay = Replay::new(events, Images::new(&perf_file)?, folder, catalog);
+            let images = Images::new(&perf_file, keeps_addresses)?;
+            let (mut replay, mut untold) = (Replay::new(events, images, folder, catalog), 0);
             while let Some(record) =
                 record_iter.next_record(&mut perf_file).map_err(Flaw::damaged)?
             {
-                replay.apply(record, &mut visit)?;
+                untold += replay.apply(record, &mut visit)?;
+                if untold > MB {
+                    progress(std::mem::take(&mut untold));
+                }
             }
+            progress(untold);
             Ok(replay.finish(manifest))
         };
         read().map_err(|flaw: Flaw| flaw.in_file(&path))

@@ -25,7 +25,7 @@ pub struct Replay<'a> {
     thread_names: IntMap<u32, NameId>,
     frames: Vec<FrameId>,
     /// For a wall-clock event: each thread's last sample, whose period the next one decides.
-    held: IntMap<u32, (Sample<'static>, Vec<FrameId>)>,
+    held: IntMap<u32, Sample>,
     samples: Vec<u64>,
     lost: u64,
     lost_in_all: u64,
@@ -58,18 +58,19 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// Gives the record's size, roughly.
     pub(super) fn apply(
         &mut self,
         record: PerfFileRecord,
-        visit: &mut impl FnMut(&Sample),
-    ) -> Parsed<()> {
+        visit: &mut impl FnMut(Sample),
+    ) -> Parsed<u64> {
         let record = match record {
             PerfFileRecord::EventRecord { record, .. } => record,
             PerfFileRecord::UserRecord(record) => {
                 if record.record_type == UserRecordType::SIMPLEPERF_EVENT_ID {
                     self.add_event_ids(Fields(&record.data.as_slice()));
                 }
-                return Ok(());
+                return Ok(0);
             }
         };
         let (event, encoding) = self.events.of(|| record.id());
@@ -102,7 +103,7 @@ impl<'a> Replay<'a> {
             Record::LostInAll(count) => self.lost_in_all = self.lost_in_all.saturating_add(count),
             Record::Other => {}
         }
-        Ok(())
+        Ok(body.len() as u64 + 8)
     }
 
     /// simpleperf lists the events that it opened after writing the header: a count, then pairs.
@@ -113,19 +114,19 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn sample(&mut self, raw: &RawSample, event: usize, visit: &mut impl FnMut(&Sample)) {
+    fn sample(&mut self, raw: &RawSample, event: usize, visit: &mut impl FnMut(Sample)) {
         self.name_frames(raw);
         let name = |tid| self.thread_names.get(&tid).copied().unwrap_or(NameId::UNKNOWN);
         let RawSample { pid, tid, time, cpu, period, .. } = *raw;
         let thread = Thread { pid, tid, name: name(tid), process_name: name(pid) };
-        let sample = Sample { time, cpu, thread, event, period, frames: &[] };
+        let (time, stack) = (time.unwrap_or(0), self.catalog.stack(&self.frames));
+        let sample = Sample { time, cpu, thread, event, period, stack };
         if !self.events.wall_clock {
             self.samples[event] += 1;
-            visit(&Sample { frames: &self.frames, ..sample });
-        } else if let Some((last, frames)) = self.held.insert(tid, (sample, self.frames.clone())) {
-            let period = time.unwrap_or(0).saturating_sub(last.time.unwrap_or(0)).max(1);
+            visit(sample);
+        } else if let Some(last) = self.held.insert(tid, sample) {
             self.samples[0] += 1;
-            visit(&Sample { event: 0, period, frames: &frames, ..last });
+            visit(Sample { event: 0, period: time.saturating_sub(last.time).max(1), ..last });
         }
     }
 
@@ -176,13 +177,15 @@ impl<'a> Replay<'a> {
                 self.stack_copies
             ));
         }
-        notes.extend(self.images.note());
+
         let recorded_loss = manifest.as_ref().and_then(|own| own.counts.lost_samples);
         let counted_loss = self.lost.max(self.lost_in_all).max(self.events.stated_loss);
         Summary {
             events: self.events.names().iter().cloned().zip(self.samples).collect(),
             lost_samples: recorded_loss.unwrap_or(counted_loss),
             notes,
+            rebuilt: self.images.rebuilt.into_iter().collect(),
+            recorded_empty_reason: manifest.as_ref().and_then(|own| own.empty_reason.clone()),
             manifest,
         }
     }

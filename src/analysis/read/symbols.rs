@@ -1,7 +1,10 @@
-//! One image's symbols, and the two encodings in which a perf.data embeds them.
+//! One image's symbols, from its ELF file or either encoding in which a perf.data embeds them.
 
 use std::ops::Range;
 
+use elf::abi::{SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC};
+use elf::endian::LittleEndian;
+use elf::string_table::StringTable;
 use linux_perf_data::simpleperf_dso_type::{DSO_DEX_FILE, DSO_ELF_FILE, DSO_KERNEL_MODULE};
 use linux_perf_data::{Feature, PerfFile, SimpleperfFileRecord, SimpleperfTypeSpecificInfo};
 use protobuf::{Message, UnknownValueRef};
@@ -10,12 +13,13 @@ use super::demangle::demangle;
 use super::{Fields, Flaw, Parsed};
 use crate::analysis::catalog::{Catalog, NameId};
 use crate::capture::format::feature;
-use crate::image::Layout;
+use crate::image::{Elf, Layout, Section};
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols};
 use crate::model::Mapping;
 
 /// simpleperf's field for a kernel module's placement, which has the shape of `ElfPlacement`.
 const MODULE_PLACEMENT_FIELD: u32 = 7;
+const MAX_TABLE_BYTES: u64 = 1 << 30;
 
 pub struct Symbol {
     address: u64,
@@ -28,6 +32,14 @@ pub struct Symbol {
 impl Symbol {
     pub fn new(address: u64, length: u64, mangled: Vec<u8>) -> Self {
         Self { address, length, mangled, name: None }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.length)
+    }
+
+    pub fn demangled(&self) -> String {
+        demangle(&self.mangled)
     }
 }
 
@@ -55,7 +67,7 @@ impl Placement {
         }
     }
 
-    fn translate(&self, mapping: &Mapping, address: u64) -> Option<u64> {
+    pub fn translate(&self, mapping: &Mapping, address: u64) -> Option<u64> {
         let offset = mapping.file_offset(address);
         Some(match self {
             Self::Absolute => address,
@@ -79,16 +91,47 @@ impl SymbolTable {
         Self { placement, symbols }
     }
 
+    /// Every function, since a stream does not know which addresses are still to come.
+    pub fn of_elf(elf: &Elf) -> Option<Self> {
+        let (symbols, names) = elf.symbol_table(SHT_SYMTAB).or(elf.symbol_table(SHT_DYNSYM))?;
+        let read = |part: Section| elf.read(part.offset, part.size.min(MAX_TABLE_BYTES));
+        let (symbols, names) = (read(symbols)?, read(names)?);
+        let names = StringTable::new(&names);
+        let mut functions: Vec<_> =
+            elf::symbol::SymbolTable::new(LittleEndian, elf.class(), &symbols)
+                .iter()
+                .filter(|it| {
+                    !it.is_undefined() && matches!(it.st_symtype(), STT_FUNC | STT_GNU_IFUNC)
+                })
+                .filter_map(|it| Some((names.get_raw(it.st_name as usize).ok()?, it)))
+                .collect();
+        // Among aliases the public one should come last: `malloc`, not `__libc_malloc`.
+        functions.sort_by_key(|(name, it)| (!name.starts_with(b"_"), it.st_bind() == STB_GLOBAL));
+        let thumb_bit = u64::from(elf.is_thumb_capable());
+        let symbols = (functions.into_iter())
+            .map(|(name, it)| Symbol::new(it.st_value & !thumb_bit, it.st_size, name.into()));
+        Some(Self::new(Placement::Segments(elf.layout.clone()), symbols))
+    }
+
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + '_ {
-        self.symbols.iter().map(|it| it.address..it.address.saturating_add(it.length))
+        self.symbols.iter().map(Symbol::range)
+    }
+
+    /// For an address as the table counts them.
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
+        self.symbols.get(self.index_at(address)?)
+    }
+
+    fn index_at(&self, address: u64) -> Option<usize> {
+        let index = self.symbols.partition_point(|symbol| symbol.address <= address).checked_sub(1);
+        index.filter(|&index| self.symbols[index].range().contains(&address))
     }
 
     pub fn find(&mut self, mapping: &Mapping, address: u64, names: &mut Catalog) -> Option<NameId> {
-        let address = self.placement.translate(mapping, address)?;
-        let after = self.symbols.partition_point(|symbol| symbol.address <= address);
-        let symbol = &mut self.symbols[after.checked_sub(1)?];
-        (address - symbol.address < symbol.length)
-            .then(|| *symbol.name.get_or_insert_with(|| names.name(demangle(&symbol.mangled))))
+        let index = self.index_at(self.placement.translate(mapping, address)?)?;
+        let symbol = &mut self.symbols[index];
+        symbol.name = symbol.name.or_else(|| Some(names.name(symbol.demangled())));
+        symbol.name
     }
 }
 

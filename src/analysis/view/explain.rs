@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{json, Value};
 
 use super::write_json;
-use crate::analysis::catalog::{Catalog, FrameId, NameId};
-use crate::analysis::read::{Recording, Sample};
+use crate::analysis::catalog::{Catalog, NameId, StackId};
+use crate::analysis::profile::Source;
+use crate::analysis::read::Sample;
 use crate::capture::explain::{self, Cause, Explanation, Function, Moment, State};
 use crate::model::proto::manifest::Trigger;
 use crate::model::{printable, printable_path, ErrorKind, IntMap, Nanos, Result, MILLISECOND};
@@ -19,31 +20,20 @@ const SHOWN_FRAMES: usize = 12;
 
 pub struct Explained {
     path: PathBuf,
-    trigger: Trigger,
+    pub trigger: Trigger,
     /// With it, how many triggers the capture answers.
-    triggers: u64,
+    pub triggers: u64,
     lost_samples: u64,
-    explanation: Explanation,
+    pub explanation: Explanation,
 }
 
 impl Explained {
-    /// A capture with no trigger is searched for a stall in its target.
-    pub fn load(path: &Path) -> Result<Self> {
-        let (recording, mut catalog) = (Recording::open(path)?, Catalog::default());
-        let (mut samples, mut stack_ids) = (Vec::new(), IntMap::<Vec<FrameId>, usize>::default());
-        let summary = recording.read(&mut catalog, |sample| {
-            let next = stack_ids.len();
-            let stack = stack_ids
-                .get(sample.frames)
-                .copied()
-                .unwrap_or_else(|| *stack_ids.entry(sample.frames.into()).or_insert(next));
-            let Sample { time, cpu, thread, event, period, .. } = *sample;
-            samples.push((Sample { time, cpu, thread, event, period, frames: &[] }, stack));
-        })?;
-        let manifest = summary.manifest.ok_or_else(|| {
+    /// Needs the source's samples. A capture with no trigger is searched for a stall in its target.
+    pub fn of(source: &Source, catalog: &Catalog) -> Result<Self> {
+        let manifest = source.manifest.as_ref().ok_or_else(|| {
             ErrorKind::InvalidArgument.because(format!(
                 "{} was not recorded by profilerd, so it tells of no stall; use `report`",
-                printable_path(path)
+                printable_path(&source.path)
             ))
         })?;
         let of_target = || Trigger {
@@ -55,40 +45,44 @@ impl Explained {
 
         let mut texts = IntMap::<NameId, Arc<str>>::default();
         let mut text = |name| texts.entry(name).or_insert_with(|| catalog[name].into()).clone();
-        let mut stacks = vec![Arc::from([]); stack_ids.len()];
-        for (frames, index) in stack_ids {
-            let function = |&frame: &FrameId| Function {
-                name: text(catalog[frame].symbol),
-                image: text(catalog[frame].image),
-            };
-            stacks[index] = frames.iter().rev().map(function).collect();
-        }
-        let moment = |(sample, stack): &(Sample, usize)| {
-            let event = &summary.events[sample.event].0;
+        let mut stacks = IntMap::<StackId, Arc<[Function]>>::default();
+        let moment = |sample: &Sample| {
+            let stack = stacks.entry(sample.stack).or_insert_with(|| {
+                // Without them, the verdict is the one that the device gave.
+                let frames =
+                    catalog[sample.stack].iter().rev().filter(|&&it| !catalog[it].is_inlined);
+                let functions = frames.map(|&frame| catalog[catalog.function_of(frame)]);
+                functions
+                    .map(|it| Function {
+                        name: text(it.symbol),
+                        image: text(catalog[it.image].path),
+                    })
+                    .collect()
+            });
+            let event = &source.events[sample.event];
             Moment {
-                time: sample.time.unwrap_or(0),
-                length: explain::length_of(event, sample.period, &manifest),
+                time: sample.time,
+                length: explain::length_of(event, sample.period, manifest),
                 cpu: sample.cpu.unwrap_or(0),
                 pid: sample.thread.pid,
                 tid: sample.thread.tid,
                 state: State::of_event(event),
                 process_name: text(sample.thread.process_name),
                 thread_name: text(sample.thread.name),
-                stack: stacks[*stack].clone(),
+                stack: stack.clone(),
             }
         };
-        let mut moments: Vec<_> = samples.iter().map(moment).collect();
-        moments.sort_by_key(|moment| moment.time);
+        let moments: Vec<_> = source.samples.iter().map(moment).collect();
         let running = moments.iter().filter(|moment| moment.state == State::Running);
         let pid =
             explain::stalled_process(&trigger, running.map(|moment| (moment.pid, moment.time)));
         let triggers = manifest.unlisted_triggers().saturating_add(manifest.triggers.len() as u64);
         let explanation = explain::explain(&trigger, pid, &moments);
         Ok(Self {
-            path: path.into(),
+            path: source.path.clone(),
             trigger,
             triggers,
-            lost_samples: summary.lost_samples,
+            lost_samples: manifest.counts.lost_samples(),
             explanation,
         })
     }

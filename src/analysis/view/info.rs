@@ -10,9 +10,9 @@ use serde_json::{json, Value};
 
 use super::write_json;
 use crate::analysis::catalog::Catalog;
-use crate::analysis::read::{Recording, Summary};
+use crate::analysis::read::{rebuilt_note, Recording, Summary};
 use crate::model::proto::manifest::Manifest;
-use crate::model::{printable, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
+use crate::model::{printable, IntMap, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
 
 const LABEL_WIDTH: usize = 26;
 
@@ -34,20 +34,22 @@ impl Info {
         device.kernel_release = kernel_release.map(str::to_owned);
 
         let [mut processes, mut threads, mut cpus] = <[IntSet<u32>; 3]>::default();
-        let (mut first, mut last, mut truncated_stacks) = (Nanos::MAX, 0, 0);
-        let summary = recording.read(&mut Catalog::default(), |sample| {
+        let (mut first, mut last) = (Nanos::MAX, 0);
+        let (mut catalog, mut stacks) = (Catalog::new(), IntMap::<_, u64>::default());
+        let mut summary = recording.read(&mut catalog, &drop, |sample| {
             processes.insert(sample.thread.pid);
             threads.insert(sample.thread.tid);
             cpus.extend(sample.cpu);
-            if let Some(time) = sample.time {
-                (first, last) = (first.min(time), last.max(time));
-            }
-            truncated_stacks += u64::from(sample.is_truncated());
+            (first, last) = (first.min(sample.time), last.max(sample.time));
+            *stacks.entry(sample.stack).or_default() += 1;
         })?;
-        made_out.duration_ns = last.checked_sub(first);
+        made_out.duration_ns = last.checked_sub(first).filter(|_| last > 0);
+        stacks.retain(|&stack, _| catalog.is_truncated(stack));
+        let truncated_stacks = stacks.values().sum();
+        summary.notes.extend(rebuilt_note(summary.rebuilt.iter().copied(), &catalog));
 
         let empty_reason = summary.empty_reason(0);
-        let Summary { events, lost_samples, notes, manifest } = summary;
+        let Summary { events, lost_samples, notes, manifest, .. } = summary;
         let samples = events.iter().map(|(_, samples)| samples).sum();
         let mut manifest = manifest.unwrap_or(made_out);
         manifest.notes = notes;

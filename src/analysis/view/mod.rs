@@ -1,16 +1,26 @@
 //! The ways to print what was read. Each keeps other programs' names from steering its output.
 
+mod annotate;
+mod diff;
 mod explain;
-mod folded;
+mod gprof;
+mod heading;
 mod info;
 mod report;
+mod table;
+mod tree;
 
 use std::io::{self, Write};
 
+pub use annotate::{functions_to_list, write_listings};
+pub use diff::Comparison;
 pub use explain::{write_explanations, Explained};
-pub use folded::write_folded;
+pub use gprof::Gprof;
+pub use heading::{counts, omissions, write_report};
 pub use info::Info;
-pub use report::{Grouping, Report};
+pub use report::{by_keys, Key};
+pub use table::Style;
+pub use tree::Tree;
 
 fn write_json(value: &serde_json::Value, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{value:#}")

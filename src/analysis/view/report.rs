@@ -1,204 +1,118 @@
-//! Where the samples fell: by symbol, image, thread or process.
+//! Where the samples fell: by process, thread, image or symbol, or by several at once.
 
-use std::cmp::Reverse;
-use std::io::{self, Write};
+use std::cmp::Ordering;
 
-use serde_json::{json, Value};
-
-use super::write_json;
-use crate::analysis::catalog::{Catalog, FrameId, NameId};
-use crate::analysis::profile::{Profile, Tally};
+use super::table::{Cell, Column, ImageLabels, Table, FUNCTION_COLUMNS, IMAGE_COLUMNS};
+use crate::analysis::catalog::{FrameId, FunctionId, ImageId, NameId};
+use crate::analysis::profile::Profile;
 use crate::analysis::read::Thread;
-use crate::model::{printable, IntMap};
+use crate::analysis::shares::Shares;
 
-/// A longer cell pushes the rest of its own row along, and no other.
-const MAX_COLUMN_WIDTH: usize = 32;
-
-/// What a row of the report is.
+/// What tells one row from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Grouping {
+pub enum Key {
     Symbol,
+    #[value(alias = "dso")]
     Image,
+    #[value(alias = "tid")]
     Thread,
+    #[value(alias = "pid")]
     Process,
+    /// All the threads of one name, whatever their ids
+    #[value(alias = "comm")]
+    ThreadName,
+    /// All the processes of one name
+    ProcessName,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Subject {
-    Symbol(FrameId),
-    Image(NameId),
-    Thread(Thread),
-    Process(u32, NameId),
+/// A part is set if the keys ask for it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Subject {
+    pid: Option<u32>,
+    tid: Option<u32>,
+    process: Option<NameId>,
+    thread: Option<NameId>,
+    image: Option<ImageId>,
+    function: Option<FunctionId>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Cell<'a> {
-    Id(u32),
-    Name(&'a str),
-    Path(&'a str),
-}
-
-impl Grouping {
-    /// The JSON keys of a row's cells. The longest text comes last.
-    fn columns(self) -> &'static [&'static str] {
-        match self {
-            Self::Symbol => &["image", "symbol"],
-            Self::Image => &["image"],
-            Self::Thread => &["pid", "tid", "process", "thread"],
-            Self::Process => &["pid", "process"],
-        }
-    }
-}
-
-impl Subject {
-    fn cells(self, catalog: &Catalog) -> Vec<Cell<'_>> {
-        let name = |id: NameId| Cell::Name(&catalog[id]);
-        match self {
-            Self::Symbol(frame) => {
-                vec![Cell::Path(&catalog[catalog[frame].image]), name(catalog[frame].symbol)]
-            }
-            Self::Image(path) => vec![name(path)],
-            Self::Thread(it) => {
-                vec![Cell::Id(it.pid), Cell::Id(it.tid), name(it.process_name), name(it.name)]
-            }
-            Self::Process(pid, process) => vec![Cell::Id(pid), name(process)],
-        }
-    }
-}
-
-#[derive(Default)]
-struct Shares {
-    /// Samples whose leaf is here.
-    own: Tally,
-    /// Samples with any frame here.
-    total: Tally,
-    /// The last stack added to `total`, which recursion must not add twice.
-    last_stack: Option<usize>,
-}
-
-pub struct Report<'a> {
+pub fn by_keys<'a>(
     profile: &'a Profile,
-    grouping: Grouping,
-    /// Hottest first.
-    rows: Vec<(Shares, Vec<Cell<'a>>)>,
-}
+    keys: &[Key],
+    max_rows: usize,
+    min_percent: f64,
+) -> Table<'a> {
+    let catalog = &profile.catalog;
+    let has = |any: &[Key]| any.iter().any(|key| keys.contains(key));
+    let (has_pid, has_tid) = (has(&[Key::Process, Key::Thread]), has(&[Key::Thread]));
+    let (has_process, has_thread) =
+        (has_pid || has(&[Key::ProcessName]), has_tid || has(&[Key::ThreadName]));
+    let (has_function, has_image) = (has(&[Key::Symbol]), has(&[Key::Image]));
 
-impl<'a> Report<'a> {
-    pub fn new(profile: &'a Profile, grouping: Grouping) -> Self {
-        let mut shares = IntMap::<Subject, Shares>::default();
-        for (stack, (thread, frames, tally)) in profile.stacks().enumerate() {
-            for (depth, &frame) in frames.iter().enumerate() {
-                let subject = match grouping {
-                    Grouping::Symbol => Subject::Symbol(frame),
-                    Grouping::Image => Subject::Image(profile.catalog[frame].image),
-                    Grouping::Thread => Subject::Thread(thread),
-                    Grouping::Process => Subject::Process(thread.pid, thread.process_name),
-                };
-                let row = shares.entry(subject).or_default();
-                if depth == 0 {
-                    row.own.add(tally);
-                }
-                if row.last_stack.replace(stack) != Some(stack) {
-                    row.total.add(tally);
-                }
-            }
-        }
-        let mut rows: Vec<_> =
-            shares.into_iter().map(|(it, shares)| (shares, it.cells(&profile.catalog))).collect();
-        let heat = |shares: &Shares| Reverse((shares.own.weight, shares.total.weight));
-        rows.sort_unstable_by(|a, b| (heat(&a.0), &a.1).cmp(&(heat(&b.0), &b.1)));
-        Self { profile, grouping, rows }
-    }
+    let of_frame = |task: Subject, frame: FrameId| Subject {
+        image: (has_image && !has_function).then(|| catalog.image_of(frame)),
+        function: has_function.then(|| catalog.function_of(frame)),
+        ..task
+    };
+    let of_thread = |it: Thread| Subject {
+        pid: has_pid.then_some(it.pid),
+        tid: has_tid.then_some(it.tid),
+        process: has_process.then_some(it.process_name),
+        thread: has_thread.then_some(it.name),
+        ..Subject::default()
+    };
+    let shares = if has_process || has_thread {
+        Shares::of(profile.stacks().map(|(thread, frames, tally)| {
+            (frames.iter().map(move |&it| of_frame(of_thread(thread), it)), tally)
+        }))
+    } else {
+        Shares::of(profile.distinct_stacks().map(|(frames, tally)| {
+            (frames.iter().map(|&it| of_frame(Subject::default(), it)), tally)
+        }))
+    };
 
-    fn percent(&self, part: Tally) -> f64 {
-        100.0 * part.weight as f64 / self.profile.total.weight.max(1) as f64
-    }
+    let mut columns: Vec<Column> = vec![
+        ("self_percent", "   SELF"),
+        ("total_percent", "  TOTAL"),
+        ("self_samples", " SAMPLES"),
+        ("total_samples", ""),
+    ];
+    let tasks = [("pid", "PID"), ("tid", "TID"), ("process", "PROCESS"), ("thread", "THREAD")];
+    let wanted = [has_pid, has_tid, has_process, has_thread];
+    columns.extend(
+        tasks.into_iter().zip(wanted).filter_map(|(it, is_wanted)| is_wanted.then_some(it)),
+    );
+    columns.extend(if has_function {
+        &FUNCTION_COLUMNS[..]
+    } else if has_image {
+        &IMAGE_COLUMNS[..]
+    } else {
+        &[]
+    });
 
-    pub fn write_json(&self, max_rows: usize, out: &mut dyn Write) -> io::Result<()> {
-        let rows = self.rows.iter().take(max_rows).map(|(shares, cells)| {
-            let mut row = json!({
-                "self_percent": self.percent(shares.own),
-                "total_percent": self.percent(shares.total),
-                "self_samples": shares.own.samples,
-                "total_samples": shares.total.samples,
-            });
-            for (&column, cell) in self.grouping.columns().iter().zip(cells) {
-                row[column] = match *cell {
-                    Cell::Id(id) => id.into(),
-                    Cell::Name(text) | Cell::Path(text) => text.into(),
-                };
-            }
-            row
-        });
-        let profile = self.profile;
-        let mut report = json!({
-            "event": profile.event,
-            "samples": profile.total.samples,
-            "weight": profile.total.weight,
-            "lost_samples": profile.lost_samples,
-            "truncated_stacks": profile.truncated_stacks,
-            "notes": profile.notes,
-            "empty_reason": profile.empty_reason,
-        });
-        report["rows"] = Value::Array(rows.collect());
-        write_json(&report, out)
-    }
-
-    pub fn write_text(&self, max_rows: usize, out: &mut dyn Write) -> io::Result<()> {
-        let profile = self.profile;
-        let (samples, lost) = (profile.total.samples, profile.lost_samples);
-        let share = |part: u64, whole: u64| match part {
-            0 => "0".into(),
-            _ => format!("{part} ({:.1}%)", 100.0 * part as f64 / whole as f64),
-        };
-        writeln!(
-            out,
-            "{samples} samples of {}, {} lost, {} with truncated stacks",
-            printable(&profile.event),
-            share(lost, samples.saturating_add(lost)),
-            share(profile.truncated_stacks, samples),
-        )?;
-        for note in &profile.notes {
-            writeln!(out, "Note: {}", printable(note))?;
-        }
-        if let Some(reason) = &profile.empty_reason {
-            return writeln!(out, "No samples: {}", printable(reason));
-        }
-        writeln!(out)?;
-        self.write_table(max_rows, out)?;
-        match self.rows.len().saturating_sub(max_rows) {
-            0 => Ok(()),
-            hidden => writeln!(out, "\n{hidden} more not shown; --limit 0 shows every row"),
-        }
-    }
-
-    fn write_table(&self, max_rows: usize, out: &mut dyn Write) -> io::Result<()> {
-        let figures =
-            |own: &str, total: &str, samples: &str| format!("{own:>7} {total:>7} {samples:>8}");
-        let mut heading = vec![figures("SELF", "TOTAL", "SAMPLES")];
-        heading.extend(self.grouping.columns().iter().map(|column| column.to_uppercase()));
-        let mut lines = vec![heading];
-        for (shares, cells) in self.rows.iter().take(max_rows) {
-            let [own, total] =
-                [shares.own, shares.total].map(|part| format!("{:.2}%", self.percent(part)));
-            let mut line = vec![figures(&own, &total, &shares.own.samples.to_string())];
-            line.extend(cells.iter().map(|cell| match *cell {
-                Cell::Id(id) => id.to_string(),
-                Cell::Name(text) => printable(text),
-                Cell::Path(path) => printable(path.rsplit('/').next().unwrap_or(path)),
-            }));
-            lines.push(line);
-        }
-        let widest = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-        let widths: Vec<_> = (0..self.grouping.columns().len())
-            .map(|column| widest(column).unwrap_or(0).min(MAX_COLUMN_WIDTH))
-            .collect();
-        for line in &lines {
-            for (cell, &width) in line.iter().zip(&widths) {
-                write!(out, "{cell:width$}  ")?;
-            }
-            writeln!(out, "{}", line[widths.len()])?;
-        }
-        Ok(())
-    }
+    let labels = ImageLabels::new(catalog);
+    let cells = |it: Subject| {
+        let ids = [it.pid, it.tid].into_iter().flatten().map(|id| Cell::Count(id.into()));
+        let names = [it.process, it.thread].into_iter().flatten().map(|id| catalog[id].into());
+        let image = it.image.into_iter().flat_map(|image| labels.image(image, true));
+        let function = it.function.into_iter().flat_map(|function| labels.function(function, ""));
+        Vec::from_iter(ids.chain(names).chain(image).chain(function))
+    };
+    let large = shares.into_iter().filter(|(_, it)| profile.percent(it.total) >= min_percent);
+    let mut rows: Vec<_> = large.map(|(subject, shares)| (shares, cells(subject))).collect();
+    rows.sort_unstable_by(|(a, a_cells), (b, b_cells)| {
+        b.heat()
+            .cmp(&a.heat())
+            .then_with(|| a_cells.partial_cmp(b_cells).unwrap_or(Ordering::Equal))
+    });
+    let hidden = rows.len().saturating_sub(max_rows);
+    let rows = rows.into_iter().take(max_rows).map(|(Shares { own, total, .. }, cells)| {
+        let shares = [own, total].map(|it| Cell::Percent(profile.percent(it)));
+        shares
+            .into_iter()
+            .chain([own, total].map(|it| Cell::Count(it.samples)))
+            .chain(cells)
+            .collect()
+    });
+    Table { columns, rows: rows.collect(), footer: None }.hiding(hidden)
 }

@@ -1,0 +1,303 @@
+//! A Perfetto trace: samples, time off a CPU, gauges and markers, on the device's boot clock.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+
+use protobuf::Message;
+
+use super::marks::{gauges, marks};
+use super::proto::perfetto::track_event::Kind;
+use super::proto::perfetto::{
+    self as proto, clock_snapshot, interned, perf_sample, track, Packet, Track,
+};
+use crate::analysis::catalog::{Catalog, FunctionId, StackId};
+use crate::analysis::profile::{Profile, Source};
+use crate::capture::explain::State;
+use crate::model::{printable_path, ErrorKind, IntMap, IntSet, Nanos, Result};
+
+const REALTIME: u32 = 1;
+const MONOTONIC: u32 = 3;
+const BOOTTIME: u32 = 6;
+const STATE_CLEARED: u32 = 1;
+const NEEDS_STATE: u32 = 2;
+
+/// A trace has one clock and one process for a pid.
+pub fn check_one_boot(profile: &Profile) -> Result<()> {
+    let boot = |source: &Source| source.manifest.as_ref().and_then(|it| it.device.boot_id.clone());
+    match profile.sources.windows(2).find(|pair| boot(&pair[0]) != boot(&pair[1])) {
+        Some([first, second]) => Err(ErrorKind::InvalidArgument.because(format!(
+            "{} and {} are not of one boot of one device, and a trace has one clock; export them apart",
+            printable_path(&first.path),
+            printable_path(&second.path)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Needs the sources' samples.
+pub fn write_perfetto(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let mut sources: Vec<_> = profile.sources.iter().collect();
+    sources.sort_by_key(|source| source.start);
+    let (tracks, lanes, counts, known) = Default::default();
+    let mut trace =
+        Trace { out, catalog: &profile.catalog, boot_offset: 0, tracks, lanes, counts, known };
+    let mut first = Packet { sequence_flags: Some(STATE_CLEARED), ..Packet::new() };
+    first.timestamp = sources
+        .first()
+        .map(|it| it.manifest.as_ref().map_or(it.start, |it| it.start.boottime_ns()));
+    let of_samples = first.defaults.mut_or_insert_default().of_samples.mut_or_insert_default();
+    of_samples.timebase.mut_or_insert_default().set_name(profile.event.clone());
+    trace.write(first)?;
+    for source in sources {
+        trace.write_clocks(source)?;
+        trace.write_samples(source)?;
+        trace.write_timeline(source)?;
+    }
+    Ok(())
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum TrackKey {
+    Process(u32),
+    Thread(u32, u32),
+    /// A parent, a name and a lane.
+    Named(Option<u64>, String, usize),
+}
+
+/// What has been interned. An id is the catalog's index, plus one.
+#[derive(Default)]
+struct Known {
+    stacks: IntSet<StackId>,
+    functions: IntSet<FunctionId>,
+    images: IntSet<u64>,
+}
+
+struct Trace<'a> {
+    out: &'a mut dyn Write,
+    catalog: &'a Catalog,
+    /// What the boot clock is ahead of the samples' by.
+    boot_offset: Nanos,
+    tracks: HashMap<TrackKey, u64>,
+    /// When each track's last slice ends. Slices that overlap need a track each.
+    lanes: IntMap<u64, Nanos>,
+    /// Summed periods, by CPU.
+    counts: IntMap<u32, u64>,
+    known: Known,
+}
+
+impl Trace<'_> {
+    /// Traces that follow each other are one trace, so each packet is written as it is made.
+    fn write(&mut self, packet: Packet) -> io::Result<()> {
+        let packets = vec![Packet { sequence: Some(1), ..packet }];
+        self.out.write_all(&proto::Trace { packets, ..Default::default() }.write_to_bytes()?)
+    }
+
+    fn at(&self, time: Nanos) -> Packet {
+        Packet { timestamp: Some(time.wrapping_add(self.boot_offset)), ..Packet::new() }
+    }
+
+    fn write_clocks(&mut self, source: &Source) -> io::Result<()> {
+        let Some(start) = source.manifest.as_ref().and_then(|it| it.start.as_ref()) else {
+            return Ok(());
+        };
+        self.boot_offset = start.boottime_ns().wrapping_sub(start.monotonic_ns());
+        let clocks = [
+            (BOOTTIME, start.boottime_ns),
+            (MONOTONIC, start.monotonic_ns),
+            (REALTIME, start.realtime_ns),
+        ];
+        let clock = |(id, timestamp)| clock_snapshot::Clock {
+            id: Some(id),
+            timestamp,
+            ..Default::default()
+        };
+        let mut packet = Packet::new();
+        packet.clock_snapshot.mut_or_insert_default().clocks = clocks.map(clock).into();
+        self.write(packet)
+    }
+
+    fn track(&mut self, key: TrackKey, describe: impl FnOnce(&mut Track)) -> io::Result<u64> {
+        let next = self.tracks.len() as u64 + 1;
+        let uuid = *self.tracks.entry(key).or_insert(next);
+        if uuid == next {
+            let mut track = Track { uuid: Some(uuid), ..Track::new() };
+            describe(&mut track);
+            self.write(Packet { track: Some(track).into(), ..Packet::new() })?;
+        }
+        Ok(uuid)
+    }
+
+    fn named_track(
+        &mut self,
+        parent: Option<u64>,
+        name: &str,
+        lane: usize,
+        unit: Option<&str>,
+    ) -> io::Result<u64> {
+        self.track(TrackKey::Named(parent, name.into(), lane), |track| {
+            (track.name, track.parent_uuid) = (Some(name.into()), parent);
+            track.counter = unit
+                .map(|it| track::Counter { unit: Some(it.into()), ..Default::default() })
+                .into();
+        })
+    }
+
+    fn write_event(
+        &mut self,
+        track: u64,
+        kind: Kind,
+        time: Nanos,
+        name: Option<&str>,
+        value: Option<f64>,
+    ) -> io::Result<()> {
+        let (kind, track_uuid, name) = (Some(kind.into()), Some(track), name.map(String::from));
+        let event = proto::TrackEvent { kind, track_uuid, name, value, ..Default::default() };
+        self.write(Packet { track_event: Some(event).into(), ..self.at(time) })
+    }
+
+    fn write_slice(&mut self, track: u64, name: &str, from: Nanos, to: Nanos) -> io::Result<()> {
+        self.lanes.insert(track, to);
+        if from == to {
+            return self.write_event(track, Kind::INSTANT, from, Some(name), None);
+        }
+        self.write_event(track, Kind::BEGIN, from, Some(name), None)?;
+        self.write_event(track, Kind::END, to, None, None)
+    }
+
+    fn write_samples(&mut self, source: &Source) -> io::Result<()> {
+        let catalog = self.catalog;
+        // A thread keeps its last name.
+        let threads: BTreeMap<_, _> =
+            source.samples.iter().map(|it| ((it.thread.pid, it.thread.tid), it.thread)).collect();
+        for ((pid, tid), thread) in threads {
+            let name = |name| Some(String::from(&catalog[name]));
+            let (signed_pid, signed_tid) = (Some(pid as i32), Some(tid as i32));
+            self.track(TrackKey::Process(pid), |track| {
+                track.process = Some(track::Process {
+                    pid: signed_pid,
+                    name: name(thread.process_name),
+                    ..Default::default()
+                })
+                .into();
+            })?;
+            self.track(TrackKey::Thread(pid, tid), |track| {
+                track.thread = Some(track::Thread {
+                    pid: signed_pid,
+                    tid: signed_tid,
+                    name: name(thread.name),
+                    ..Default::default()
+                })
+                .into();
+            })?;
+        }
+        for sample in &source.samples {
+            let (event, pid, tid) =
+                (&source.events[sample.event], sample.thread.pid, sample.thread.tid);
+            if State::of_event(event) != State::Running {
+                let track = self.tracks[&TrackKey::Thread(pid, tid)];
+                let floor = self.lanes.get(&track).copied().unwrap_or(0);
+                // Two captures may hold the same span.
+                if floor < sample.time {
+                    self.write_slice(
+                        track,
+                        event,
+                        sample.time.saturating_sub(sample.period).max(floor),
+                        sample.time,
+                    )?;
+                }
+            }
+            if sample.event != source.event {
+                continue;
+            }
+            let cpu = sample.cpu.unwrap_or(0);
+            let count = self.counts.entry(cpu).or_default();
+            *count = count.saturating_add(sample.period);
+            let in_kernel = catalog.is_kernel(catalog.image_of(catalog[sample.stack][0]));
+            let perf_sample = proto::PerfSample {
+                cpu: Some(cpu),
+                pid: Some(pid),
+                tid: Some(tid),
+                stack: Some(sample.stack.index() as u64 + 1),
+                mode: Some(
+                    if in_kernel { perf_sample::Mode::KERNEL } else { perf_sample::Mode::USER }
+                        .into(),
+                ),
+                count: Some(*count),
+                ..Default::default()
+            };
+            let interned = self.known.intern(sample.stack, catalog).into();
+            let (perf_sample, sequence_flags) = (Some(perf_sample).into(), Some(NEEDS_STATE));
+            self.write(Packet { perf_sample, interned, sequence_flags, ..self.at(sample.time) })?;
+        }
+        Ok(())
+    }
+
+    fn write_timeline(&mut self, source: &Source) -> io::Result<()> {
+        for (gauge, readings) in gauges(source) {
+            let device = self.named_track(None, "Device", 0, None)?;
+            let track = self.named_track(Some(device), gauge.name(), 0, Some(gauge.unit()))?;
+            for (time, value) in readings {
+                self.write_event(track, Kind::COUNTER, time, None, Some(value))?;
+            }
+        }
+        for mark in marks(source) {
+            let process =
+                self.tracks.get(&TrackKey::Process(mark.pid)).copied().filter(|_| mark.pid != 0);
+            for lane in 0.. {
+                let track = self.named_track(process, mark.kind.label(), lane, None)?;
+                if self.lanes.get(&track).is_none_or(|&end| end <= mark.from) {
+                    self.write_slice(track, &mark.name, mark.from, mark.to)?;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Known {
+    /// Whatever of the stack is new.
+    fn intern(&mut self, stack: StackId, catalog: &Catalog) -> Option<proto::Interned> {
+        let mut new = self.stacks.insert(stack).then(proto::Interned::new)?;
+        let text = |id, bytes: &[u8]| interned::Text {
+            id: Some(id),
+            text: Some(bytes.into()),
+            ..Default::default()
+        };
+        let mut frames = Vec::new();
+        for function in catalog[stack].iter().rev().map(|&frame| catalog.function_of(frame)) {
+            let image = catalog[function].image;
+            let (id, mapping) = (function.index() as u64 + 1, image.index() as u64 + 1);
+            if self.images.insert(mapping) {
+                let build_id = catalog[image].build_id;
+                new.build_ids.push(text(mapping, build_id.as_ref().map_or(&[], |it| it.bytes())));
+                // The reader puts a slash before each part.
+                new.path_parts
+                    .push(text(mapping, catalog.path(image).trim_start_matches('/').as_bytes()));
+                new.mappings.push(interned::Mapping {
+                    id: Some(mapping),
+                    build_id: Some(mapping),
+                    path_parts: vec![mapping],
+                    ..Default::default()
+                });
+            }
+            if self.functions.insert(function) {
+                new.function_names.push(text(id, catalog.symbol(function).as_bytes()));
+                new.frames.push(interned::Frame {
+                    id: Some(id),
+                    function_name: Some(id),
+                    mapping: Some(mapping),
+                    address: Some(0),
+                    ..Default::default()
+                });
+            }
+            frames.push(id);
+        }
+        new.stacks.push(interned::Stack {
+            id: Some(stack.index() as u64 + 1),
+            frames,
+            ..Default::default()
+        });
+        Some(new)
+    }
+}

@@ -1,0 +1,51 @@
+//! Finds the captures in folders.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::capture::format::MAGIC;
+use crate::model::{printable_path, ErrorKind, Result};
+
+/// Each folder gives way to the captures in it, at any depth, in the order of their names.
+pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let before = files.len();
+        let is_hidden =
+            |it: &walkdir::DirEntry| it.file_name().as_encoded_bytes().starts_with(b".");
+        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(|it| it.depth() == 0 || !is_hidden(it)) {
+            match entry {
+                Ok(it) if it.file_type().is_file() && is_capture(it.path()) => {
+                    files.push(it.into_path());
+                }
+                Ok(_) => {}
+                // Reading it will fail too, and name it.
+                Err(cause) => files.extend(cause.path().map(PathBuf::from)),
+            }
+        }
+        if files.len() == before {
+            return Err(ErrorKind::NotFound.because(format!(
+                "{} holds no captures; name a folder of perf.data files",
+                printable_path(path)
+            )));
+        }
+    }
+    Ok(files)
+}
+
+/// One that has a capture's name is kept whatever it holds, so that a damaged one is named.
+fn is_capture(path: &Path) -> bool {
+    let mut head = [0; MAGIC.len()];
+    path.extension().is_some_and(|suffix| suffix == "data")
+        || File::open(path)
+            .and_then(|mut it| it.read_exact(&mut head))
+            .is_ok_and(|()| head == *MAGIC)
+}

@@ -1,0 +1,113 @@
+//! Which samples to keep.
+
+use std::convert::Infallible;
+use std::str::FromStr;
+
+use wildmatch::WildMatch;
+
+use super::catalog::{Catalog, FrameId, FunctionId, ImageId, NameId, StackId};
+use super::profile::Profile;
+use super::read::Thread;
+use super::times::Times;
+use crate::model::IntMap;
+
+/// The kernel keeps this much of a thread's name.
+const KERNEL_NAME_BYTES: usize = 15;
+
+/// A sample must pass each kind of filter, and any one of a kind will do.
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filter {
+    /// Keep this process. Each filter may be repeated, and a name may have * and ?
+    #[arg(short, long, value_name = "NAME|PID", aliases = ["pid", "pids"], value_delimiter = ',')]
+    process: Vec<Pattern>,
+    /// Keep this thread
+    #[arg(short, long, value_name = "NAME|TID", aliases = ["tid", "tids", "comms"], value_delimiter = ',')]
+    thread: Vec<Pattern>,
+    /// Keep samples whose leaf is in this image
+    #[arg(long, value_name = "NAME|PATH", alias = "dsos", value_delimiter = ',')]
+    image: Vec<Pattern>,
+    /// Keep samples whose leaf is this function
+    #[arg(long, value_name = "NAME")]
+    symbol: Vec<Pattern>,
+    /// Keep samples with this function anywhere in their stack. A tree starts at it
+    #[arg(long, value_name = "NAME")]
+    pub through: Vec<Pattern>,
+    #[command(flatten)]
+    pub times: Times,
+}
+
+#[derive(Clone)]
+pub struct Pattern {
+    pub text: String,
+    wildcards: WildMatch,
+}
+
+impl FromStr for Pattern {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self { text: text.trim().into(), wildcards: WildMatch::new(text.trim()) })
+    }
+}
+
+impl Pattern {
+    /// The parameters may be left out.
+    pub fn matches_function(&self, function: FunctionId, catalog: &Catalog) -> bool {
+        let symbol = catalog.symbol(function);
+        let starts = symbol.match_indices('(').map(|(at, _)| &symbol[..at]);
+        starts.chain([symbol]).any(|name| self.wildcards.matches(name))
+    }
+
+    fn matches_image(&self, image: ImageId, catalog: &Catalog) -> bool {
+        [catalog.path(image), catalog.file_name(image)].iter().any(|it| self.wildcards.matches(it))
+    }
+
+    /// A name too long for the kernel keeps its start, or under Android's runtime its end.
+    fn matches_task(&self, id: u32, name: &str) -> bool {
+        let is_part = self.text.starts_with(name) || self.text.ends_with(name);
+        self.text.parse() == Ok(id)
+            || self.wildcards.matches(name)
+            || (name.len() == KERNEL_NAME_BYTES && is_part)
+    }
+}
+
+fn passes(patterns: &[Pattern], matches: impl Fn(&Pattern) -> bool) -> bool {
+    patterns.is_empty() || patterns.iter().any(matches)
+}
+
+impl Filter {
+    /// All but `times`, which apply as a file is read.
+    pub fn apply(&self, profile: &mut Profile) {
+        let kinds = [&self.process, &self.thread, &self.image, &self.symbol, &self.through];
+        if kinds.iter().all(|patterns| patterns.is_empty()) {
+            return;
+        }
+        let catalog = &profile.catalog;
+        let task =
+            |patterns, id, name: NameId| passes(patterns, |it| it.matches_task(id, &catalog[name]));
+        let (mut threads, mut leaves, mut callers) =
+            <(IntMap<_, _>, IntMap<_, _>, IntMap<_, _>)>::default();
+        let mut keeps = |thread: Thread, stack: StackId| {
+            let is_chosen = *threads.entry(thread).or_insert_with(|| {
+                task(&self.process, thread.pid, thread.process_name)
+                    && task(&self.thread, thread.tid, thread.name)
+            });
+            let leaf = catalog.function_of(catalog[stack][0]);
+            let ends_well = *leaves.entry(leaf).or_insert_with(|| {
+                passes(&self.image, |it| it.matches_image(catalog[leaf].image, catalog))
+                    && passes(&self.symbol, |it| it.matches_function(leaf, catalog))
+            });
+            let goes_through = |&frame: &FrameId| {
+                *callers.entry(catalog.function_of(frame)).or_insert_with_key(|&function| {
+                    passes(&self.through, |it| it.matches_function(function, catalog))
+                })
+            };
+            is_chosen && ends_well && catalog[stack].iter().any(goes_through)
+        };
+        for source in &mut profile.sources {
+            source.sums.retain(|sum| keeps(sum.thread, sum.stack));
+            source.samples.retain(|sample| keeps(sample.thread, sample.stack));
+        }
+    }
+}

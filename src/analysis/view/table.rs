@@ -1,0 +1,186 @@
+//! Rows and columns, as text, CSV or JSON.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use crate::analysis::catalog::{Catalog, FunctionId, ImageId};
+use crate::model::{printable, SECOND};
+
+/// A longer cell pushes the rest of its own row along, and no other.
+const MAX_COLUMN_WIDTH: usize = 32;
+/// Enough of a build id to tell two builds apart.
+const SHORT_ID_DIGITS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Text,
+    Csv,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+pub enum Cell<'a> {
+    Empty,
+    Count(u64),
+    Percent(f64),
+    /// A difference of percentages.
+    Points(f64),
+    /// Nanoseconds, which text shows as seconds.
+    Time(u64),
+    Flag(bool),
+    Text(Cow<'a, str>),
+    /// What text shows, and what CSV and JSON hold.
+    Shown(String, Box<Cell<'a>>),
+}
+
+impl<'a> From<&'a str> for Cell<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl Cell<'_> {
+    pub fn shown_as(self, text: String) -> Self {
+        Self::Shown(text, Box::new(self))
+    }
+
+    fn json(&self) -> Value {
+        match *self {
+            Self::Empty => Value::Null,
+            Self::Count(number) | Self::Time(number) => number.into(),
+            Self::Percent(number) | Self::Points(number) => number.into(),
+            Self::Flag(truth) => truth.into(),
+            Self::Text(ref text) => (**text).into(),
+            Self::Shown(_, ref cell) => cell.json(),
+        }
+    }
+
+    fn csv(&self) -> String {
+        match self.json() {
+            Value::Null => String::new(),
+            // A spreadsheet would run it as a formula.
+            Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+                format!("'{}", printable(text))
+            }
+            Value::String(text) => printable(text),
+            other => other.to_string(),
+        }
+    }
+
+    fn text(&self) -> String {
+        match self {
+            Self::Empty | Self::Flag(false) => String::new(),
+            Self::Flag(true) => "yes".into(),
+            Self::Count(number) => number.to_string(),
+            Self::Percent(share) => format!("{share:.2}%"),
+            Self::Points(change) => format!("{change:+.2}"),
+            Self::Time(nanos) => format!("{:.3} s", *nanos as f64 / SECOND as f64),
+            Self::Text(text) => printable(&**text),
+            Self::Shown(text, _) => printable(text),
+        }
+    }
+}
+
+/// A key for CSV and JSON, and a heading for text. Text leaves out a column with no heading, and
+/// aligns to the right one whose heading starts with a space.
+pub type Column = (&'static str, &'static str);
+
+pub const IMAGE_COLUMNS: [Column; 2] = [("image", "IMAGE"), ("build_id", "")];
+pub const FUNCTION_COLUMNS: [Column; 3] =
+    [IMAGE_COLUMNS[0], IMAGE_COLUMNS[1], ("symbol", "SYMBOL")];
+
+/// Spells images for a table: by file name, with the build where one name has several.
+pub struct ImageLabels<'a> {
+    catalog: &'a Catalog,
+    builds: std::collections::HashMap<&'a str, usize>,
+}
+
+impl<'a> ImageLabels<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        let mut builds = std::collections::HashMap::new();
+        catalog.images().for_each(|it| *builds.entry(catalog.file_name(it)).or_default() += 1);
+        Self { catalog, builds }
+    }
+
+    /// For `IMAGE_COLUMNS`.
+    pub fn image(&self, image: ImageId, shows_path: bool) -> [Cell<'a>; 2] {
+        let (path, name) = (self.catalog.path(image), self.catalog.file_name(image));
+        let build_id = self.catalog[image].build_id.map(|id| id.to_string());
+        let mut label = if shows_path { path } else { name }.to_owned();
+        if let Some(id) = build_id.as_ref().filter(|_| self.builds[name] > 1) {
+            label = format!("{label}@{id:.SHORT_ID_DIGITS$}");
+        }
+        [Cell::from(path).shown_as(label), build_id.map_or(Cell::Empty, |id| Cell::Text(id.into()))]
+    }
+
+    /// For `FUNCTION_COLUMNS`. Text shows `prefix` before the symbol.
+    pub fn function(&self, function: FunctionId, prefix: &str) -> [Cell<'a>; 3] {
+        let [image, build_id] = self.image(self.catalog[function].image, false);
+        let symbol = self.catalog.symbol(function);
+        [image, build_id, Cell::from(symbol).shown_as([prefix, symbol].concat())]
+    }
+}
+
+#[derive(Default)]
+pub struct Table<'a> {
+    pub columns: Vec<Column>,
+    /// An empty one is a blank line in text, and nothing elsewhere.
+    pub rows: Vec<Vec<Cell<'a>>>,
+    /// What text says under the rows.
+    pub footer: Option<String>,
+}
+
+impl Table<'_> {
+    /// Says how many rows a limit has left out, if any.
+    pub fn hiding(self, hidden: usize) -> Self {
+        let footer = || format!("{hidden} more not shown; --limit 0 shows every row");
+        Self { footer: (hidden > 0).then(footer).or(self.footer), ..self }
+    }
+
+    fn records(&self) -> impl Iterator<Item = &Vec<Cell<'_>>> {
+        self.rows.iter().filter(|row| !row.is_empty())
+    }
+
+    pub fn json(&self) -> Value {
+        let object = |row: &Vec<Cell>| -> Value {
+            self.columns.iter().zip(row).map(|(&(key, _), cell)| (key, cell.json())).collect()
+        };
+        self.records().map(object).collect()
+    }
+
+    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        csv.write_record(self.columns.iter().map(|(key, _)| key))?;
+        self.records().try_for_each(|row| csv.write_record(row.iter().map(Cell::csv)))?;
+        // Written here, since the crate's error would hide a closed pipe's kind.
+        out.write_all(&csv.into_inner().map_err(|cause| cause.into_error())?)
+    }
+
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let shown: Vec<_> =
+            self.columns.iter().enumerate().filter(|(_, it)| !it.1.is_empty()).collect();
+        let mut lines = vec![Vec::from_iter(shown.iter().map(|(_, it)| it.1.to_owned()))];
+        let texts = |row: &Vec<Cell>| {
+            shown.iter().filter_map(|(at, _)| Some(row.get(*at)?.text())).collect()
+        };
+        lines.extend(self.rows.iter().map(texts));
+        let widest =
+            |at: usize| lines.iter().filter_map(|line| Some(line.get(at)?.chars().count())).max();
+        let widths: Vec<_> =
+            (0..shown.len()).map(|at| widest(at).unwrap_or(0).min(MAX_COLUMN_WIDTH)).collect();
+        for line in &lines {
+            let pad = |((cell, &width), (_, column)): ((&String, &usize), &(usize, &Column))| {
+                if column.1.starts_with(' ') {
+                    format!("{cell:>width$}")
+                } else {
+                    format!("{cell:width$}")
+                }
+            };
+            let cells: Vec<_> = line.iter().zip(&widths).zip(&shown).map(pad).collect();
+            writeln!(out, "{}", cells.join("  ").trim_end())?;
+        }
+        self.footer.iter().try_for_each(|footer| writeln!(out, "\n{footer}"))
+    }
+}

@@ -1,0 +1,135 @@
+//! Caller and callee trees, as rows in the order that they are read.
+
+use std::cmp::Reverse;
+
+use super::table::{Cell, ImageLabels, Table, FUNCTION_COLUMNS};
+use crate::analysis::catalog::FunctionId;
+use crate::analysis::filter::Pattern;
+use crate::analysis::profile::{Profile, Tally};
+use crate::model::IntMap;
+
+/// Deeper rows give their depth as a number, so that a line stays on the screen.
+const MAX_INDENTED_DEPTH: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Tree {
+    /// Top down: under each function, those that it calls
+    #[value(alias = "callee", alias = "top-down")]
+    Callees,
+    /// Bottom up: under each function that ran, those that called it
+    #[value(alias = "caller", alias = "bottom-up")]
+    Callers,
+}
+
+/// A stack, in the tree's direction, and its samples.
+struct Path {
+    functions: Vec<FunctionId>,
+    /// The index of the function that was running, if it is among them.
+    leaf: Option<usize>,
+    tally: Tally,
+}
+
+struct Branch<'a> {
+    function: FunctionId,
+    depth: usize,
+    parent: Option<usize>,
+    paths: Vec<&'a Path>,
+    total: Tally,
+}
+
+impl Tree {
+    /// With `roots`, each stack starts at the first function that matches one.
+    pub fn table<'a>(
+        self,
+        profile: &'a Profile,
+        roots: &[Pattern],
+        max_rows: usize,
+        min_percent: f64,
+    ) -> Table<'a> {
+        let (paths, labels) = (self.paths(profile, roots), ImageLabels::new(&profile.catalog));
+        let (mut rows, mut hidden, mut is_pruned) = (Vec::new(), 0, false);
+        // Only the branches that are shown are ever built.
+        let mut waiting = branches(profile, paths.iter(), 0, None);
+        while let Some(Branch { function, depth, parent, paths, total }) = waiting.pop() {
+            if profile.percent(total) < min_percent {
+                is_pruned = true;
+                continue;
+            }
+            let id = rows.len();
+            let own: Tally =
+                paths.iter().filter(|it| it.leaf == Some(depth)).map(|it| it.tally).sum();
+            waiting.extend(branches(profile, paths.into_iter(), depth + 1, Some(id)));
+            if id == max_rows {
+                hidden += 1;
+                continue;
+            }
+            let mut indent = "  ".repeat(depth.min(MAX_INDENTED_DEPTH));
+            if depth > MAX_INDENTED_DEPTH {
+                indent += &format!("[{depth}] ");
+            }
+            let place = [Some(id), parent, Some(depth)]
+                .map(|it| it.map_or(Cell::Empty, |it| Cell::Count(it as u64)));
+            let shares = [total, own].map(|it| Cell::Percent(profile.percent(it)));
+            let counts = [total, own].map(|it| Cell::Count(it.samples));
+            let figures = place.into_iter().chain(shares).chain(counts);
+            rows.push(figures.chain(labels.function(function, &indent)).collect());
+        }
+        let columns = [
+            ("id", ""),
+            ("parent", ""),
+            ("depth", ""),
+            ("total_percent", "  TOTAL"),
+            ("self_percent", "   SELF"),
+            ("total_samples", " SAMPLES"),
+            ("self_samples", ""),
+        ];
+        let footer =
+            format!("Branches under {min_percent}% are not shown; --min-percent 0 shows all");
+        let columns = [&columns[..], &FUNCTION_COLUMNS].concat();
+        Table { columns, rows, footer: is_pruned.then_some(footer) }.hiding(hidden)
+    }
+
+    fn paths(self, profile: &Profile, roots: &[Pattern]) -> Vec<Path> {
+        let (catalog, mut is_root) = (&profile.catalog, IntMap::default());
+        let path = |(frames, tally): (&[_], Tally)| {
+            let mut functions: Vec<_> = frames.iter().map(|&it| catalog.function_of(it)).collect();
+            if self == Self::Callees {
+                functions.reverse();
+            }
+            let start = functions.iter().position(|&function| {
+                let matches = || roots.iter().any(|it| it.matches_function(function, catalog));
+                roots.is_empty() || *is_root.entry(function).or_insert_with(matches)
+            })?;
+            functions.drain(..start);
+            let leaf = match self {
+                Self::Callees => Some(functions.len() - 1),
+                Self::Callers => (start == 0).then_some(0),
+            };
+            Some(Path { functions, leaf, tally })
+        };
+        profile.distinct_stacks().filter_map(path).collect()
+    }
+}
+
+/// The paths, grouped by their function at `depth`. The heaviest comes last.
+fn branches<'a>(
+    profile: &Profile,
+    paths: impl Iterator<Item = &'a Path>,
+    depth: usize,
+    parent: Option<usize>,
+) -> Vec<Branch<'a>> {
+    let mut groups = IntMap::<FunctionId, Branch>::default();
+    for path in paths {
+        let Some(&function) = path.functions.get(depth) else { continue };
+        let empty =
+            || Branch { function, depth, parent, paths: Vec::new(), total: Tally::default() };
+        let branch = groups.entry(function).or_insert_with(empty);
+        branch.paths.push(path);
+        branch.total.add(path.tally);
+    }
+    let mut branches: Vec<_> = groups.into_values().collect();
+    branches.sort_by_key(|it| {
+        (it.total.weight, Reverse((profile.catalog.symbol(it.function), it.function)))
+    });
+    branches
+}

@@ -1,0 +1,138 @@
+//! The flags that say what to read, which the analysis verbs share, and progress while it is read.
+
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::analysis::{captures_in, Filter, Profile, Request, Symbols};
+use crate::model::{printable_path, Error, ErrorKind, Result};
+
+/// What a verb needs beyond each stack's sum.
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    pub addresses: bool,
+    pub samples: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// perf.data files from profiler, perf or simpleperf, or folders of them; they are added up
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// The event to read [default: the first file's first]
+    #[arg(long, value_name = "NAME")]
+    pub event: Option<String>,
+    #[command(flatten)]
+    pub naming: Naming,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Names")]
+pub struct Naming {
+    /// Find unstripped binaries here, by build id [default: $ANDROID_PRODUCT_OUT/symbols]
+    #[arg(long, value_name = "DIR", aliases = ["symfs", "symdir"])]
+    symbols: Vec<PathBuf>,
+    /// Restore Java names with this mapping.txt from R8
+    #[arg(long, value_name = "FILE", alias = "proguard-mapping-file")]
+    mapping: Vec<PathBuf>,
+    /// Count an inlined function's time as its caller's
+    #[arg(long)]
+    no_inline: bool,
+    /// Keep the frames of ART's interpreter beside the Java methods that it runs
+    #[arg(long)]
+    pub show_art_frames: bool,
+}
+
+impl Input {
+    /// For a verb that has no further use for the symbols.
+    pub fn load(&self, detail: Detail) -> Result<Profile> {
+        self.reading.load(&self.files, &self.reading.naming.symbols()?, detail)
+    }
+}
+
+impl Naming {
+    pub fn symbols(&self) -> Result<Symbols> {
+        let product = std::env::var_os("ANDROID_PRODUCT_OUT").filter(|it| !it.is_empty());
+        let default = product.map(|out| Path::new(&out).join("symbols")).filter(|it| it.is_dir());
+        let folders = if self.symbols.is_empty() { default.as_slice() } else { &self.symbols };
+        let _spinner = spinner("Searching for symbols");
+        let mut symbols = Symbols::open(folders, &self.mapping)?;
+        symbols.hides_inlined = self.no_inline;
+        Ok(symbols)
+    }
+}
+
+impl Reading {
+    /// Names each file that is skipped.
+    pub fn load(&self, paths: &[PathBuf], symbols: &Symbols, detail: Detail) -> Result<Profile> {
+        let files = captures_in(paths)?;
+        let bar = reading_bar(&files);
+        let request = Request {
+            event: self.event.as_deref(),
+            filter: &self.filter,
+            symbols,
+            shows_art_frames: self.naming.show_art_frames,
+            keeps_addresses: detail.addresses,
+            keeps_samples: detail.samples,
+            progress: &|bytes| bar.inc(bytes),
+        };
+        let profile = request.load(&files);
+        drop(bar);
+        profile
+            .iter()
+            .flat_map(|it| &it.skipped)
+            .for_each(|(_, why)| warn(format!("skipped: {why}")));
+        profile
+    }
+}
+
+/// A closed stderr is no reason to withhold a result.
+pub fn warn(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "profiler: {text}");
+}
+
+/// Draws only on a terminal, until it is dropped.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    let bar =
+        ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
+pub fn reading_bar(files: &[PathBuf]) -> ProgressBar {
+    let bar = spinner("Reading");
+    bar.set_length(files.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum());
+    let style = ProgressStyle::with_template("{spinner} {msg} {bar:30} {bytes} of {total_bytes}");
+    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+pub fn refuse_to_overwrite(output: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let target = identity(output);
+    if target.is_some() && captures_in(inputs)?.iter().any(|file| identity(file) == target) {
+        return Err(ErrorKind::InvalidArgument.because(format!(
+            "{} is one of the captures being read; give the output another path",
+            printable_path(output)
+        )));
+    }
+    Ok(())
+}
+
+/// Those that worked, and `skip` is told of the others. If none did, the first failure is the result.
+pub fn successes<T>(results: Vec<Result<T>>, skip: impl Fn(&Error)) -> Result<Vec<T>> {
+    let mut failures = results.iter().filter_map(|result| result.as_ref().err());
+    let fatal = results.iter().all(Result::is_err).then(|| failures.next().cloned()).flatten();
+    failures.for_each(skip);
+    fatal.map_or_else(|| Ok(results.into_iter().flatten().collect()), Err)
+}
