@@ -2,7 +2,9 @@
 //! needs it, so a capture says nothing of what was never sampled.
 
 use super::format::{TRUNCATED, TRUNCATED_ADDRESS};
+use super::inventory::News;
 use super::{records, Inventory};
+use crate::model::proto::manifest as proto;
 use crate::model::{AddressSpace, Cut, IntMap, MappedFile, Mapping, Nanos, Sample, Stack, Tick};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,6 +24,20 @@ impl Counts {
         self.samples += more.samples;
         more.cuts.iter().for_each(|(&cut, stacks)| *self.cuts.entry(cut).or_default() += stacks);
     }
+
+    pub fn to_proto(&self) -> proto::Counts {
+        let truncation = |(cut, &stacks): (&Cut, &u64)| proto::Truncation {
+            cause: Some(cut.name().into()),
+            stacks: Some(stacks),
+            ..Default::default()
+        };
+        proto::Counts {
+            samples: Some(self.samples),
+            truncated_stacks: Some(self.cuts.values().sum()),
+            truncations: self.cuts.iter().map(truncation).collect(),
+            ..Default::default()
+        }
+    }
 }
 
 /// Whole records, which may rely on all the chunks before.
@@ -29,8 +45,7 @@ impl Counts {
 pub struct Chunk {
     pub bytes: Vec<u8>,
     pub counts: Counts,
-    /// Where each image that is new in this chunk is mapped.
-    pub new_images: Vec<(u32, Mapping)>,
+    pub(super) news: News,
     pub needs_kernel_symbols: bool,
     /// The room to keep for the feature sections.
     pub trailer_bytes: u64,
@@ -39,7 +54,7 @@ pub struct Chunk {
 pub struct Encoder {
     chunk: Chunk,
     inventory: Inventory,
-    images_sent: usize,
+
     /// The address of `_text`, unless kernel addresses are hidden.
     kernel_text: Option<u64>,
     told_kernel: bool,
@@ -58,7 +73,7 @@ impl Encoder {
         Self {
             chunk: Chunk::default(),
             inventory: Inventory::default(),
-            images_sent: 0,
+
             kernel_text,
             told_kernel: false,
             told_threads: IntMap::default(),
@@ -76,6 +91,10 @@ impl Encoder {
 
     pub fn pending_bytes(&self) -> u64 {
         self.chunk.bytes.len() as u64
+    }
+
+    pub fn pending_counts(&self) -> &Counts {
+        &self.chunk.counts
     }
 
     pub fn into_inventory(self) -> Inventory {
@@ -176,14 +195,15 @@ impl Encoder {
 
     /// Whether the writer has something to look up that had better not wait.
     pub fn has_news(&self) -> bool {
-        self.chunk.needs_kernel_symbols || self.images_sent < self.inventory.images.len()
+        self.chunk.needs_kernel_symbols || self.inventory.has_new_images()
     }
 
     pub fn take_chunk(&mut self) -> Chunk {
-        records::finished_round(&mut self.chunk.bytes);
-        self.chunk.new_images = self.inventory.places_from(self.images_sent);
+        if !self.chunk.bytes.is_empty() {
+            records::finished_round(&mut self.chunk.bytes);
+        }
+        self.chunk.news = self.inventory.take_news();
         self.chunk.trailer_bytes = self.inventory.trailer_bytes();
-        self.images_sent = self.inventory.images.len();
         std::mem::take(&mut self.chunk)
     }
 }

@@ -1,10 +1,10 @@
 //! The feature sections that follow the data: build ids, sampled symbols, and the manifest.
 
 use super::format::{feature, TRUNCATED};
-use super::inventory::SampledImage;
+use super::inventory::{sorted, SampledImage};
 use super::records::{event_id, Put};
 use super::{EventInfo, Inventory};
-use crate::image::{self, symbols_at, Elf, Images, KernelSymbols, Symbol};
+use crate::image::{self, symbols_at, Elf, Images, KernelSymbols, Source, Symbol};
 use crate::model::proto::manifest::Manifest;
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols, NamedRange};
 use crate::model::{Contents, Stack, SECOND};
@@ -12,6 +12,7 @@ use crate::sys::perf::record::MISC_USER;
 use crate::sys::perf::Attr;
 use protobuf::Message;
 use std::io;
+use std::sync::Arc;
 
 const STRING_UNIT: usize = 64;
 
@@ -29,6 +30,41 @@ impl Kind {
     const BY_OFFSET: Self = Self::Elf(0, 0);
 }
 
+/// What holds the names of a sampled image.
+pub(super) enum Found {
+    Elf(Arc<Elf>),
+    Bytecode(Source),
+    Listed(Vec<Symbol>),
+    /// An ELF file that is no longer there. A reader that has this build can still name it.
+    Gone {
+        build_id: Vec<u8>,
+    },
+}
+
+pub(super) trait NameSource {
+    /// In address order. The addresses are sorted too.
+    fn kernel_symbols(&self, addresses: &[u64]) -> Vec<Symbol>;
+    fn find(&self, image: &SampledImage) -> Option<Found>;
+}
+
+/// That of a session that is still running.
+impl NameSource for (&Images, &KernelSymbols) {
+    fn kernel_symbols(&self, addresses: &[u64]) -> Vec<Symbol> {
+        self.1.symbols_at(addresses)
+    }
+
+    fn find(&self, image: &SampledImage) -> Option<Found> {
+        let (SampledImage { pid, mapping, .. }, images) = (image, self.0);
+        match mapping.file.contents {
+            Contents::Bytecode => images.bytecode(*pid, mapping).map(Found::Bytecode),
+            _ if mapping.file.is_generated() => {
+                Some(Found::Listed(images.listed_symbols(*pid, &image.sorted_offsets())))
+            }
+            _ => images.open(*pid, mapping).map(Found::Elf),
+        }
+    }
+}
+
 /// What names a capture's addresses.
 #[derive(Default)]
 pub struct Names {
@@ -44,22 +80,24 @@ impl Names {
         images: &Images,
         kernel: &KernelSymbols,
     ) -> io::Result<Self> {
+        Self::from(inventory, &(images, kernel))
+    }
+
+    pub(super) fn from(inventory: &Inventory, source: &impl NameSource) -> io::Result<Self> {
         let marker = |address, name: &str| vec![Symbol { address, length: 8, name: name.into() }];
         let mut entries =
             vec![(Vec::new(), embed(TRUNCATED.as_bytes(), Kind::BY_OFFSET, marker(0, TRUNCATED))?)];
         if !inventory.kernel_addresses.is_empty() {
             let symbols = match inventory.kernel_addresses.contains(&Stack::HIDDEN_KERNEL) {
                 true => marker(Stack::HIDDEN_KERNEL, "[kernel]"),
-                false => kernel.symbols_at(&sorted(inventory.kernel_addresses.iter().copied())),
+                false => source.kernel_symbols(&sorted(inventory.kernel_addresses.iter().copied())),
             };
             entries.push((Vec::new(), embed(b"[kernel.kallsyms]", Kind::Kernel, symbols)?));
         }
         let mut sampled: Vec<_> = inventory.images.iter().collect();
         sampled.sort_by_key(|image| std::cmp::Reverse(image.offsets.len()));
         for image in sampled {
-            if let Some((build_id, kind, symbols)) = look_up(image, images) {
-                entries.push((build_id, embed(&image.name, kind, symbols)?));
-            }
+            entries.push(entry(image, source)?);
         }
         Ok(Self { entries, incomplete: inventory.overflowed })
     }
@@ -114,36 +152,34 @@ impl Names {
     }
 }
 
-fn sorted(addresses: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut addresses: Vec<_> = addresses.collect();
-    addresses.sort_unstable();
-    addresses
-}
-
-/// An image's build id record, and its sampled symbols.
-fn look_up(image: &SampledImage, images: &Images) -> Option<(Vec<u8>, Kind, Vec<Symbol>)> {
-    let SampledImage { pid, mapping, offsets, .. } = image;
-    let offsets = sorted(offsets.iter().copied());
-    let (kind, mut symbols) = match mapping.file.contents {
-        Contents::Function(_) => (Kind::BY_OFFSET, image.functions.clone()),
-        Contents::Bytecode => {
-            (Kind::BY_OFFSET, image::methods_at(&image::find(*pid, mapping)?, &offsets))
-        }
-        _ if mapping.file.is_generated() => (Kind::PerfMap, images.listed_symbols(*pid, &offsets)),
-        _ => {
-            let elf = images.open(*pid, mapping)?;
-            let code = elf.layout.first().unwrap_or_default();
-            let addresses = sorted(offsets.into_iter().filter_map(|at| elf.layout.address_of(at)));
-            let mut symbols = symbols_at(&elf, &addresses);
-            if elf.was_overwritten() {
-                symbols.clear();
-            }
-            let kind = Kind::Elf(code.address, code.offset);
-            return Some((build_id_record(&image.name, &elf), kind, symbols));
-        }
+/// An image's build id record, and its sampled symbols. Either may be empty.
+fn entry(image: &SampledImage, source: &impl NameSource) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let unlinked = |kind, mut symbols: Vec<Symbol>| {
+        symbols.sort_by_key(|symbol| symbol.address);
+        let embedded = (!symbols.is_empty()).then(|| embed(&image.name, kind, symbols));
+        Ok((Vec::new(), embedded.transpose()?.unwrap_or_default()))
     };
-    symbols.sort_by_key(|symbol| symbol.address);
-    (!symbols.is_empty()).then_some((Vec::new(), kind, symbols))
+    if let Contents::Function(_) = image.mapping.file.contents {
+        return unlinked(Kind::BY_OFFSET, image.functions.clone());
+    }
+    match source.find(image) {
+        None => Ok(Default::default()),
+        Some(Found::Bytecode(file)) => {
+            unlinked(Kind::BY_OFFSET, image::methods_at(&file, &image.sorted_offsets()))
+        }
+        Some(Found::Listed(symbols)) => unlinked(Kind::PerfMap, symbols),
+        Some(Found::Gone { build_id }) => Ok((build_id_record(&image.name, &build_id), Vec::new())),
+        Some(Found::Elf(elf)) => {
+            let addresses = image.offsets.iter().filter_map(|&at| elf.layout.address_of(at));
+            let symbols = symbols_at(&elf, &sorted(addresses));
+            let code = elf.layout.first().unwrap_or_default();
+            let embedded = match elf.was_overwritten() {
+                true => Vec::new(),
+                false => embed(&image.name, Kind::Elf(code.address, code.offset), symbols)?,
+            };
+            Ok((build_id_record(&image.name, &elf.build_id), embedded))
+        }
+    }
 }
 
 fn embed(path: &[u8], kind: Kind, symbols: Vec<Symbol>) -> io::Result<Vec<u8>> {
@@ -173,16 +209,16 @@ fn embed(path: &[u8], kind: Kind, symbols: Vec<Symbol>) -> io::Result<Vec<u8>> {
     Ok(entry)
 }
 
-fn build_id_record(path: &[u8], elf: &Elf) -> Vec<u8> {
+fn build_id_record(path: &[u8], build_id: &[u8]) -> Vec<u8> {
     const MISC_HAS_LENGTH: u16 = 1 << 15;
     let mut record = Vec::new();
-    if !elf.build_id.is_empty() {
+    if !build_id.is_empty() {
         record.record(0, MISC_USER | MISC_HAS_LENGTH, |out| {
-            let mut id = elf.build_id.clone();
+            let mut id = build_id.to_vec();
             id.resize(20, 0);
             out.u32(u32::MAX);
             out.extend(id);
-            out.u32(elf.build_id.len() as u32);
+            out.u32(build_id.len() as u32);
             out.padded(path, STRING_UNIT);
         });
     }

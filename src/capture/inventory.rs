@@ -23,8 +23,37 @@ pub struct SampledImage {
     pub functions: Vec<Symbol>,
 }
 
+impl SampledImage {
+    pub(super) fn sorted_offsets(&self) -> Vec<u64> {
+        sorted(self.offsets.iter().copied())
+    }
+}
+
+pub(super) fn sorted(addresses: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut addresses: Vec<_> = addresses.collect();
+    addresses.sort_unstable();
+    addresses
+}
+
+pub(super) struct NewImage {
+    pub name: Vec<u8>,
+    pub pid: u32,
+    pub mapping: Mapping,
+}
+
+/// What an inventory has gained. Images go by their indexes in it.
+#[derive(Default)]
+pub(super) struct News {
+    pub images: Vec<NewImage>,
+    pub addresses: Vec<(usize, u64)>,
+    pub functions: Vec<(usize, Symbol)>,
+    pub kernel_addresses: Vec<u64>,
+    pub overflowed: bool,
+}
+
 #[derive(Default)]
 pub struct Inventory {
+    news: News,
     pub(super) images: Vec<SampledImage>,
     pub(super) kernel_addresses: IntSet<u64>,
     /// Whether some were left out.
@@ -52,12 +81,13 @@ impl Inventory {
             self.overflowed = true;
             return b"[unknown]";
         };
-        if self.has_room() && self.images[index].offsets.insert(offset) {
-            self.addresses += 1;
+        if self.add_offset(index, offset) {
+            self.news.addresses.push((index, offset));
             if let Contents::Function(name) = &mapping.file.contents {
                 let (length, name) = (mapping.end - mapping.start, name.to_vec());
-                self.addresses += name.len().div_ceil(ADDRESS_BYTES);
-                self.images[index].functions.push(Symbol { address: offset, length, name });
+                let function = Symbol { address: offset, length, name };
+                self.news.functions.push((index, function.clone()));
+                self.add_function(index, function);
             }
         }
         if is_listed {
@@ -67,9 +97,23 @@ impl Inventory {
         }
     }
 
+    /// Says whether it is new.
+    fn add_offset(&mut self, index: usize, offset: u64) -> bool {
+        let is_new = self.has_room()
+            && self.images.get_mut(index).is_some_and(|image| image.offsets.insert(offset));
+        self.addresses += usize::from(is_new);
+        is_new
+    }
+
+    fn add_function(&mut self, index: usize, function: Symbol) {
+        self.addresses += function.name.len().div_ceil(ADDRESS_BYTES);
+        self.images.get_mut(index).into_iter().for_each(|it| it.functions.push(function.clone()));
+    }
+
     pub(super) fn add_kernel(&mut self, address: u64) {
-        if self.has_room() {
-            self.addresses += usize::from(self.kernel_addresses.insert(address));
+        if self.has_room() && self.kernel_addresses.insert(address) {
+            self.addresses += 1;
+            self.news.kernel_addresses.push(address);
         }
     }
 
@@ -86,19 +130,39 @@ impl Inventory {
             name.extend_from_slice(format!(" #{index}").as_bytes());
         }
         self.indexes.insert(file.clone(), index);
-        self.images.push(SampledImage {
-            name,
-            pid,
-            mapping: mapping.clone(),
-            offsets: IntSet::default(),
-            functions: Vec::new(),
-        });
+        self.news.images.push(NewImage { name: name.clone(), pid, mapping: mapping.clone() });
+        self.push_image(NewImage { name, pid, mapping: mapping.clone() });
         Some(index)
     }
 
-    /// Where each image from the `first` on was seen.
-    pub(super) fn places_from(&self, first: usize) -> Vec<(u32, Mapping)> {
-        self.images.iter().skip(first).map(|image| (image.pid, image.mapping.clone())).collect()
+    fn push_image(&mut self, NewImage { name, pid, mapping }: NewImage) {
+        let (offsets, functions) = Default::default();
+        self.images.push(SampledImage { name, pid, mapping, offsets, functions });
+    }
+
+    pub(super) fn has_new_images(&self) -> bool {
+        !self.news.images.is_empty()
+    }
+
+    pub(super) fn take_news(&mut self) -> News {
+        self.news.kernel_addresses.sort_unstable();
+        News { overflowed: self.overflowed, ..std::mem::take(&mut self.news) }
+    }
+
+    /// Takes in the news of another inventory, within the same limits.
+    pub(super) fn restore(&mut self, news: News) {
+        let room = MAX_IMAGES - self.images.len();
+        news.images.into_iter().take(room).for_each(|image| self.push_image(image));
+        for (index, offset) in news.addresses {
+            self.add_offset(index, offset);
+        }
+        for (index, function) in news.functions {
+            if self.has_room() {
+                self.add_function(index, function);
+            }
+        }
+        news.kernel_addresses.into_iter().for_each(|address| self.add_kernel(address));
+        self.overflowed |= news.overflowed;
     }
 
     /// About the most that the feature sections will take.

@@ -6,6 +6,7 @@ mod features;
 mod file;
 pub mod format;
 mod inventory;
+mod journal;
 mod naming;
 mod records;
 
@@ -13,4 +14,5 @@ pub use encoder::{Chunk, Counts, Encoder};
 pub use features::Names;
 pub use file::{read_manifest, EventInfo, Layout};
 pub use inventory::Inventory;
+pub use journal::{count_attempt, Journal, Salvage};
 pub use naming::Namer;

@@ -204,6 +204,11 @@ impl Elf {
         self.source.source.was_overwritten()
     }
 
+    /// Adds to the build id, which GNU ld keeps when only the names have changed.
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.source.source.fingerprint(self.build_id.is_empty())
+    }
+
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         self.source.read(offset, length)
     }

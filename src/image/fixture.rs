@@ -1,4 +1,4 @@
-//! Small ELF files for tests, of either architecture.
+//! Small ELF files for tests, of either architecture, and damaged copies.
 
 use crate::model::Arch;
 use elf::abi;
@@ -62,4 +62,46 @@ impl ElfBuilder {
         file.extend(words(&[0, 0, 0, SEGMENT_BYTES, SEGMENT_BYTES, 0x4000]));
         [file, body, headers].concat()
     }
+}
+
+fn varint(value: usize) -> [u8; 5] {
+    [0, 1, 2, 3, 4].map(|at| (value >> (7 * at)) as u8 & 0x7f | if at < 4 { 0x80 } else { 0 })
+}
+
+/// An xz stream of uncompressed blocks, each with the size that the index claims for it.
+pub fn xz(blocks: &[(&[u8], usize)]) -> Vec<u8> {
+    let mut stream = b"\xfd7zXZ\0\0\0\0\0\0\0".to_vec();
+    let mut index = [&[0][..], &varint(blocks.len())].concat();
+    for (bytes, claimed) in blocks {
+        let (header, size) = ([2, 0, 0x21, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1], bytes.len() as u16 - 1);
+        let block = [&header[..], &size.to_be_bytes(), bytes, &[0]].concat();
+        index.extend([varint(block.len()), varint(*claimed)].concat());
+        stream.extend(block);
+        stream.resize(stream.len().next_multiple_of(4), 0);
+    }
+    index.resize(index.len().next_multiple_of(4) + 4, 0);
+    let index_words = (index.len() as u32 / 4 - 1).to_le_bytes();
+    [&stream[..], &index, &[0; 4], &index_words, b"\0\0YZ"].concat()
+}
+
+/// Every prefix, then copies with a few bytes changed.
+pub fn damaged(whole: &[u8]) -> impl Iterator<Item = Vec<u8>> + '_ {
+    let mut random = fastrand::Rng::with_seed(6);
+    let changed = move || {
+        let mut bytes = whole.to_vec();
+        for _ in 0..random.usize(1..5) {
+            let any = random.u8(..);
+            bytes[random.usize(..whole.len())] = random.choice([0, 0x7f, 0xff, any]).unwrap();
+        }
+        bytes
+    };
+    let prefixes = (0..whole.len()).map(|length| whole[..length].to_vec());
+    prefixes.chain(std::iter::repeat_with(changed).take(5000))
+}
+
+/// With its tables, and the function `hidden` at 0x100, in its MiniDebugInfo.
+pub fn stripped_library() -> Vec<u8> {
+    let elf = || ElfBuilder::new(Arch::Arm64);
+    let mini = elf().section(".debug_frame", 0, &[9; 40]).symbols(&[("hidden", 0x100, 8)]).build();
+    elf().section(".gnu_debugdata", 0, &xz(&[(&mini, mini.len())])).build()
 }

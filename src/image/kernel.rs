@@ -3,7 +3,7 @@
 use super::Symbol;
 use crate::model::lock;
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 const MAX_SYMBOLS: usize = 1 << 20;
 /// An address further than this from a symbol is in code that kallsyms does not list.
@@ -43,10 +43,14 @@ impl KernelSymbols {
         std::fs::File::open("/proc/kallsyms").and_then(Self::parse).unwrap_or_default()
     }
 
-    /// The address of `_text` alone, which is quick. None where addresses are hidden.
+    /// The address of `_text` alone, read once. None for as long as addresses are hidden.
     pub fn text_address() -> Option<u64> {
-        let head = std::fs::File::open("/proc/kallsyms").ok()?.take(32 << 10);
-        Some(Self::parse(head).ok()?.text).filter(|&text| text != 0)
+        static TEXT: OnceLock<u64> = OnceLock::new();
+        TEXT.get().copied().or_else(|| {
+            let head = std::fs::File::open("/proc/kallsyms").ok()?.take(32 << 10);
+            let text = Some(Self::parse(head).ok()?.text).filter(|&text| text != 0)?;
+            Some(*TEXT.get_or_init(|| text))
+        })
     }
 
     pub(super) fn parse(list: impl Read) -> io::Result<Self> {

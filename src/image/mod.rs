@@ -21,7 +21,7 @@ pub use art::{ListEntry, TargetMemory};
 pub use dex::{methods, methods_at, MAX_DEX_BYTES};
 pub use elf::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
 pub use kernel::KernelSymbols;
-pub use open::{find, modified_at, Images};
+pub use open::{modified_at, namesakes, Images};
 pub use perf_map::PerfMap;
 pub use source::Source;
 pub use symbols::{exported, functions, symbols_at, Symbol};

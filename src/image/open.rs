@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 /// A whole phone runs about two thousand.
@@ -20,6 +20,8 @@ const MAX_PERF_MAPS: usize = 256;
 pub struct Images {
     files: Mutex<HashMap<ImageKey, Option<Arc<Elf>>>>,
     perf_maps: Mutex<IntMap<u32, PerfMap>>,
+    /// Files of bytecode are not held open, so each is known by its first fingerprint.
+    bytecode: Mutex<HashMap<Arc<MappedFile>, Option<u64>>>,
 }
 
 impl Images {
@@ -46,6 +48,13 @@ impl Images {
         lock(&self.files).entry(key).or_insert(elf.map(Arc::new)).clone()
     }
 
+    /// None if it has changed since it was first asked for.
+    pub fn bytecode(&self, pid: u32, mapping: &Mapping) -> Option<Source> {
+        let source = find(pid, mapping)?;
+        let now = source.fingerprint(true);
+        (*lock(&self.bytecode).entry(mapping.file.clone()).or_insert(now) == now).then_some(source)
+    }
+
     /// From the perf map of a process whose generated code has been opened.
     pub fn listed_symbols(&self, pid: u32, addresses: &[u64]) -> Vec<Symbol> {
         lock(&self.perf_maps).get(&pid).map_or(Vec::new(), |list| list.symbols_at(addresses))
@@ -56,18 +65,35 @@ pub fn modified_at(file: &Metadata) -> Nanos {
     clock::from_parts(file.mtime(), file.mtime_nsec())
 }
 
-pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
-    let MappedFile { device, inode, .. } = *mapping.file;
+fn routes(pid: u32, mapping: &Mapping) -> [PathBuf; 3] {
     let under = |root: &str| {
         PathBuf::from(OsStr::from_bytes(&[root.as_bytes(), mapping.file.outer_name()].concat()))
     };
-    let routes = [
+    [
         under(""),
         // The process may have a mount namespace of its own.
         under(&format!("/proc/{pid}/root")),
         // Reaches a deleted file, but only for root.
         format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end).into(),
-    ];
+    ]
+}
+
+fn open_if(path: &Path, is_it: &dyn Fn(&Metadata) -> bool) -> Option<File> {
+    // Looks first, since opening a device or a pipe has effects.
+    path.metadata().ok().filter(is_it)?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    is_it(&file.metadata().ok()?).then_some(file)
+}
+
+/// The files that are now where a mapping's was. Only their contents can say whether one is it.
+pub fn namesakes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = Source> {
+    let open = |path: PathBuf| Source::from_file(open_if(&path, &Metadata::is_file)?);
+    routes(pid, mapping).into_iter().filter_map(open)
+}
+
+pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
+    let MappedFile { device, inode, .. } = *mapping.file;
+    let routes = routes(pid, mapping);
     let same_inode = |file: &Metadata| {
         let is_newer =
             matches!(mapping.file.contents, Contents::CodeAsOf(then) if modified_at(file) > then);
@@ -75,14 +101,7 @@ pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
     };
     let device = libc::makedev((device >> 32) as u32, device as u32);
     let same_device = |file: &Metadata| file.dev() == device;
-    let open = |is_it: &dyn Fn(&Metadata) -> bool| {
-        // Looks first, since opening a device or a pipe has effects.
-        let mut found = routes.iter().filter(|path| path.metadata().is_ok_and(|file| is_it(&file)));
-        found.find_map(|path| {
-            let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-            is_it(&file.metadata().ok()?).then_some(file)
-        })
-    };
+    let open = |is_it: &dyn Fn(&Metadata) -> bool| routes.iter().find_map(|it| open_if(it, is_it));
     // On overlayfs and btrfs, stat gives another device than the mapping does.
     let file = open(&|file| same_inode(file) && same_device(file)).or_else(|| open(&same_inode));
     Source::from_file(file?)

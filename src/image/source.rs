@@ -2,6 +2,7 @@
 //! kill the daemon.
 
 use super::xz::Xz;
+use crate::model::{checksum, KB};
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
@@ -41,6 +42,20 @@ impl Source {
             Self::Memory(bytes) => Some(bytes[offset as usize..end as usize].to_vec()),
             Self::Xz(xz) => xz.read(offset, end),
         }
+    }
+
+    /// Tells one build of a file from another, across reboots. System images give all their files
+    /// one time, but archives and DEX files have checksums at one end, and ELF files their names.
+    pub fn fingerprint(&self, with_time: bool) -> Option<u64> {
+        let time = match *self {
+            Self::File { stamp: (_, seconds, nanoseconds), .. } if with_time => {
+                [seconds, nanoseconds]
+            }
+            _ => [0, 0],
+        };
+        let (bytes, end) = (self.size(), self.size().min(16 * KB));
+        let stamp = [bytes, time[0] as u64, time[1] as u64].map(u64::to_le_bytes).concat();
+        Some(checksum(&[stamp, self.read(0, end)?, self.read(bytes - end, end)?].concat()))
     }
 
     pub(super) fn was_overwritten(&self) -> bool {

@@ -29,6 +29,10 @@ pub struct Error {
 }
 
 impl Error {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        ErrorKind::InvalidArgument.because(message)
+    }
+
     /// A thread, pipe or the like could not be had.
     pub fn exhausted(what: &str, cause: impl fmt::Display) -> Self {
         ErrorKind::Resources.because(format!(

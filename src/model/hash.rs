@@ -1,4 +1,4 @@
-//! Maps keyed by pids and addresses, which are looked up for every frame.
+//! Maps keyed by pids and addresses, which are looked up for every frame, and a checksum.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasherDefault, Hasher};
@@ -31,4 +31,14 @@ impl Hasher for IntHasher {
         // The product's best bits are its highest; the table indexes by the lowest.
         self.0.rotate_left(26)
     }
+}
+
+/// Finds accidents, not forgeries. It is stored, so it must never change.
+pub fn checksum(bytes: &[u8]) -> u64 {
+    let mix =
+        |sum: u64, word: u64| (sum.rotate_left(29) ^ word).wrapping_mul(0xff51_afd7_ed55_8ccd);
+    let words = bytes.chunks_exact(8);
+    // Never zero at the start, so that zeroes do not pass for their own checksum.
+    let rest = words.remainder().iter().fold(!(bytes.len() as u64), |sum, &it| mix(sum, it.into()));
+    words.filter_map(<[u8]>::first_chunk).fold(rest, |sum, it| mix(sum, u64::from_le_bytes(*it)))
 }

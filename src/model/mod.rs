@@ -13,7 +13,7 @@ mod trigger;
 
 pub use error::{Error, ErrorKind, Result};
 pub use file::{Contents, MappedFile};
-pub use hash::{IntHasher, IntMap, IntSet};
+pub use hash::{checksum, IntHasher, IntMap, IntSet};
 pub use kept::{Keeper, Kept};
 pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
 pub use space::{untagged, AddressSpace, ImageKey, Mapping};

@@ -6,6 +6,14 @@ use std::path::Path;
 /// A phone with a thousand apps has a list of 150 KB.
 const MAX_LIST_BYTES: u64 = 4 << 20;
 
+/// Lower ids are the platform's.
+pub const FIRST_APP_ID: u32 = 10_000;
+
+/// A uid without its Android user, each of which has 100,000.
+pub fn app_id(uid: u32) -> u32 {
+    uid % 100_000
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Package {
     pub name: String,

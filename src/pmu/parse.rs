@@ -9,10 +9,6 @@ use crate::sys::perf::{flag, TYPE_RAW};
 const MAX_EVENTS: usize = 32;
 const MAX_LIST_BYTES: usize = 2048;
 
-fn invalid(message: String) -> Error {
-    ErrorKind::InvalidArgument.because(message)
-}
-
 /// Splits at the commas that are outside `{…}` and `/…/`.
 fn split(list: &str) -> Vec<&str> {
     let (mut in_braces, mut in_slashes) = (false, false);
@@ -39,7 +35,7 @@ impl Catalog {
     /// groups of them in braces. Letter case does not matter.
     pub fn parse(&self, list: &str) -> Result<Vec<Event>> {
         let too_many =
-            || invalid(format!("the list of events is too long; name at most {MAX_EVENTS}"));
+            || Error::invalid(format!("the list of events is too long; name at most {MAX_EVENTS}"));
         if list.len() > MAX_LIST_BYTES {
             return Err(too_many());
         }
@@ -50,7 +46,7 @@ impl Catalog {
             if group.unwrap_or(body).contains(['{', '}'])
                 || group.is_some_and(|group| split(group).is_empty())
             {
-                return Err(invalid(format!(
+                return Err(Error::invalid(format!(
                     "\"{item:.64}\" is not a group; write one as {{cycles,instructions}}"
                 )));
             }
@@ -65,7 +61,7 @@ impl Catalog {
                 };
                 (event.name, event.exclude) = (format!("{}{suffix}", event.name).into(), exclude);
                 if events.iter().any(|known| known.name == event.name) {
-                    return Err(invalid(format!(
+                    return Err(Error::invalid(format!(
                         "{} is named twice; name each event once",
                         event.name
                     )));
@@ -108,7 +104,7 @@ impl Catalog {
         let unit = self.units().iter().find(|unit| folded(&unit.name) == folded(name));
         let unit = unit.ok_or_else(|| {
             let known: Vec<_> = self.units().iter().map(|unit| &unit.name).collect();
-            invalid(format!(
+            Error::invalid(format!(
                 "there is no PMU \"{name:.64}\"; those that the daemon can see are {known:?}"
             ))
         })?;
@@ -116,7 +112,7 @@ impl Catalog {
         let code = named
             .and_then(|name| unit.named(name))
             .map_or_else(|| unit.encode(terms), Ok)
-            .map_err(invalid)?;
+            .map_err(Error::invalid)?;
         let name = format!("{}/{}/", unit.name, named.map_or(terms, String::as_str));
         let by_cluster = unit.cpus.iter().map(|cpus| (cpus.clone(), code)).collect();
         Ok(Event { by_cluster, ..Event::new(name, code, unit.is_core) })
@@ -136,7 +132,7 @@ impl Catalog {
                 format!("the nearest is {}, and `profiler events` lists them all", nearest.map_or("", String::as_str))
             }
         };
-        invalid(format!("unknown event \"{name:.64}\"; {fix}"))
+        Error::invalid(format!("unknown event \"{name:.64}\"; {fix}"))
     }
 }
 

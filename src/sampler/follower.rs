@@ -9,7 +9,7 @@ use super::table::{Process, ProcessTable, Thread};
 use super::{checkpoint, opening, Tally};
 use crate::model::{lock, Error, IntMap, Nanos, Result, KB, SECOND};
 use crate::pmu::Event;
-use crate::sys::cpu::{Resumes, Uevents};
+use crate::sys::cpu::CpuChanges;
 use crate::sys::{clock, procfs, wait};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -74,14 +74,12 @@ impl Follower {
     }
 
     fn run(&self) {
-        let (uevents, resumes) = (Uevents::open().ok(), Resumes::open().ok());
+        let cpu_changes = CpuChanges::open();
         let (mut poll_due, mut save_due, mut sweep_due) = (0, 0, 0);
         let mut rings = Vec::new();
         let began = clock::monotonic();
         loop {
-            // Both are taken, whichever fired.
-            let cpus_changed = uevents.as_ref().is_some_and(Uevents::take_cpu_change)
-                | resumes.as_ref().is_some_and(Resumes::take);
+            let cpus_changed = cpu_changes.take();
             let now = clock::monotonic();
             let mut state = lock(&self.state);
             state.catch_up();
@@ -99,7 +97,7 @@ impl Follower {
             if unsaved && now >= save_due {
                 save_due = rationed(|| self.save()).max(now + POLL / 2);
             }
-            let signs = uevents.iter().map(AsFd::as_fd).chain(resumes.iter().map(AsFd::as_fd));
+            let signs = cpu_changes.signs();
             wait::readable(
                 rings.iter().map(AsFd::as_fd).chain(signs),
                 poll_due.saturating_sub(clock::monotonic()),
@@ -210,7 +208,11 @@ impl State {
                 ChangeKind::Fork { parent_pid, .. } => parent_pid,
                 _ => change.pid,
             };
-            if !self.table.processes.contains_key(&pid) && change.kind != ChangeKind::Exit {
+            // Zero stands for every process outside our pid namespace.
+            if pid != 0
+                && !self.table.processes.contains_key(&pid)
+                && change.kind != ChangeKind::Exit
+            {
                 self.table.insert(pid, Process::met_now());
             }
             self.unsaved |= change.replaces_space()

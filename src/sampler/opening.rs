@@ -3,7 +3,7 @@
 use super::changes::Changes;
 use super::channel::{Channel, OpenFault, Reach};
 use super::feed::Feed;
-use super::Plan;
+use super::{Plan, Watched};
 use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
 use crate::capture::{EventInfo, Layout};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
@@ -43,7 +43,7 @@ pub struct Setup {
 impl Setup {
     /// The events of every watch.
     pub fn of_history() -> Self {
-        let timer = Attr { period_or_frequency: SECOND / 997, ..Event::CPU_CLOCK.attr() };
+        let timer = Attr { period_or_frequency: SECOND / Watched::HZ, ..Event::CPU_CLOCK.attr() };
         let mut setup =
             Self { events: vec![(Event::CPU_CLOCK, timer)], with_kernel: true, ..Self::default() };
         setup.add_off_cpu();
@@ -253,31 +253,47 @@ impl Opened {
             let enabled = self.changes.channel.enable().and_then(|()| self.samples.enable());
             return enabled.map_err(|error| explain(error, events, 0));
         };
-        // A thread that starts meanwhile inherits its events, unless its parent had none yet.
-        let mut seen = IntSet::default();
-        for _ in 0..MAX_THREAD_LISTINGS {
-            let mut threads = procfs::threads(target.pid).unwrap_or_default();
-            let descriptors =
-                ((1 + events.len()) * self.samples.lanes.len() * (threads.len() + 1)) as u64;
-            threads.retain(|&tid| seen.insert(tid));
-            if threads.is_empty() {
-                break;
+        let each = (1 + events.len()) * self.samples.lanes.len();
+        let attach = |tid| self.changes.channel.attach(tid).and_then(|()| self.samples.attach(tid));
+        attach_to_threads(target.pid, events, each, attach)
+    }
+}
+
+/// `attach` opens `each` descriptors for one thread.
+pub(super) fn attach_to_threads(
+    pid: u32,
+    events: &[Event],
+    each: usize,
+    mut attach: impl FnMut(u32) -> io::Result<()>,
+) -> Result<()> {
+    // A thread that starts meanwhile inherits its events, unless its parent had none yet.
+    let (mut seen, mut descriptors) = (IntSet::default(), each as u64);
+    for _ in 0..MAX_THREAD_LISTINGS {
+        let mut threads = match procfs::threads(pid) {
+            Err(error) if procfs::has_thread(pid, pid) => {
+                return Err(explain(error, events, descriptors))
             }
-            for tid in threads {
-                match self.changes.channel.attach(tid).and_then(|()| self.samples.attach(tid)) {
-                    // Whatever the error, a thread that has exited needs no events.
-                    Err(error)
-                        if error.raw_os_error() != Some(libc::ESRCH)
-                            && procfs::has_thread(target.pid, tid) =>
-                    {
-                        return Err(explain(error, events, descriptors));
-                    }
-                    _ => {}
+            listed => listed.unwrap_or_default(),
+        };
+        descriptors = (each * (threads.len() + 1)) as u64;
+        threads.retain(|&tid| seen.insert(tid));
+        if threads.is_empty() {
+            break;
+        }
+        for tid in threads {
+            match attach(tid) {
+                // Whatever the error, a thread that has exited needs no events.
+                Err(error)
+                    if error.raw_os_error() != Some(libc::ESRCH)
+                        && procfs::has_thread(pid, tid) =>
+                {
+                    return Err(explain(error, events, descriptors));
                 }
+                _ => {}
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 pub(super) fn explain(error: io::Error, events: &[Event], descriptors: u64) -> Error {

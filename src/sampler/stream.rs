@@ -258,19 +258,27 @@ impl Sampler {
         scope.advance_to(now, tally);
     }
 
-    /// Stops sampling, and hands over the rest.
-    pub fn finish(mut self, sink: &mut dyn FnMut(&Sample)) -> Tally {
-        self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));
-        self.samples.disable();
-        self.drain_fully(sink);
-        let Self { mut tally, samples, scope, stacks, .. } = self;
+    /// With all that has been counted so far.
+    pub fn tally_now(&self) -> Tally {
+        let Self { samples, scope, .. } = self;
+        let mut tally = self.tally.clone();
         samples.open_gaps().for_each(|gap| tally.add_gap(gap));
         tally.lost_samples = tally.lost_samples.max(samples.lost());
         tally.lost_records = tally.lost_records.max(scope.changes.channel.lost());
         tally.shares_run =
             (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
-        tally.command_name = scope.command_name;
-        stacks.count_in(&mut tally);
+        tally.command_name.clone_from(&scope.command_name);
+        self.stacks.count_in(&mut tally);
+        tally
+    }
+
+    /// Stops sampling, and hands over the rest.
+    pub fn finish(mut self, sink: &mut dyn FnMut(&Sample)) -> Tally {
+        self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));
+        self.samples.disable();
+        self.drain_fully(sink);
+        let tally = self.tally_now();
+        let Self { samples, scope, .. } = self;
         // Closing an event waits for every CPU to pass through the scheduler; the capture need not.
         // If there is no thread to be had, they are closed here.
         let _ = std::thread::Builder::new()

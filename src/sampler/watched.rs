@@ -25,6 +25,7 @@ pub struct Watched {
 }
 
 impl Watched {
+    pub const HZ: u64 = 997;
     /// The kernel keeps 15 bytes of a name.
     pub(super) fn names(&self, comm: &[u8]) -> bool {
         self.thread_names.iter().any(|name| name.as_bytes().iter().take(15).eq(comm))
@@ -44,7 +45,7 @@ impl Watched {
 
     pub(super) fn open(&self, plan: &Plan, pid: u32) -> Result<Opened> {
         match [true, false].into_iter().find(|&with_kernel| opening::probe(Event::CPU_CLOCK, Some(pid), with_kernel).is_ok()) {
-            Some(with_kernel) => open_per_thread(plan, pid, with_kernel).map_err(explain),
+            Some(with_kernel) => open_per_thread(plan, pid, with_kernel),
             None if self.may_go_cpu_wide => {
                 let mut opened = opening::open(&Plan { frequency_hz: CPU_WIDE_HZ, off_cpu: false, ..plan.clone() })?;
                 opened.setup.add_off_cpu();
@@ -58,29 +59,24 @@ impl Watched {
     }
 }
 
-fn open_per_thread(
-    plan: &Plan,
-    pid: u32,
-    with_kernel: bool,
-) -> std::result::Result<Opened, OpenFault> {
-    let changes = Changes::open(Reach::PerCpu, CHANGE_RING_BYTES).or_else(|_| {
-        let mut changes = Changes::open(Reach::PerThread, CHANGE_RING_BYTES)?;
-        // One that has exited meanwhile needs none.
-        procfs::threads(pid)
-            .unwrap_or_default()
-            .into_iter()
-            .for_each(|tid| drop(changes.channel.attach(tid)));
-        Ok(changes)
-    });
-    let mut changes = changes?;
-    changes.channel.enable().map_err(OpenFault::Event)?;
+fn open_per_thread(plan: &Plan, pid: u32, with_kernel: bool) -> Result<Opened> {
+    let mut changes = Changes::open(Reach::PerCpu, CHANGE_RING_BYTES).or_else(|_| {
+        let mut changes = Changes::open(Reach::PerThread, CHANGE_RING_BYTES).map_err(explain)?;
+        let (each, attach) = (changes.channel.lanes.len(), |tid| changes.channel.attach(tid));
+        opening::attach_to_threads(pid, &[Event::CPU_CLOCK], each, attach).map(|()| changes)
+    })?;
+    changes.channel.enable().map_err(OpenFault::Event).map_err(explain)?;
     let timer = opening::sampling_attr(plan, &Event::CPU_CLOCK, with_kernel);
     let feeds = vec![timer.into(), opening::switch_attr(timer).into()];
     let events = vec![(Event::CPU_CLOCK, timer)];
     let mut setup =
         Setup { events, per_thread: true, with_kernel, ring_bytes: RING_BYTES, ..Setup::default() };
     setup.add_off_cpu();
-    Ok(Opened { setup, samples: Channel::open(feeds, Reach::Listed, RING_BYTES)?, changes })
+    Ok(Opened {
+        setup,
+        samples: Channel::open(feeds, Reach::Listed, RING_BYTES).map_err(explain)?,
+        changes,
+    })
 }
 
 pub(super) fn explain(fault: OpenFault) -> Error {

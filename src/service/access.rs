@@ -3,7 +3,7 @@
 use crate::config::{AccessConfig, Build};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{ErrorKind, Result};
-use crate::platform::packages::{self, Package};
+use crate::platform::packages::{self, Package, FIRST_APP_ID};
 use crate::sampler::Gate;
 use crate::session::Requester;
 use crate::sys::procfs;
@@ -12,8 +12,6 @@ use std::sync::Arc;
 const ROOT: u32 = 0;
 const SYSTEM: u32 = 1000;
 const SHELL: u32 = 2000;
-/// Each Android user has this many uids.
-const UIDS_A_USER: u32 = 100_000;
 
 /// Keystore and logd, whatever their processes are called.
 const NEVER_UIDS: [u32; 2] = [1017, 1036];
@@ -91,7 +89,7 @@ impl Access {
     /// For the methods by which a process speaks of itself.
     pub fn admit_for_itself(&self, uid: u32) -> Result<()> {
         let is_listed = |package: &Package| {
-            package.app_id == uid % UIDS_A_USER
+            package.app_id == packages::app_id(uid)
                 && self.config.allow_packages.contains(&package.name)
         };
         match self.admit(uid) {
@@ -161,15 +159,15 @@ impl Rules {
                 self.packages.iter().filter(|package| package.app_id == app_id).peekable();
             owners.peek().is_some() && owners.all(consents)
         };
-        match uid % UIDS_A_USER {
+        match packages::app_id(uid) {
             _ if self.never.iter().any(|never| never.rsplit('/').next() == Some(program)) => false,
-            id @ 0..10_000 => {
+            id @ 0..FIRST_APP_ID => {
                 let holds_secrets = NEVER_UIDS.contains(&id)
                     || NEVER_NAMES.contains(&program)
                     || NEVER_NAME_PARTS.iter().any(|part| program.contains(part));
                 self.for_system && !holds_secrets
             }
-            id @ 10_000..20_000 => app(id),
+            id @ FIRST_APP_ID..20_000 => app(id),
             // An app's SDK sandbox.
             id @ 20_000..30_000 => app(id - 10_000),
             // An isolated process could be any app's.

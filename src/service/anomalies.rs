@@ -21,10 +21,6 @@ pub struct Anomalies {
     sources: SourceStates,
 }
 
-fn invalid(message: impl Into<String>) -> Error {
-    ErrorKind::InvalidArgument.because(message)
-}
-
 impl Anomalies {
     pub fn start(
         config: &Config,
@@ -151,7 +147,7 @@ fn whom(config: &WatchConfig) -> Result<Whom> {
     match (config.pid, config.processName.trim()) {
         (pid @ 1.., "") => Ok(Whom::Pid(pid.unsigned_abs())),
         (0, name) if (1..=255).contains(&name.len()) => Ok(Whom::Name(name.into())),
-        _ => Err(invalid(
+        _ => Err(Error::invalid(
             "name exactly one process: a pid from 1 up, or a name of at most 255 bytes",
         )),
     }
@@ -160,19 +156,19 @@ fn whom(config: &WatchConfig) -> Result<Whom> {
 fn trigger(uid: u32, anomaly: &Anomaly) -> Result<Trigger> {
     let span = |millis: i64| match millis {
         0..=MAX_MILLIS => Ok(millis.unsigned_abs() * MILLISECOND),
-        _ => Err(invalid(format!(
+        _ => Err(Error::invalid(format!(
             "{millis} ms is not a stall's length or age; give 0 to {MAX_MILLIS}"
         ))),
     };
     let id = |id: i32| {
         u32::try_from(id).map(|id| Some(id).filter(|&id| id > 0)).map_err(|_| {
-            invalid(format!("{id} is not a pid or a tid; give one from 1 up, or 0 for none"))
+            Error::invalid(format!("{id} is not a pid or a tid; give one from 1 up, or 0 for none"))
         })
     };
     let kind = Trigger::kind_from(&anomaly.kind);
     Ok(Trigger {
         kind: kind.ok_or_else(|| {
-            invalid(
+            Error::invalid(
                 "a kind is one word of at most 32 letters, such as jank or anr, and not `request`",
             )
         })?,

@@ -1,9 +1,7 @@
 //! From a caller's `SessionConfig` to a request that is within the limits.
 
 use crate::config::Limits;
-use crate::model::{
-    CallGraph, Error, ErrorKind, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND,
-};
+use crate::model::{CallGraph, Error, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND};
 use crate::platform::binder::SessionConfig;
 use crate::pmu::{Catalog, Event};
 use crate::sampler::{Gate, Plan};
@@ -14,10 +12,6 @@ const MAX_NAME_BYTES: usize = 255;
 const MAX_SAMPLED_EVENTS: usize = 8;
 const MIN_FILE_KB: u64 = 64;
 
-fn invalid(message: impl Into<String>) -> Error {
-    ErrorKind::InvalidArgument.because(message)
-}
-
 pub fn request(
     config: &SessionConfig,
     limits: &Limits,
@@ -26,7 +20,7 @@ pub fn request(
     arrived: Nanos,
 ) -> Result<Request> {
     if config.tag.len() > MAX_TAG_BYTES {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "the tag has {} bytes; keep it to {MAX_TAG_BYTES}",
             config.tag.len()
         )));
@@ -38,7 +32,7 @@ pub fn request(
     };
     let file_kb = limits.file_kb.grant(config.maxFileKb, "KB", "file_kb")?;
     if file_kb < MIN_FILE_KB {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "{file_kb} KB is too small for a capture; allow at least {MIN_FILE_KB} KB"
         )));
     }
@@ -79,7 +73,7 @@ pub fn request(
 pub fn check_for_sampling(request: &Request) -> Result<()> {
     match request.plan.events.len() {
         ..=MAX_SAMPLED_EVENTS => Ok(()),
-        count => Err(invalid(format!("cannot sample {count} events at once; name at most {MAX_SAMPLED_EVENTS}, or count them with stat"))),
+        count => Err(Error::invalid(format!("cannot sample {count} events at once; name at most {MAX_SAMPLED_EVENTS}, or count them with stat"))),
     }
 }
 
@@ -90,7 +84,7 @@ fn set_period(plan: &mut Plan, config: &SessionConfig, limits: &Limits) -> Resul
     match u64::try_from(config.period) {
         Ok(0) => {}
         _ if config.frequencyHz != 0 => {
-            return Err(invalid("give a period or a frequency, not both"))
+            return Err(Error::invalid("give a period or a frequency, not both"))
         }
         Ok(period) if period >= least => {
             plan.period = Some(period);
@@ -99,7 +93,7 @@ fn set_period(plan: &mut Plan, config: &SessionConfig, limits: &Limits) -> Resul
         }
         _ => {
             let unit = if has_timer { ", since a timer's is in nanoseconds" } else { "" };
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "a period of {} is too short; ask for at least {least}{unit}",
                 config.period
             )));
@@ -113,7 +107,7 @@ fn borrow(config: &SessionConfig) -> Result<Borrow> {
         "" | "auto" => Ok(Borrow::Auto),
         "never" => Ok(Borrow::Never),
         "always" => Ok(Borrow::Always),
-        other => Err(invalid(format!(
+        other => Err(Error::invalid(format!(
             "unknown way to borrow counters \"{other:.64}\"; use never, auto or always"
         ))),
     }
@@ -123,12 +117,12 @@ fn target(config: &SessionConfig) -> Result<Option<Target>> {
     match (config.pid, config.processName.as_str(), config.systemWide) {
         (0, "", true) => Ok(None),
         (pid @ 1.., "", false) => Target::with_pid(pid.unsigned_abs()).map(Some),
-        (pid @ ..0, ..) => Err(invalid(format!("{pid} is not a pid; give one from 1 up"))),
-        (0, name, false) if name.len() > MAX_NAME_BYTES => {
-            Err(invalid(format!("no process name has over {MAX_NAME_BYTES} bytes; check the name")))
-        }
+        (pid @ ..0, ..) => Err(Error::invalid(format!("{pid} is not a pid; give one from 1 up"))),
+        (0, name, false) if name.len() > MAX_NAME_BYTES => Err(Error::invalid(format!(
+            "no process name has over {MAX_NAME_BYTES} bytes; check the name"
+        ))),
         (0, name, false) if !name.is_empty() => Target::with_name(name).map(Some),
-        _ => Err(invalid(
+        _ => Err(Error::invalid(
             "name exactly one target: a pid from 1 up, a process name, or the whole system",
         )),
     }
@@ -142,14 +136,14 @@ fn call_graph(config: &SessionConfig) -> Result<CallGraph> {
         ("" | "dwarf", Ok(stack_bytes @ ..=MAX)) if stack_bytes % 8 == 0 => {
             Ok(CallGraph::Dwarf { stack_bytes })
         }
-        ("" | "dwarf", _) => Err(invalid(format!(
+        ("" | "dwarf", _) => Err(Error::invalid(format!(
             "cannot copy {} bytes of stack; ask for a multiple of 8, up to {MAX}",
             config.stackBytes
         ))),
         ("fp", _) => Ok(CallGraph::FramePointers),
         ("none", _) => Ok(CallGraph::None),
-        (other, _) => {
-            Err(invalid(format!("unknown call graph \"{other:.64}\"; use dwarf, fp or none")))
-        }
+        (other, _) => Err(Error::invalid(format!(
+            "unknown call graph \"{other:.64}\"; use dwarf, fp or none"
+        ))),
     }
 }

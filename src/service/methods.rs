@@ -190,10 +190,14 @@ impl Service {
         let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
         let is_recording = sessions.snapshot().0.iter().any(|session| is_it(&session.manifest))
             || anomalies.incidents.is_pending(id, access.requester(caller));
+        let is_recovering = sessions.store.is_recovering(id);
         match sessions.store.get(id).filter(|stored| caller.may_see(&stored.manifest)) {
             Some(stored) => Ok(stored),
             None if is_recording => Err(ErrorKind::Busy
                 .because(format!("session {id} is still recording; wait, or stop it"))),
+            // Whose it is will be known only once it has been read.
+            None if is_recovering && !access.requester(caller).restricted => Err(ErrorKind::Busy
+                .because(format!("capture {id} was interrupted and is being recovered; wait"))),
             None => Err(not_found(id)),
         }
     }

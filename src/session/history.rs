@@ -9,12 +9,11 @@ use crate::model::{lock, CallGraph, Error, ErrorKind, Nanos, Result, MB, SECOND}
 use crate::pmu::Event;
 use crate::sampler::{Background, Gate, MapSources, Plan, Snapshot, Watched};
 use crate::sys::clock;
-use crate::sys::cpu::{Resumes, Uevents};
+use crate::sys::cpu::CpuChanges;
 use crate::sys::wait::{self, Bell};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, OnceLock};
 
-const WATCH_HZ: u64 = 997;
 const WATCH_MEMORY_BYTES: u64 = 64 * MB;
 const UPKEEP: Nanos = 2 * SECOND;
 /// Looking for a spare counter takes a trial on every CPU.
@@ -25,7 +24,8 @@ pub struct History {
     pub config: HistoryConfig,
     pub sources: Arc<MapSources>,
     on_user_build: bool,
-    /// The address of the kernel's `_text`, unless kernel addresses are hidden.
+    /// The address of the kernel's `_text`, unless kernel addresses are hidden. The first answer
+    /// holds, since the watches have already hidden their frames or not.
     kernel_text: OnceLock<Option<u64>>,
     /// Held while there is history, since reading them would take longer than all the rest of a capture.
     kernel_symbols: Mutex<Option<Arc<KernelSymbols>>>,
@@ -141,7 +141,7 @@ impl History {
 
     fn setting(&self, gate: Option<Gate>) -> WatchSetting {
         WatchSetting {
-            plan: plan(WATCH_HZ, CallGraph::default(), gate),
+            plan: plan(Watched::HZ, CallGraph::default(), gate),
             sources: self.sources.clone(),
             length: self.config.seconds * SECOND,
             hide_kernel: self.kernel_text().is_none(),
@@ -214,10 +214,10 @@ impl BackgroundKeeper {
     }
 
     fn run(&mut self) {
-        let (uevents, resumes) = (Uevents::open().ok(), Resumes::open().ok());
+        let cpu_changes = CpuChanges::open();
         let mut due = 0;
         loop {
-            let signs = uevents.iter().map(AsFd::as_fd).chain(resumes.iter().map(AsFd::as_fd));
+            let signs = cpu_changes.signs();
             let must_give_way =
                 wait::which_readable([self.give_way.as_fd()].into_iter().chain(signs), UPKEEP)[0];
             if must_give_way {
@@ -226,9 +226,7 @@ impl BackgroundKeeper {
                 self.sample_with(Event::CPU_CLOCK);
                 self.claim = None;
             }
-            // Both are taken, whichever fired.
-            let cpus_changed = uevents.as_ref().is_some_and(Uevents::take_cpu_change)
-                | resumes.as_ref().is_some_and(Resumes::take);
+            let cpus_changed = cpu_changes.take();
             if cpus_changed || clock::monotonic() >= due {
                 due = clock::monotonic() + UPKEEP / 2;
                 self.tend();

@@ -202,12 +202,23 @@ impl Incidents {
                 let reason =
                     if incident.due > now { StopReason::Interrupted } else { StopReason::Duration };
                 self.capture(incident, reason);
+            } else if let Some(incident) = state.open.iter_mut().find(|it| it.copy_due <= now) {
+                // The capture itself will need room beside it.
+                let max_bytes =
+                    self.max_file_bytes.min(self.sessions.store.usage().quota_bytes / 4);
+                let (id, update) =
+                    (incident.draft.id, incident.update_copy(&self.history, max_bytes));
+                drop(state);
+                let copy = update();
+                if let Some(it) = lock(&self.state).open.iter_mut().find(|it| it.draft.id == id) {
+                    it.keep_copy(copy);
+                }
             } else if std::mem::take(&mut state.history_changed) {
                 drop(state);
                 self.history.refresh_kernel_symbols();
                 memory::release_free_heap();
-            } else if let Some(index) = next {
-                let pause = Duration::from_nanos(state.open[index].due - now);
+            } else if let Some(due) = state.open.iter().map(|it| it.due.min(it.copy_due)).min() {
+                let pause = Duration::from_nanos(due - now);
                 drop(self.changed.wait_timeout(state, pause));
             } else {
                 drop(self.changed.wait(state).unwrap_or_else(PoisonError::into_inner));

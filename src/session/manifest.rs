@@ -1,9 +1,9 @@
 //! What a capture says about itself: how it was taken, what it lacks, and why.
 
-use super::{Request, Target};
+use super::{History, Request, Target};
 use crate::capture::{format, Counts};
 use crate::model::proto::manifest as proto;
-use crate::model::{Arch, Cut, Nanos, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{Arch, Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
 use crate::platform::properties;
 use crate::sampler::{Gap, Setup, Tally};
 use crate::sys::{clock, cpu, procfs};
@@ -57,7 +57,19 @@ pub fn bare(id: i64, caller_uid: u32) -> proto::Manifest {
 }
 
 /// For a capture of history, which starts before it was asked for.
-pub fn backdate(manifest: &mut proto::Manifest, from: Nanos, to: Nanos) {
+pub fn of_history(
+    manifest: &mut proto::Manifest,
+    samples: &[Kept],
+    setup: &Setup,
+    history: &History,
+    max_file_bytes: u64,
+) {
+    let settings = manifest.settings.mut_or_insert_default();
+    settings.event = setup.events.first().map(|(event, _)| event.name.to_string());
+    settings.frequency_hz = Some(history.config.system_wide_hz).filter(|&rate| rate > 0);
+    settings.max_file_bytes = Some(max_file_bytes);
+    let to = clock::monotonic();
+    let from = samples.first().map_or(to, |first| first.tick.time.min(to));
     let start = manifest.start.mut_or_insert_default();
     let earlier = start.monotonic_ns().saturating_sub(from);
     for clock in [&mut start.monotonic_ns, &mut start.boottime_ns, &mut start.realtime_ns] {
@@ -101,11 +113,6 @@ pub struct Outcome<'a> {
 impl Outcome<'_> {
     pub fn write_to(&self, manifest: &mut proto::Manifest) {
         let Self { tally, counts, .. } = self;
-        let truncation = |(cut, &stacks): (&Cut, &u64)| proto::Truncation {
-            cause: Some(cut.name().into()),
-            stacks: Some(stacks),
-            ..Default::default()
-        };
         let gap = |gap: &Gap| proto::Gap {
             cause: Some(gap.cause.into()),
             cpu: Some(gap.cpu),
@@ -118,17 +125,15 @@ impl Outcome<'_> {
             target.set_name(String::from_utf8_lossy(name).into());
         }
         manifest.counts = Some(proto::Counts {
-            samples: Some(counts.samples),
             lost_samples: Some(tally.lost_samples),
-            truncated_stacks: Some(counts.cuts.values().sum()),
-            truncations: counts.cuts.iter().map(truncation).collect(),
+
             lost_records: Some(tally.lost_records),
             skipped_records: Some(tally.skipped_records),
             withheld_samples: Some(tally.withheld_samples),
             throttles: Some(tally.throttles),
             gaps: Some(tally.gap_count),
             joined_stacks: Some(tally.joined_stacks),
-            ..Default::default()
+            ..counts.to_proto()
         })
         .into();
         manifest.gaps = tally.gaps.iter().map(gap).collect();

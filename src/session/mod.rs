@@ -7,6 +7,8 @@
 mod counters;
 mod counting;
 mod counts;
+mod early;
+mod gather;
 mod history;
 mod incidents;
 mod journal;

@@ -3,12 +3,12 @@
 use super::counters::{Claim, Purpose};
 use super::manifest::{self, Outcome};
 use super::overhead::CpuBudget;
-use super::writer::{Writer, WriterLimits};
+use super::writer::{Writer, WriterLimits, SAVE};
 use super::{Request, Running, Sessions};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
-use crate::sampler::Sampler;
+use crate::sampler::{Sampler, Tally};
 use crate::store::{Draft, Stored, REQUEST_PRIORITY};
 use crate::sys::clock::{self, CpuAccount};
 use std::os::fd::AsFd;
@@ -55,10 +55,39 @@ impl Recording {
             file_bytes: request.max_file_bytes,
             queue_bytes: request.plan.memory_bytes / 16,
         };
+        let (layout, opening) = (setup.layout(), manifest.clone());
         let mut writer =
-            Writer::start(draft, setup.layout(), kernel_text, images, limits, account.clone())?;
+            Writer::start(draft, layout, opening, kernel_text, images, limits, account.clone())?;
 
-        let reason = sample(&request, began, running, &mut sampler, &mut writer, &account);
+        let cost = |ring_bytes, tally: &Tally| Cost {
+            cpu_ns: Some(account.total()),
+            ring_bytes: Some(ring_bytes),
+            unwind_table_bytes: Some(tally.table_bytes),
+            start_latency_ns: Some(began.saturating_sub(request.arrived)),
+            ..Default::default()
+        };
+        let save = |sampler: &Sampler, writer: &mut Writer| {
+            let mut tally = sampler.tally_now();
+            tally.lost_samples += writer.dropped;
+            let mut progress = Manifest {
+                target: manifest.target.clone(),
+                settings: manifest.settings.clone(),
+                counters: Some(claim.account()).into(),
+                cost: Some(cost(sampler.ring_memory_bytes(), &tally)).into(),
+                ..Default::default()
+            };
+            let (counts, target) = (&writer.counts(), request.target.as_ref());
+            Outcome {
+                reason: StopReason::Interrupted,
+                setup: &setup,
+                tally: &tally,
+                counts,
+                target,
+            }
+            .write_to(&mut progress);
+            writer.save(progress);
+        };
+        let reason = sample(&request, began, running, &mut sampler, &mut writer, &account, save);
         manifest.set_duration_ns(clock::monotonic() - began);
         let ring_bytes = sampler.ring_memory_bytes();
         let mut tally = sampler.finish(&mut |sample| writer.push(sample));
@@ -74,14 +103,7 @@ impl Recording {
         Outcome { reason, setup: &setup, tally: &tally, counts, target }.write_to(&mut manifest);
         manifest.device = Some(manifest::device()).into();
         account.charge();
-        manifest.cost = Some(Cost {
-            cpu_ns: Some(account.total()),
-            ring_bytes: Some(ring_bytes),
-            unwind_table_bytes: Some(tally.table_bytes),
-            start_latency_ns: Some(began.saturating_sub(request.arrived)),
-            ..Default::default()
-        })
-        .into();
+        manifest.cost = Some(cost(ring_bytes, &tally)).into();
         written.publish(&names, manifest)
     }
 }
@@ -93,14 +115,19 @@ fn sample(
     sampler: &mut Sampler,
     writer: &mut Writer,
     account: &CpuAccount,
+    mut save: impl FnMut(&Sampler, &mut Writer),
 ) -> StopReason {
-    let deadline = began + request.duration;
+    let (deadline, mut save_due) = (began + request.duration, began + SAVE);
     let target = request.target.as_ref().map(|target| &target.handle);
     let mut budget = CpuBudget::new(request.max_cpu_percent, began);
     loop {
         sampler.drain(&mut |sample| writer.push(sample));
         let now = clock::monotonic();
-        writer.send_if_due(now);
+        if now >= save_due {
+            save_due = now + SAVE;
+            save(sampler, writer);
+        }
+        writer.send_news();
         running.report(
             writer.samples,
             sampler.tally.lost_samples + writer.dropped,
@@ -115,7 +142,7 @@ fn sample(
             return StopReason::OverheadLimit;
         }
         let signs = target.map(AsFd::as_fd).into_iter().chain([running.bell.as_fd()]);
-        sampler.wait(signs, deadline.saturating_sub(now));
+        sampler.wait(signs, deadline.min(save_due).saturating_sub(now));
         if let Some(&reason) = running.stop_reason.get() {
             return reason;
         } else if target.is_some_and(|target| target.has_exited()) {

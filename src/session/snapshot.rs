@@ -1,24 +1,25 @@
 //! One automatic capture: the triggers that it answers, and the history around them.
 
+use super::early::EarlyCopy;
+use super::gather::{Gathered, Sources};
 use super::manifest::{self, Outcome};
 use super::watch::Watch;
-use super::writer::{Writer, WriterLimits};
+use super::writer::{Writer, WriterLimits, SAVE};
 use super::{verdict, Ending, History, Requester};
 use crate::capture::explain::main_trigger;
+use crate::capture::Counts;
 use crate::config::Rule;
 use crate::image::Images;
 use crate::model::proto::manifest as proto;
-use crate::model::{IntMap, Keeper, Kept, Nanos, Result, StopReason, Tick, Trigger, SECOND};
-use crate::sampler::{Gate, Reader, Setup, Tally};
+use crate::model::{Nanos, Result, StopReason, Trigger, SECOND};
+use crate::sampler::Gate;
 use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
 use std::sync::Arc;
-use std::time::Duration;
 
 const MAX_LISTED_TRIGGERS: usize = 64;
 /// Processes that are sampled for the seconds after, because nothing watches them.
 const MAX_RECORDED: usize = 4;
-const WATCH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Incident {
     pub draft: Draft,
@@ -30,15 +31,10 @@ pub struct Incident {
     rules: Vec<Rule>,
     manifest: proto::Manifest,
     recorded: Vec<(Option<u32>, Arc<Watch>)>,
-}
-
-/// Samples from every source, none covering a moment that another covers.
-#[derive(Default)]
-struct Gathered {
-    samples: Vec<Kept>,
-    /// For each thread, the times that a better source already covers.
-    covered: IntMap<u32, Vec<(Nanos, Nanos)>>,
-    tally: Tally,
+    /// When its early copy is next to be brought up to date.
+    pub copy_due: Nanos,
+    copy: Option<EarlyCopy>,
+    account: CpuAccount,
 }
 
 impl Incident {
@@ -54,6 +50,9 @@ impl Incident {
             rules: Vec::new(),
             manifest,
             recorded: Vec::new(),
+            copy_due: now,
+            copy: None,
+            account: CpuAccount::default(),
         }
     }
 
@@ -96,41 +95,95 @@ impl Incident {
         });
     }
 
-    pub fn write(mut self, history: &History, reason: StopReason, max_file_bytes: u64) -> Ending {
+    /// As the capture would have it now.
+    fn manifest(&self) -> proto::Manifest {
         let main = main_trigger(&self.manifest.triggers).cloned().unwrap_or_default();
         let target = main.pid.map(|pid| proto::Target {
             pid: Some(pid),
-            name: main.process_name.clone(),
+            name: main.process_name,
             ..Default::default()
         });
-        (self.manifest.trigger, self.manifest.tag) = (main.kind.clone(), main.tag.clone());
-        (self.manifest.target, self.manifest.priority) = (target.into(), main.priority);
-        let unwritten = self.manifest.clone();
-        Ending::of(self.publish(history, reason, max_file_bytes), &unwritten)
+        let (trigger, tag, priority) = (main.kind, main.tag, main.priority);
+        proto::Manifest { trigger, tag, priority, target: target.into(), ..self.manifest.clone() }
     }
 
-    fn publish(
-        mut self,
-        history: &History,
-        reason: StopReason,
-        max_file_bytes: u64,
-    ) -> Result<Stored> {
-        let (account, images, now) =
-            (CpuAccount::default(), Arc::<Images>::default(), clock::monotonic());
-        CpuAccount::default().charge();
-        let mut setup = Setup::of_history();
-        let Gathered { mut samples, mut tally, .. } = self.gather(history, &images, &mut setup)?;
-        samples.sort_by_key(|kept| kept.tick.time);
-        let fitting = fitting(&samples, max_file_bytes);
-        let reason = if fitting < samples.len() { StopReason::SizeLimit } else { reason };
-        samples.drain(..samples.len() - fitting);
-        keep_sampled_events(&mut setup, &mut samples);
+    fn sources(&self, history: &History) -> Sources {
+        let oldest = clock::monotonic().saturating_sub(history.config.seconds * SECOND);
+        Sources {
+            requester: self.requester,
+            gate: self.gate.clone(),
+            from: self.from.max(oldest.min(self.opened)),
+            recorded: self.recorded.iter().map(|(_, watch)| watch.clone()).collect(),
+        }
+    }
 
+    /// Returns the work, which is to be done with no lock held and its result given to `keep_copy`.
+    pub fn update_copy<'a>(
+        &mut self,
+        history: &'a History,
+        max_file_bytes: u64,
+    ) -> impl FnOnce() -> Result<EarlyCopy> + 'a {
+        let (sources, manifest) = (self.sources(history), self.manifest());
+        let (copy, account) =
+            (self.copy.take().ok_or_else(|| self.draft.early_copy()), self.account.clone());
+        move || {
+            CpuAccount::default().charge();
+            let mut copy = match copy {
+                Ok(mut copy) => copy.extend(&sources, history).map(|()| copy)?,
+                Err(draft) => {
+                    let (manifest, account) = (manifest.clone(), account.clone());
+                    EarlyCopy::start(draft?, &sources, manifest, history, max_file_bytes, account)?
+                }
+            };
+            copy.save(manifest);
+            account.charge();
+            Ok(copy)
+        }
+    }
+
+    pub fn keep_copy(&mut self, copy: Result<EarlyCopy>) {
+        let id = self.draft.id;
+        self.copy =
+            copy.inspect_err(|error| log::warn!("capture {id} has no early copy: {error}")).ok();
+        self.copy_due = if self.copy.is_some() { clock::monotonic() + SAVE } else { Nanos::MAX };
+    }
+
+    pub fn write(mut self, history: &History, reason: StopReason, max_file_bytes: u64) -> Ending {
+        let (unwritten, copy) = (self.manifest(), self.copy.take());
+        let ending = Ending::of(self.publish(history, reason, max_file_bytes), &unwritten);
+        copy.into_iter().for_each(EarlyCopy::discard);
+        ending
+    }
+
+    fn publish(self, history: &History, reason: StopReason, max_file_bytes: u64) -> Result<Stored> {
+        CpuAccount::default().charge();
+        let (sources, images, mut manifest) =
+            (self.sources(history), Arc::<Images>::default(), self.manifest());
+        let gathered = sources.gather(sources.from, history, &images);
+        for watch in sources.recorded {
+            let status = watch.status();
+            let note = format!("The seconds after were not all recorded: {}.", status.state);
+            manifest.notes.extend((!status.state.starts_with("watching")).then_some(note));
+            watch.stop();
+        }
+        let mut gathered = gathered?;
+        let reason =
+            if gathered.keep_newest(max_file_bytes) { reason } else { StopReason::SizeLimit };
+        gathered.keep_sampled_events();
+        let Gathered { samples, setup, mut tally, .. } = gathered;
+        manifest::of_history(&mut manifest, &samples, &setup, history, max_file_bytes);
+
+        let mut opening = manifest.clone();
+        Outcome { reason, setup: &setup, tally: &tally, counts: &Counts::default(), target: None }
+            .write_to(&mut opening);
+        opening.clear_empty_reason();
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
+        let (text, account) = (history.kernel_text(), self.account);
         let mut writer = Writer::start(
             self.draft,
             setup.layout(),
-            history.kernel_text(),
+            opening,
+            text,
             images,
             limits,
             account.clone(),
@@ -139,16 +192,6 @@ impl Incident {
         let written = writer.finish()?;
         let names = written.look_up_names()?;
 
-        let mut manifest = self.manifest;
-        manifest::backdate(
-            &mut manifest,
-            samples.first().map_or(now, |first| first.tick.time.min(now)),
-            now,
-        );
-        let settings = manifest.settings.mut_or_insert_default();
-        settings.event = setup.events.first().map(|(event, _)| event.name.to_string());
-        settings.frequency_hz = Some(history.config.system_wide_hz).filter(|&rate| rate > 0);
-        settings.max_file_bytes = Some(max_file_bytes);
         tally.lost_samples += written.dropped;
         let reason = written.fault().map_or(reason, |_| StopReason::StorageFull);
         Outcome { reason, setup: &setup, tally: &tally, counts: written.counts(), target: None }
@@ -159,109 +202,4 @@ impl Incident {
         manifest.cost.mut_or_insert_default().cpu_ns = Some(account.total());
         written.publish(&names, manifest)
     }
-
-    fn gather(
-        &mut self,
-        history: &History,
-        images: &Arc<Images>,
-        setup: &mut Setup,
-    ) -> Result<Gathered> {
-        let from = self.from.max(
-            clock::monotonic().saturating_sub(history.config.seconds * SECOND).min(self.opened),
-        );
-        let recorded: Vec<_> = self.recorded.drain(..).map(|(_, watch)| watch).collect();
-        let asked: Vec<_> =
-            history.watches().iter().chain(&recorded).map(|watch| watch.ask(from)).collect();
-        let snapshots = history.snapshots();
-        let (mut gathered, mut verdicts) = (Gathered::default(), IntMap::default());
-        for mut excerpt in
-            asked.iter().filter_map(|answer| answer.recv_timeout(WATCH_PATIENCE).ok())
-        {
-            // A watch has checked for its owner, who may be allowed more than this capture's.
-            let allows = |pid| {
-                self.gate
-                    .as_ref()
-                    .map_or(Some(true), |gate| gate(pid))
-                    .unwrap_or(!self.requester.restricted)
-            };
-            excerpt.samples.retain(|kept| {
-                *verdicts.entry(kept.tick.pid).or_insert_with(|| allows(kept.tick.pid))
-            });
-            gathered.tally.absorb(excerpt.tally);
-            gathered.add(excerpt.samples);
-        }
-        for watch in recorded {
-            let status = watch.status();
-            let note = format!("The seconds after were not all recorded: {}.", status.state);
-            self.manifest.notes.extend((!status.state.starts_with("watching")).then_some(note));
-            watch.stop();
-        }
-        for snapshot in snapshots {
-            let event = if snapshot.event.is_timer() { 0 } else { setup.events.len() as u8 };
-            setup.events.extend((event > 0).then(|| (snapshot.event.clone(), snapshot.attr)));
-            let (sources, hide_kernel) = (history.sources.clone(), history.kernel_text().is_none());
-            let reader =
-                Reader { sources, images: images.clone(), gate: self.gate.clone(), hide_kernel };
-            let (mut keeper, Gathered { samples, covered, tally }) =
-                (Keeper::default(), &mut gathered);
-            snapshot.replay(
-                from,
-                reader,
-                |tick| !is_covered(covered, tick),
-                tally,
-                &mut |sample| {
-                    samples
-                        .push(Kept { tick: Tick { event, ..sample.tick }, ..keeper.keep(sample) });
-                },
-            )?;
-        }
-        Ok(gathered)
-    }
-}
-
-impl Gathered {
-    fn add(&mut self, mut samples: Vec<Kept>) {
-        let mut spans = IntMap::<u32, (Nanos, Nanos)>::default();
-        for Tick { tid, time, period, .. } in samples.iter().map(|kept| kept.tick) {
-            let span = spans.entry(tid).or_insert((time, time));
-            *span = (span.0.min(time.saturating_sub(period)), span.1.max(time));
-        }
-        samples.retain(|kept| !is_covered(&self.covered, kept.tick));
-        spans.into_iter().for_each(|(tid, span)| self.covered.entry(tid).or_default().push(span));
-        self.samples.extend(samples);
-    }
-}
-
-fn is_covered(covered: &IntMap<u32, Vec<(Nanos, Nanos)>>, tick: Tick) -> bool {
-    covered
-        .get(&tick.tid)
-        .is_some_and(|spans| spans.iter().any(|&(from, to)| (from..=to).contains(&tick.time)))
-}
-
-/// How many of the newest samples fit, with room left for mappings and names.
-fn fitting(samples: &[Kept], max_file_bytes: u64) -> usize {
-    let mut room = max_file_bytes / 4 * 3;
-    let bytes = |kept: &Kept| 88 + 8 * (kept.stack.kernel.len() + kept.stack.user.len()) as u64;
-    samples
-        .iter()
-        .rev()
-        .map_while(|kept| room.checked_sub(bytes(kept)).map(|rest| room = rest))
-        .count()
-}
-
-/// Readers show a file's first event, so it should be one that has samples, and of running.
-fn keep_sampled_events(setup: &mut Setup, samples: &mut [Kept]) {
-    const BY_PREFERENCE: [usize; 4] = [0, 3, 1, 2];
-    let has = |&event: &usize| samples.iter().any(|kept| usize::from(kept.tick.event) == event);
-    let mut kept_events: Vec<_> = BY_PREFERENCE.into_iter().filter(has).collect();
-    if kept_events.first().is_none_or(|first| [1, 2].contains(first)) {
-        kept_events.insert(0, 0);
-    }
-    for Kept { tick, .. } in samples {
-        tick.event =
-            kept_events.iter().position(|&event| event == usize::from(tick.event)).unwrap_or(0)
-                as u8;
-    }
-    setup.events =
-        kept_events.into_iter().filter_map(|event| setup.events.get(event).cloned()).collect();
 }

@@ -1,31 +1,39 @@
 //! Writes a session's capture on a background thread, so that the disk never holds up the rings.
 
-use crate::capture::{Chunk, Counts, Encoder, Inventory, Layout, Names};
+use crate::capture::{Chunk, Counts, Encoder, Inventory, Journal, Layout, Names};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, ErrorKind, Nanos, Result, Sample, KB, SECOND};
 use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
-use std::os::unix::fs::FileExt;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Sender};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 const CHUNK_BYTES: u64 = 128 * KB;
-/// Records reach the disk this often.
-const SYNC: Nanos = SECOND;
+/// Records, and what the session knows of them, reach the disk this often.
+pub const SAVE: Nanos = SECOND;
+
+struct Delivery {
+    chunk: Chunk,
+    sent_at: Nanos,
+    /// With this, all so far is synced.
+    progress: Option<Manifest>,
+}
 
 /// The sampling side: encodes samples and sends them off.
 pub struct Writer {
     encoder: Encoder,
-    chunks: Sender<Chunk>,
+    chunks: Sender<Delivery>,
     disk: JoinHandle<Disk>,
     /// How far the thread has got in the file.
     handled: Arc<AtomicU64>,
     max_file_bytes: u64,
     max_queue_bytes: u64,
-    sent_at: Nanos,
+    /// Of the samples that have been sent.
+    sent: Counts,
     /// The file's length once all that was sent is written.
     pub sent_bytes: u64,
     pub samples: u64,
@@ -38,6 +46,7 @@ pub struct Writer {
 struct Disk {
     draft: Draft,
     layout: Layout,
+    journal: Journal,
     images: Arc<Images>,
     kernel: Arc<KernelSymbols>,
     data_end: u64,
@@ -49,7 +58,6 @@ struct Disk {
 pub struct Written {
     disk: Disk,
     inventory: Inventory,
-    max_file_bytes: u64,
     /// Samples that never reached the file.
     pub dropped: u64,
 }
@@ -60,34 +68,35 @@ pub struct WriterLimits {
 }
 
 impl Writer {
+    /// `opening` is the manifest that recovery would start from.
     pub fn start(
         draft: Draft,
         layout: Layout,
+        mut opening: Manifest,
         kernel_text: Option<u64>,
         images: Arc<Images>,
         limits: WriterLimits,
         account: CpuAccount,
     ) -> Result<Self> {
         let data_end = layout.data_start();
-        let (kernel, counts) = Default::default();
-        let mut disk = Disk { draft, layout, images, kernel, data_end, counts, fault: None };
-        let (chunks, received) = channel::<Chunk>();
+        let (journal, kernel, counts) = Default::default();
+        let mut disk =
+            Disk { draft, layout, journal, images, kernel, data_end, counts, fault: None };
+        let (chunks, received) = channel::<Delivery>();
         let handled = Arc::new(AtomicU64::new(data_end));
-        let progress = handled.clone();
+        let reached = handled.clone();
         let write = move || {
+            opening.device = Some(super::manifest::device()).into();
+            disk.fault = disk.open(&opening).err();
             crate::sys::cpu::run_in_background();
-            let mut synced_at = clock::monotonic();
-            for chunk in received {
-                // A later chunk would rely on the names and mappings in the one that failed.
-                disk.fault = disk.write(&chunk).err();
-                if disk.fault.is_some() {
-                    break;
-                }
-                progress.store(disk.data_end, Relaxed);
-                if clock::monotonic() >= synced_at + SYNC {
+            // A later chunk would rely on the names and mappings in one that failed.
+            while let Some(delivery) = disk.fault.is_none().then(|| received.recv().ok()).flatten()
+            {
+                disk.fault = disk.write(&delivery).err();
+                reached.store(disk.data_end, Relaxed);
+                if delivery.progress.is_some() {
                     // Publishing syncs again, and reports a failure.
-                    let _ = disk.draft.file().sync_data();
-                    synced_at = clock::monotonic();
+                    let _ = disk.draft.sync();
                 }
                 account.charge();
             }
@@ -101,7 +110,7 @@ impl Writer {
             handled,
             max_file_bytes: limits.file_bytes,
             max_queue_bytes: limits.queue_bytes,
-            sent_at: clock::monotonic(),
+            sent: Counts::default(),
             sent_bytes: data_end,
             samples: 0,
             dropped: 0,
@@ -121,24 +130,35 @@ impl Writer {
             !self.encoder.push(sample, self.max_file_bytes.saturating_sub(self.sent_bytes));
         self.samples += u64::from(!self.is_full);
         if self.encoder.pending_bytes() >= CHUNK_BYTES {
-            self.send();
+            self.send(None);
         }
     }
 
-    pub fn send_if_due(&mut self, now: Nanos) {
-        if self.encoder.pending_bytes() > 0
-            && (now >= self.sent_at + SYNC / 2 || self.encoder.has_news())
-        {
-            self.send();
+    /// Has the files that were just sampled opened, while they are still there.
+    pub fn send_news(&mut self) {
+        if self.encoder.has_news() {
+            self.send(None);
         }
     }
 
-    fn send(&mut self) {
+    /// Puts all so far on the disk. `progress` holds the fields of the manifest that have changed.
+    pub fn save(&mut self, progress: Manifest) {
+        self.send(Some(progress));
+    }
+
+    /// Of all that has been pushed.
+    pub fn counts(&self) -> Counts {
+        let mut counts = self.encoder.pending_counts().clone();
+        counts.add(&self.sent);
+        counts
+    }
+
+    fn send(&mut self, progress: Option<Manifest>) {
         let chunk = self.encoder.take_chunk();
         self.sent_bytes += chunk.bytes.len() as u64;
-        self.sent_at = clock::monotonic();
+        self.sent.add(&chunk.counts);
         // If the thread has stopped, `finish` counts these samples as dropped.
-        let _ = self.chunks.send(chunk);
+        let _ = self.chunks.send(Delivery { chunk, sent_at: clock::monotonic(), progress });
     }
 
     pub fn has_failed(&self) -> bool {
@@ -147,7 +167,11 @@ impl Writer {
 
     pub fn finish(mut self) -> Result<Written> {
         // The last chunk is written here, at normal priority.
-        let last = self.encoder.take_chunk();
+        let last = Delivery {
+            chunk: self.encoder.take_chunk(),
+            sent_at: clock::monotonic(),
+            progress: None,
+        };
         drop(self.chunks);
         let mut disk = self
             .disk
@@ -155,32 +179,26 @@ impl Writer {
             .map_err(|_| ErrorKind::Storage.because("the writing thread failed"))?;
         disk.fault = disk.fault.take().or_else(|| disk.write(&last).err());
         let dropped = self.dropped + self.samples - disk.counts.samples;
-        Ok(Written {
-            disk,
-            inventory: self.encoder.into_inventory(),
-            max_file_bytes: self.max_file_bytes,
-            dropped,
-        })
+        Ok(Written { disk, inventory: self.encoder.into_inventory(), dropped })
     }
 }
 
 impl Disk {
-    fn write(&mut self, chunk: &Chunk) -> Result<()> {
-        // Now, while the files are still there, and so that the end of the session is quick.
-        for (pid, mapping) in &chunk.new_images {
-            self.images.open(*pid, mapping);
-        }
-        let end = self.data_end + chunk.bytes.len() as u64;
-        self.draft.reserve(end + chunk.trailer_bytes)?;
-        self.draft
-            .file()
-            .write_all_at(&chunk.bytes, self.data_end)
-            .map_err(|error| self.draft.fault(error))?;
-        self.data_end = end;
-        self.counts.add(&chunk.counts);
+    fn open(&mut self, manifest: &Manifest) -> Result<()> {
+        let entry = Journal::opening(&self.layout, manifest);
+        self.draft.append(0, &[], &entry.map_err(|error| self.draft.fault(error))?, 0)
+    }
+
+    fn write(&mut self, Delivery { chunk, sent_at, progress }: &Delivery) -> Result<()> {
         if chunk.needs_kernel_symbols && self.kernel.is_empty() {
             self.kernel = KernelSymbols::shared();
         }
+        let entry =
+            self.journal.step(chunk, *sent_at, progress.as_ref(), &self.images, &self.kernel);
+        let entry = entry.map_err(|error| self.draft.fault(error))?;
+        self.draft.append(self.data_end, &chunk.bytes, &entry, chunk.trailer_bytes)?;
+        self.data_end += chunk.bytes.len() as u64;
+        self.counts.add(&chunk.counts);
         Ok(())
     }
 }
@@ -200,16 +218,7 @@ impl Written {
             .map_err(|error| self.disk.draft.fault(error))
     }
 
-    pub fn publish(self, names: &Names, mut manifest: Manifest) -> Result<Stored> {
-        let Disk { mut draft, layout, data_end, .. } = self.disk;
-        // If the store has no more room, fewer names are kept.
-        let _ = draft.reserve(
-            self.max_file_bytes.min(data_end + names.section_bytes(&layout.events, &manifest)),
-        );
-        let max_bytes = draft.reserved_bytes().min(self.max_file_bytes);
-        layout
-            .finish(draft.file(), data_end, names, &mut manifest, max_bytes)
-            .map_err(|error| draft.fault(error))?;
-        draft.publish(manifest)
+    pub fn publish(self, names: &Names, manifest: Manifest) -> Result<Stored> {
+        self.disk.draft.finish(&self.disk.layout, self.disk.data_end, names, manifest)
     }
 }

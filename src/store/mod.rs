@@ -2,6 +2,7 @@
 
 mod draft;
 mod eviction;
+mod recovery;
 
 pub use draft::Draft;
 pub use eviction::REQUEST_PRIORITY;
@@ -11,7 +12,7 @@ use crate::config::StoreConfig;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, printable_path, Error, ErrorKind, Result};
 use nix::fcntl::{Flock, FlockArg};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -19,7 +20,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 const FINISHED: &str = ".perf.data";
-const DRAFT: &str = ".partial";
 
 #[derive(Clone)]
 pub struct Stored {
@@ -42,6 +42,8 @@ struct Index {
     captures: BTreeMap<i64, Stored>,
     /// What the drafts may fill.
     reserved_bytes: u64,
+    /// Left unfinished by the last daemon, and not dealt with yet.
+    recovering: BTreeSet<i64>,
     last_id: i64,
     evicted: u64,
 }
@@ -88,8 +90,9 @@ impl Store {
                 printable_path(&root)
             ))
         })?;
-        let index = Mutex::new(scan(&root).map_err(fault)?);
-        Ok(Arc::new(Self { root, config, index, _only_daemon }))
+        let (index, unfinished) = scan(&root).map_err(fault)?;
+        let store = Arc::new(Self { root, config, index: Mutex::new(index), _only_daemon });
+        store.recover(unfinished).map(|()| store)
     }
 
     fn path(&self, id: i64, suffix: &str) -> PathBuf {
@@ -122,7 +125,9 @@ impl Store {
     }
 }
 
-fn scan(root: &Path) -> io::Result<Index> {
+/// Also gives the ids of the captures that have drafts.
+fn scan(root: &Path) -> io::Result<(Index, BTreeSet<i64>)> {
+    let mut unfinished = BTreeSet::new();
     // Ids are never used twice, even once their captures are gone.
     let last_id =
         fs::read_to_string(root.join("last-id")).ok().and_then(|text| text.trim().parse().ok());
@@ -133,14 +138,14 @@ fn scan(root: &Path) -> io::Result<Index> {
             let digits = path.file_name()?.to_str()?.strip_suffix(suffix)?;
             digits.parse::<u32>().ok().filter(|id| id.to_string() == digits).map(i64::from)
         };
-        if let Some(id) = id_with(DRAFT) {
-            log::warn!("dropped the unfinished capture {id}, which a crash left");
-            index.last_id = index.last_id.max(id);
-            remove(&path)?;
-        } else if let Some(id) = id_with(FINISHED) {
+        let mut drafts = draft::PAIRS.iter().flat_map(|pair| [pair.data, pair.journal]);
+        let (draft, finished) = (drafts.find_map(id_with), id_with(FINISHED));
+        index.last_id = index.last_id.max(draft.or(finished).unwrap_or(0));
+        unfinished.extend(draft);
+        // Opening a pipe would never return.
+        if let Some(id) = finished.filter(|_| path.is_file()) {
             let manifest = File::open(&path).ok().and_then(|file| read_manifest(&file));
             let bytes = path.metadata().map_or(0, |file| file.len());
-            index.last_id = index.last_id.max(id);
             index.captures.insert(
                 id,
                 Stored { id, path, bytes, manifest: Arc::new(manifest.unwrap_or_default()) },
@@ -148,7 +153,7 @@ fn scan(root: &Path) -> io::Result<Index> {
         }
     }
     index.last_id = index.last_id.clamp(0, u32::MAX.into());
-    Ok(index)
+    Ok((index, unfinished))
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -63,11 +63,33 @@ pub fn code_address_mask() -> u64 {
     u64::MAX
 }
 
+/// The signs that CPUs have gone down or come back, which kills their events. Either may be
+/// refused, and an aborted suspend gives neither, so whoever waits on these also polls.
+pub struct CpuChanges(Option<Uevents>, Option<Resumes>);
+
+impl CpuChanges {
+    pub fn open() -> Self {
+        Self(Uevents::open().ok(), Resumes::open().ok())
+    }
+
+    /// One is readable when there may be something to take.
+    pub fn signs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.0.iter().map(|it| it.0.as_fd()).chain(self.1.iter().map(|it| it.0.as_fd()))
+    }
+
+    /// Whether there was a change since the last call.
+    pub fn take(&self) -> bool {
+        // Both are taken, whichever fired.
+        self.0.as_ref().is_some_and(Uevents::take_cpu_change)
+            | self.1.as_ref().is_some_and(Resumes::take)
+    }
+}
+
 /// Readable when the kernel announces a device change, a CPU's among them.
-pub struct Uevents(OwnedFd);
+struct Uevents(OwnedFd);
 
 impl Uevents {
-    pub fn open() -> io::Result<Self> {
+    fn open() -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let protocol = SockProtocol::NetlinkKObjectUEvent;
         let fd = socket::socket(AddressFamily::Netlink, SockType::Datagram, flags, protocol)?;
@@ -76,7 +98,7 @@ impl Uevents {
     }
 
     /// Discards what is queued, and says whether any of it was about a CPU.
-    pub fn take_cpu_change(&self) -> bool {
+    fn take_cpu_change(&self) -> bool {
         const CPU: &[u8] = b"@/devices/system/cpu/";
         let mut head = [0; 64];
         let mut changed = false;
@@ -89,17 +111,11 @@ impl Uevents {
     }
 }
 
-impl AsFd for Uevents {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
 /// Readable after a resume from suspend, which takes CPUs down and back with no uevent.
-pub struct Resumes(OwnedFd);
+struct Resumes(OwnedFd);
 
 impl Resumes {
-    pub fn open() -> io::Result<Self> {
+    fn open() -> io::Result<Self> {
         let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
         // SAFETY: no pointers are passed.
         let fd = unsafe { libc::timerfd_create(libc::CLOCK_REALTIME, flags) };
@@ -122,14 +138,8 @@ impl Resumes {
     }
 
     /// Whether there was a resume, or a step of the wall clock, since the last call.
-    pub fn take(&self) -> bool {
+    fn take(&self) -> bool {
         nix::unistd::read(self.0.as_raw_fd(), &mut [0; 8]) == Err(nix::errno::Errno::ECANCELED)
-    }
-}
-
-impl AsFd for Resumes {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

@@ -24,11 +24,9 @@ pub fn free_bytes(file: &File) -> io::Result<u64> {
     Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
 }
 
-/// Gives a finished file its name, so that a power cut leaves it whole or unnamed.
-pub fn publish(file: &File, from: &Path, to: &Path) -> io::Result<()> {
-    file.sync_all()?;
-    fs::rename(from, to)?;
-    to.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+/// Syncing a new file does not save its entry in its directory.
+pub fn sync_name(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }
 
 /// Replaces a private file at once. It outlives the daemon, but perhaps not a power cut.

@@ -4,6 +4,7 @@ use super::Suppression;
 use crate::config::Rule;
 use crate::model::proto::budgets as proto;
 use crate::model::{Nanos, SECOND};
+use crate::platform::packages::{app_id, FIRST_APP_ID};
 use protobuf::Message;
 
 const HOUR: Nanos = 3600 * SECOND;
@@ -35,7 +36,7 @@ impl Budgets {
             self.0.iter().filter(counts).count() as u64
         };
         // An app can write what it likes to the log.
-        let is_app = uid % 100_000 >= 10_000;
+        let is_app = app_id(uid) >= FIRST_APP_ID;
         let has_had_half = |span, budget: u64| is_app && spent(span, true) >= budget.div_ceil(2);
         if spent(DAY, false) >= rule.per_day {
             return Err(Suppression::DailyBudget);

@@ -26,7 +26,7 @@ fn explain(capture: &Capture) -> Value {
 }
 
 /// On or off a CPU.
-fn time_in(capture: &Capture, path: &[&str]) -> f64 {
+pub fn time_in(capture: &Capture, path: &[&str]) -> f64 {
     let events = capture.info["events"]
         .as_array()
         .unwrap()
@@ -40,7 +40,7 @@ fn time_in(capture: &Capture, path: &[&str]) -> f64 {
 }
 
 #[track_caller]
-fn assert_near(measured: f64, truth: f64, share: f64) {
+pub fn assert_near(measured: f64, truth: f64, share: f64) {
     assert!(
         (measured - truth).abs() <= share * truth,
         "{measured} is not within {share} of {truth}"

@@ -15,6 +15,7 @@ mod java_stacks;
 mod loans;
 mod methods;
 mod record;
+mod recovery;
 mod released;
 mod soak;
 mod triggers;

@@ -1,5 +1,8 @@
 use super::rig::{cfi, inside, Library, SP};
+use crate::image::fixture::{damaged, stripped_library};
+use crate::image::Elf;
 use crate::model::{Arch, Cut};
+use crate::unwind::Tables;
 
 #[test]
 fn a_looping_expression_ends_the_stack() {
@@ -54,4 +57,11 @@ fn garbage_tables_and_stacks_give_only_mapped_callers() {
         }
     }
     assert!(callers > 500, "only {callers} callers were found");
+}
+
+#[test]
+fn the_tables_of_a_damaged_file_keep_to_their_room() {
+    let bytes = |file| Some(Tables::load(&Elf::from_memory(file)?, 4096).ok()?.memory_bytes());
+    let sizes: Vec<_> = damaged(&stripped_library()).filter_map(bytes).collect();
+    assert!(sizes.len() > 100 && sizes.iter().all(|&bytes| bytes <= 4096), "{sizes:?}");
 }

@@ -37,7 +37,11 @@ impl Daemon {
 
     /// `launcher` is a command that runs the rest of its arguments.
     pub fn start_through(launcher: &[&str], config: &str) -> Self {
-        Self::start_as(Scratch::new(), config, &[launcher, &[PROGRAM]].concat())
+        Self::start_in_through(Scratch::new(), launcher, config)
+    }
+
+    pub fn start_in_through(scratch: Scratch, launcher: &[&str], config: &str) -> Self {
+        Self::start_as(scratch, config, &[launcher, &[PROGRAM]].concat())
     }
 
     fn start_as(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {
@@ -48,8 +52,16 @@ impl Daemon {
 
     /// Ends it, and starts it again on the same data.
     pub fn restart(&mut self, signal: Signal) {
+        self.stop(signal);
+        self.start_again();
+    }
+
+    pub fn stop(&mut self, signal: Signal) {
         self.process.signal(signal);
         self.process.child.wait().unwrap();
+    }
+
+    pub fn start_again(&mut self) {
         self.process = launch(&self.scratch, &self.arguments);
     }
 
@@ -81,6 +93,12 @@ impl Daemon {
             client.service.listCaptures().unwrap().into_iter().find(|it| it.id == id)
         });
         Capture::read(Path::new(&listed.path))
+    }
+
+    /// A copy of a finished capture, for when the data directory is out of the test's sight.
+    pub fn fetch(&self, id: i64) -> Capture {
+        let bytes = self.verb(&["cat", &id.to_string()]).output().unwrap().stdout;
+        Capture::read(&self.scratch.write(&format!("{id}.perf.data"), bytes))
     }
 
     pub fn client(&self) -> Client {

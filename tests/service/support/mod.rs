@@ -3,11 +3,13 @@
 mod daemon;
 mod janky;
 mod logd;
+mod mounts;
 mod process;
 mod profile;
 
 pub use daemon::{aidl, code_of, Client, Daemon};
 pub use logd::Logd;
+pub use mounts::Mounts;
 pub use process::{Process, Run};
 pub use profile::Capture;
 
