@@ -64,7 +64,7 @@ impl Request<'_> {
         recording.shows_art_frames = self.shows_art_frames;
         recording.keeps_addresses = self.keeps_addresses || self.symbols.has_folders();
         let event = self.event.map_or(Ok(0), |name| recording.find_event(name))?;
-        let events = recording.events().to_vec();
+        let (events, is_wall_clock) = (recording.events().to_vec(), recording.is_wall_clock());
         let is_span: Vec<_> =
             events.iter().map(|it| State::of_event(it) != State::Running).collect();
         let mut window = self.filter.times.window(path, recording.manifest())?;
@@ -87,7 +87,7 @@ impl Request<'_> {
             sums.into_iter().map(|((stack, thread), tally)| Sum { thread, stack, tally }).collect();
         sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread));
         let (path, manifest, start) = (path.into(), summary.manifest.take(), window.start());
-        let source = Source { path, manifest, events, event, start, sums, samples };
+        let source = Source { path, manifest, events, event, is_wall_clock, start, sums, samples };
         Ok(Part { catalog, source, summary })
     }
 }

@@ -54,6 +54,8 @@ pub struct Source {
     pub events: Vec<String>,
     /// The index of the profile's event.
     pub event: usize,
+    /// From simpleperf's `--trace-offcpu`: a sample weighs the time until its thread's next.
+    pub is_wall_clock: bool,
     /// When recording began, on the samples' clock. In another recorder's file, its first sample.
     pub start: Nanos,
     /// Of the profile's event.

@@ -22,6 +22,8 @@ pub enum AnalysisVerb {
     Report(super::report::Report),
     /// Say what the stalled thread did, against its own normal. Several captures are grouped by cause
     Explain(super::explain::Explain),
+    /// Write one page with the explanation, a timeline, a flame graph, tables and code
+    Html(super::html::Html),
     /// Convert captures for another tool
     Export(super::export::Export),
     /// Show a function's source and instructions, with the samples at each
@@ -41,6 +43,7 @@ impl AnalysisVerb {
             }
             Self::Report(report) => report.run(),
             Self::Explain(explain) => explain.run(),
+            Self::Html(html) => html.run(),
             Self::Export(export) => export.run(),
             Self::Annotate(annotate) => annotate.run(),
             Self::Diff(diff) => return diff.run(),

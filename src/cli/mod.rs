@@ -8,6 +8,7 @@ mod explain;
 mod export;
 #[cfg(feature = "internals")]
 pub mod fuzz;
+mod html;
 mod input;
 mod output;
 mod record;

@@ -3,7 +3,7 @@
 mod firefox;
 mod folded;
 mod gmon;
-mod marks;
+pub(super) mod marks;
 mod perfetto;
 mod pprof;
 mod svg;

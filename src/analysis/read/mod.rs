@@ -168,6 +168,10 @@ impl Recording {
         self.events.names()
     }
 
+    pub fn is_wall_clock(&self) -> bool {
+        self.events.wall_clock
+    }
+
     pub fn find_event(&self, name: &str) -> Result<usize> {
         self.events.find(name).ok_or_else(|| {
             ErrorKind::InvalidArgument.because(printable(format!(

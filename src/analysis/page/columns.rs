@@ -1,0 +1,181 @@
+//! Every sample, and the prefix tree of their stacks, as columns of small numbers.
+
+use std::hash::Hash;
+
+use serde_json::{json, Value};
+
+use super::code::Code;
+use super::pack::Column;
+use crate::analysis::catalog::{Catalog, FunctionId, ImageId, StackId};
+use crate::analysis::profile::{Profile, Source};
+use crate::analysis::read::{Sample, Thread};
+use crate::capture::explain::{length_of, State};
+use crate::model::{printable, IntMap, Nanos};
+
+/// Numbers things in the order in which they are first seen.
+struct Numbering<T> {
+    numbers: IntMap<T, u32>,
+    items: Vec<T>,
+}
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Self { numbers: IntMap::default(), items: Vec::new() }
+    }
+}
+
+impl<T: Copy + Eq + Hash> Numbering<T> {
+    fn number(&mut self, item: T) -> u32 {
+        *self.numbers.entry(item).or_insert_with(|| {
+            self.items.push(item);
+            self.items.len() as u32 - 1
+        })
+    }
+
+    fn find(&self, item: T) -> Option<u32> {
+        self.numbers.get(&item).copied()
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Node {
+    parent: u32,
+    function: u32,
+    is_inlined: bool,
+    instruction: u32,
+}
+
+#[derive(Default)]
+pub struct Columns<'a> {
+    events: Numbering<&'a str>,
+    first_event: u32,
+    /// With the index of its source.
+    threads: Numbering<(usize, Thread)>,
+    functions: Numbering<FunctionId>,
+    /// Without the root, so a node's number is one more than here.
+    nodes: Numbering<Node>,
+    leaves: IntMap<StackId, u32>,
+    sample_count: usize,
+    truncated_stacks: u64,
+    /// In the order of `unpack.js`.
+    node_columns: [Column; 4],
+    sample_columns: [Column; 6],
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(profile: &'a Profile, code: &Code) -> Self {
+        let mut columns = Self::default();
+        for (index, source) in profile.sources.iter().enumerate() {
+            columns.add_source(index, source, profile, code);
+        }
+        columns.first_event = columns.events.number(&profile.event);
+        let nodes = [Node::default()].into_iter().chain(columns.nodes.items.iter().copied());
+        for (number, it) in (0..).zip(nodes) {
+            let values = [number - it.parent, it.function, it.is_inlined.into(), it.instruction];
+            push_row(&mut columns.node_columns, values.map(u64::from));
+        }
+        columns
+    }
+
+    fn add_source(&mut self, index: usize, source: &'a Source, profile: &'a Profile, code: &Code) {
+        // Files may spell the chosen event differently, as `cycles` and `cpu-cycles:u`.
+        let name =
+            |event| if event == source.event { &profile.event } else { &source.events[event] };
+        let events: Vec<_> =
+            (0..source.events.len()).map(|it| self.events.number(name(it))).collect();
+        let tells_time = events_that_tell_time(source);
+        let mut previous = 0;
+        for sample in &source.samples {
+            let micros = sample.time.saturating_sub(source.start).div_ceil(1000);
+            let values = [
+                micros.saturating_sub(previous),
+                self.threads.number((index, sample.thread)).into(),
+                events[sample.event].into(),
+                self.leaf(sample.stack, &profile.catalog, code).into(),
+                sample.period,
+                if tells_time[sample.event] { length(source, sample) } else { 0 },
+            ];
+            push_row(&mut self.sample_columns, values);
+            previous = micros;
+            self.truncated_stacks += u64::from(profile.catalog.is_truncated(sample.stack));
+        }
+        self.sample_count += source.samples.len();
+    }
+
+    fn leaf(&mut self, stack: StackId, catalog: &Catalog, code: &Code) -> u32 {
+        *self.leaves.entry(stack).or_insert_with(|| {
+            catalog[stack].iter().rev().fold(0, |parent, &frame| {
+                let function = self.functions.number(catalog.function_of(frame));
+                let (is_inlined, instruction) =
+                    (catalog[frame].is_inlined, code.instruction(frame));
+                1 + self.nodes.number(Node { parent, function, is_inlined, instruction })
+            })
+        })
+    }
+
+    pub fn number_of(&self, function: FunctionId) -> Option<u32> {
+        self.functions.find(function)
+    }
+
+    /// What the columns' numbers stand for.
+    pub fn tables(&self, catalog: &Catalog) -> Value {
+        let event = |&name: &&str| {
+            let (activity, is_span) = match State::of_event(name) {
+                State::Running => ("running", false),
+                State::Asleep => ("asleep", true),
+                State::Runnable => ("runnable", true),
+            };
+            let is_time = is_span || is_timer(name);
+            json!({ "name": printable(name), "activity": activity, "isTime": is_time })
+        };
+        let thread = |(capture, it): &(usize, Thread)| {
+            let [name, process] = [it.name, it.process_name].map(|name| printable(&catalog[name]));
+            json!({ "capture": capture, "pid": it.pid, "tid": it.tid, "name": name, "process": process })
+        };
+        let (functions, mut images) = (&self.functions.items, Numbering::<ImageId>::default());
+        let names: Value = functions.iter().map(|&it| printable(catalog.symbol(it))).collect();
+        let owners: Value = functions.iter().map(|&it| images.number(catalog[it].image)).collect();
+        json!({
+            "events": self.events.items.iter().map(event).collect::<Value>(),
+            "firstEvent": self.first_event,
+            "threads": self.threads.items.iter().map(thread).collect::<Value>(),
+            "functions": { "names": names, "images": owners },
+            "images": images.items.iter().map(|&it| printable(catalog.path(it))).collect::<Value>(),
+            "nodeCount": self.nodes.items.len() + 1,
+            "sampleCount": self.sample_count,
+            "truncatedStacks": self.truncated_stacks,
+        })
+    }
+
+    pub fn in_order(&self) -> impl Iterator<Item = &Column> {
+        self.node_columns.iter().chain(&self.sample_columns)
+    }
+}
+
+fn push_row<const N: usize>(columns: &mut [Column; N], values: [u64; N]) {
+    columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
+}
+
+fn is_timer(event: &str) -> bool {
+    event.contains("-clock")
+}
+
+/// Whether each event's samples say what their thread did, and for how long. No moment may count
+/// twice: a session's events all sample the same time, whereas history's share it out.
+fn events_that_tell_time(source: &Source) -> Vec<bool> {
+    let manifest = source.manifest.as_ref();
+    let is_history = manifest.is_some_and(|it| !it.triggers.is_empty());
+    let has_rate = manifest.is_some_and(|it| it.settings.frequency_hz() > 0);
+    let timer = source.events.iter().position(|it| is_timer(it));
+    let cycles = source.events.iter().position(|it| has_rate && it.contains("cycles"));
+    let running = timer.or(cycles).filter(|_| !source.is_wall_clock);
+    let tells = |(index, name): (usize, &String)| {
+        is_history || running == Some(index) || State::of_event(name) != State::Running
+    };
+    source.events.iter().enumerate().map(tells).collect()
+}
+
+fn length(source: &Source, sample: &Sample) -> Nanos {
+    let event = &source.events[sample.event];
+    source.manifest.as_ref().map_or(sample.period, |it| length_of(event, sample.period, it))
+}

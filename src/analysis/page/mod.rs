@@ -1,0 +1,71 @@
+//! `profiler html`: one page that holds its style, its script and every sample.
+//!
+//! `web/types.d.ts` describes the data. Names reach the page only inside it, packed in base64, so
+//! none of them is ever parsed as markup.
+
+mod capture;
+mod code;
+mod columns;
+mod explanation;
+mod pack;
+mod timeline;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+use serde_json::{json, Value};
+
+use self::code::Code;
+use self::columns::Columns;
+use super::profile::{Profile, Source};
+use super::symbols::Symbols;
+use crate::model::printable;
+
+macro_rules! web_files {
+    ($($name:literal),*) => { concat!($(include_str!(concat!("web/", $name))),*) };
+}
+
+const TEMPLATE: &str = web_files!["page.html"];
+const STYLE: &str = web_files!["theme.css", "sections.css"];
+/// These become one module, without their `import` lines. So an import takes one line, and no two
+/// files may give a name at their top level.
+#[rustfmt::skip]
+const MODULES: &str = web_files![
+    "dom.js", "canvas.js", "format.js", "unpack.js", "stacks.js", "parties.js", "tally.js",
+    "search.js", "store.js", "summary.js", "toolbar.js", "lanes.js", "charts.js", "rows.js",
+    "range.js", "timeline.js", "boxes.js", "paint.js", "flame.js", "flame-controls.js", "table.js",
+    "tables.js", "hits.js", "code.js", "main.js"
+];
+
+/// The profile needs its samples and their addresses. Explanations come from `unfiltered`, since
+/// they compare a stall with all the rest.
+pub fn write_page(
+    profile: &Profile,
+    unfiltered: &Profile,
+    symbols: &Symbols,
+    source_folders: &[PathBuf],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let code = Code::of_hottest(profile, symbols, source_folders);
+    let columns = Columns::of(profile, &code);
+    let capture = |source: &Source| capture::describe(source, profile.sources.len(), unfiltered);
+    let skipped = profile.skipped.iter().map(|(_, why)| format!("skipped: {why}"));
+    let filtered = (profile.filtered_samples > 0)
+        .then(|| format!("filters left {} samples out of this page", profile.filtered_samples));
+    let notes = filtered.into_iter().chain(skipped).chain(profile.notes.iter().cloned());
+
+    let mut header = columns.tables(&profile.catalog);
+    header["version"] = json!(env!("CARGO_PKG_VERSION"));
+    header["lostSamples"] = json!(profile.lost_samples);
+    header["notes"] = notes.map(printable).collect();
+    header["emptyReason"] = json!(profile.empty_reason.as_ref().map(printable));
+    header["captures"] = Value::Array(profile.sources.par_iter().map(capture).collect());
+    header["listings"] = code.listings(|function| columns.number_of(function));
+
+    let script: String =
+        MODULES.split_inclusive('\n').filter(|line| !line.starts_with("import ")).collect();
+    let page = TEMPLATE.replacen("{{style}}", STYLE, 1).replacen("{{script}}", &script, 1);
+    let data = pack::pack(&header, columns.in_order())?;
+    out.write_all(page.replacen("{{data}}", &data, 1).as_bytes())
+}

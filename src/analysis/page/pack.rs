@@ -1,0 +1,51 @@
+//! The page's data as text: a line of JSON and columns of varints, in gzip, in base64.
+
+use std::io::{self, Write};
+
+use flate2::write::GzEncoder;
+use flate2::Compression;
+use serde_json::Value;
+
+const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+#[derive(Default)]
+pub struct Column(Vec<u8>);
+
+impl Column {
+    pub fn push(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.0.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.0.push(value as u8);
+    }
+}
+
+pub fn pack<'a>(header: &Value, columns: impl Iterator<Item = &'a Column>) -> io::Result<String> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::new(4));
+    gzip.write_all(format!("{header}\n").as_bytes())?;
+    for column in columns {
+        gzip.write_all(&column.0)?;
+    }
+    Ok(base64(&gzip.finish()?))
+}
+
+/// Without padding, which browsers do not need.
+fn base64(bytes: &[u8]) -> String {
+    let digits = |three: &[u8]| {
+        let bits = three.iter().zip([16, 8, 0]).map(|(&byte, at)| usize::from(byte) << at);
+        let bits: usize = bits.sum();
+        [18, 12, 6, 0]
+            .map(|at| char::from(BASE64[bits >> at & 63]))
+            .into_iter()
+            .take(three.len() + 1)
+    };
+    bytes.chunks(3).flat_map(digits).collect()
+}
+
+#[cfg(test)]
+#[test]
+fn base64_ends_right_at_every_length() {
+    let texts = [&b""[..], b"f", b"fo", b"foo", b"foob", b"\xfb\xff\xfe"].map(base64);
+    assert_eq!(texts, ["", "Zg", "Zm8", "Zm9v", "Zm9vYg", "+//+"]);
+}

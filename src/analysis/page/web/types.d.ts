@@ -1,0 +1,216 @@
+// What `profiler html` puts in the page, and what the page makes of it. Times are milliseconds
+// from the start of their capture. Every string is printable, but may look like markup.
+
+interface Span {
+  from: number;
+  to: number;
+}
+
+type Activity = 'running' | 'asleep' | 'runnable';
+
+interface Explanation {
+  verdict: string;
+  /** The same for every capture that has this cause. */
+  cause: string;
+  /** Null where none was found. */
+  stall: Span | null;
+  pid: number;
+  tid: number;
+  /** From the root. */
+  path: { name: string; isCause: boolean }[];
+  evidence: string[];
+  /** Running, asleep and runnable. Null without off-CPU samples. */
+  states: { inStall: number[]; normalShares: number[] } | null;
+}
+
+interface Gauge {
+  name: string;
+  group: string;
+  unit: string;
+  firstPoll: number;
+  values: (number | null)[];
+}
+
+interface Mark extends Span {
+  name: string;
+  kind: string;
+}
+
+interface Capture {
+  name: string;
+  length: number;
+  sampleCount: number;
+  /** In seconds since 1970. */
+  recorded: number | null;
+  trigger: string | null;
+  facts: [string, string][];
+  explanation: Explanation | null;
+  /** In the order of their starts. */
+  marks: Mark[];
+  polls: number[];
+  gauges: Gauge[];
+}
+
+interface Thread {
+  capture: number;
+  pid: number;
+  tid: number;
+  name: string;
+  process: string;
+}
+
+interface Listing {
+  function: number;
+  /** Why a part is missing. */
+  note: string | null;
+  lines: { file: string; number: number; text: string }[];
+  /** An instruction's `lines` are its own, and then those of the inlined calls that lead to it. */
+  instructions: { address: string; text: string; lines: (number | null)[]; followsGap: boolean }[];
+}
+
+interface Header {
+  version: string;
+  lostSamples: number;
+  truncatedStacks: number;
+  notes: string[];
+  emptyReason: string | null;
+  captures: Capture[];
+  events: { name: string; activity: Activity; isTime: boolean }[];
+  firstEvent: number;
+  threads: Thread[];
+  images: string[];
+  functions: { names: string[]; images: number[] };
+  listings: Listing[];
+  nodeCount: number;
+  sampleCount: number;
+}
+
+/** A prefix tree. Node 0 is the root, and a parent comes before its children. */
+interface Nodes {
+  parent: Uint32Array;
+  function: Uint32Array;
+  isInlined: Uint8Array;
+  /** In its function's listing, counted from 1; or 0. */
+  instruction: Uint32Array;
+}
+
+interface Samples {
+  time: Float64Array;
+  thread: Uint32Array;
+  event: Uint32Array;
+  node: Uint32Array;
+  period: Float64Array;
+  /** The nanoseconds, up to its time, that its thread spent in its event's activity; or 0. */
+  length: Float64Array;
+}
+
+interface Stacks extends Nodes {
+  firstChild: Uint32Array;
+  nextSibling: Uint32Array;
+  /** Whether no ancestor has the same function: recursion counts once. */
+  isFirstCall: Uint8Array;
+}
+
+/** An event, or with `event` null, the wall clock. */
+interface Measure {
+  name: string;
+  event: number | null;
+  isTime: boolean;
+}
+
+interface Profile extends Header {
+  stacks: Stacks;
+  samples: Samples;
+  measures: Measure[];
+}
+
+/** The threads that share a row of a table. */
+interface Party {
+  key: string;
+  label: string;
+}
+
+interface Filter {
+  measure: Measure;
+  /** Null for all of several. */
+  capture: number | null;
+  range: Span | null;
+  /** Keeps each capture's stalled thread, in its stall. */
+  onlyStalls: boolean;
+  process: Party | null;
+  thread: Party | null;
+}
+
+interface Tally {
+  samples: number;
+  weight: number;
+  /** By node. */
+  self: Float64Array;
+  total: Float64Array;
+  /** By function. */
+  functionSelf: Float64Array;
+  functionTotal: Float64Array;
+  functionSamples: Float64Array;
+  /** By thread, whichever thread or process is chosen. */
+  threadWeight: Float64Array;
+  threadSamples: Float64Array;
+}
+
+interface State extends Filter {
+  tally: Tally;
+  search: string;
+  /** The function whose code is shown. */
+  picked: number | null;
+  /** The function at which the flame graph starts. */
+  focus: number | null;
+  isBottomUp: boolean;
+}
+
+interface Store {
+  profile: Profile;
+  state: State;
+  set(change: Partial<State>): void;
+  /** Calls now, and whenever one of the keys changes. */
+  watch(keys: (keyof State)[], show: () => void): void;
+}
+
+/** A box of the flame graph: the nodes that one path of functions reaches. */
+interface Box {
+  /** Null for the root of all. */
+  function: number | null;
+  weight: number;
+  parent: Box | null;
+  nodes: number[];
+  /** Bottom-up: the weight that reached each of the nodes. */
+  weights: number[];
+  children?: Box[];
+}
+
+interface Placed {
+  box: Box;
+  x: number;
+  width: number;
+}
+
+interface Column<Row> {
+  title: string;
+  hint?: string;
+  /** What it sorts by. Numbers sort largest first. */
+  value(row: Row): number | string;
+  cell(row: Row): Node | string;
+  style: 'name' | 'detail' | 'number' | 'share';
+}
+
+interface Lane {
+  label: string;
+  detail: string;
+  /** What a click on its label does. */
+  choice: Partial<State>;
+  isChosen: boolean;
+  /** Of a capture's own lane. */
+  stall: Span | null;
+  /** For each pixel, the time running, asleep and runnable; or where unknown, the weight. */
+  bins: Float32Array[];
+  hasTime: boolean;
+  isTall: boolean;
+}
