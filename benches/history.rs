@@ -1,6 +1,6 @@
 //! What history and triggers cost, and how often `explain` is right.
 //!
-//!     cargo bench --bench history -- [stalls] [idle] [watch] [latency]
+//!     cargo bench --bench history -- [stalls] [idle] [watch] [latency] [timeline]
 //!
 //! Run it as root, on a quiet machine.
 
@@ -166,6 +166,39 @@ fn idle(scratch: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Daemons with and without it run side by side. Plain files stand in for a phone's nodes.
+fn timeline(scratch: &Path) -> Result<()> {
+    let (sysfs, mut nodes) = (scratch.join("sys"), Vec::new());
+    nodes.extend((0..8).map(|cpu| format!("devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq")));
+    nodes.extend((0..24).map(|zone| format!("class/thermal/thermal_zone{zone}/temp")));
+    nodes.extend(["gpuclk", "gpu_busy_percentage"].map(|it| format!("class/kgsl/kgsl-3d0/{it}")));
+    for node in nodes.iter().map(|node| sysfs.join(node)) {
+        std::fs::create_dir_all(node.parent().ok_or("no folder")?)?;
+        std::fs::write(node, "1000\n")?;
+    }
+    let sleeper = Process::spawn(Command::new("sleep").arg("600"))?;
+    for (work, config) in [("system-wide history", HISTORY), ("a session on a sleeper", "")] {
+        let daemons = [
+            Daemon::start(&format!("{config} timeline {{ enabled: false }}"))?,
+            Daemon::start(config)?,
+            Daemon::start_with(config, &["--device-sysfs".as_ref(), sysfs.as_os_str()])?,
+        ];
+        for daemon in daemons.iter().filter(|_| config.is_empty()) {
+            daemon.connect()?.service.record(sleeper.pid().as_raw(), 60)?;
+        }
+        sleep(3 * SECOND);
+        let (mut with_nodes, mut plain) = (Ok(0.0), Ok(0.0));
+        let off = cost(&daemons[0], || {
+            plain = cost(&daemons[1], || with_nodes = cost(&daemons[2], || sleep(30 * SECOND)));
+        })?;
+        println!(
+            "{work}: {off:.3}% of a core with no timeline, {:.3}% with it, {:.3}% with {} nodes more",
+            plain?, with_nodes?, nodes.len()
+        );
+    }
+    Ok(())
+}
+
 /// Rounds of computing, each followed by a short sleep so that context switches count too.
 fn bystander_speed() -> f64 {
     let (mut state, mut rounds) = (1u64, Vec::new());
@@ -257,8 +290,13 @@ fn latency(scratch: &Path) -> Result<()> {
 
 fn main() -> ExitCode {
     type Part = fn(&Path) -> Result<()>;
-    let parts: [(&str, Part); 4] =
-        [("stalls", stalls), ("idle", idle), ("watch", watch), ("latency", latency)];
+    let parts: [(&str, Part); 5] = [
+        ("stalls", stalls),
+        ("idle", idle),
+        ("watch", watch),
+        ("latency", latency),
+        ("timeline", timeline),
+    ];
     let asked: Vec<PathBuf> = std::env::args_os().skip(1).map(Into::into).collect();
     let is_asked = |name: &str| asked.contains(&name.into());
     support::run_benchmark(is_asked("--bench"), |scratch| {

@@ -28,6 +28,7 @@ mod session;
 mod store;
 #[allow(unsafe_code)]
 mod sys;
+mod timeline;
 mod triggers;
 mod unwind;
 

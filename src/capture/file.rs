@@ -7,7 +7,7 @@ use crate::model::proto::manifest::Manifest;
 use crate::sys::perf::{field, flag, Attr, TYPE_RAW, TYPE_TRACEPOINT};
 use protobuf::Message;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 const ATTR_ENTRY_BYTES: u64 = Attr::BYTES as u64 + 16;
@@ -15,6 +15,7 @@ const ATTR_ENTRY_BYTES: u64 = Attr::BYTES as u64 + 16;
 const DATA_PLACE: usize = 40;
 const FEATURE_MASK: usize = 72;
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+const TIMELINE_FIELD: u64 = 22;
 
 #[derive(Clone)]
 pub struct EventInfo {
@@ -117,7 +118,7 @@ impl Layout {
     }
 }
 
-/// None unless the file is a whole capture.
+/// All of it but the timeline. None unless the file is a whole capture.
 pub fn read_manifest(file: &File) -> Option<Manifest> {
     let read = |offset, length: u64| {
         let mut bytes = vec![0; length as usize];
@@ -132,5 +133,42 @@ pub fn read_manifest(file: &File) -> Option<Manifest> {
     let table = word(&head, DATA_PLACE)?.checked_add(word(&head, DATA_PLACE + 8)?)?;
     let place = read(table.checked_add(16 * index as u64)?, 16)?;
     let length = word(&place, 8).filter(|&length| length <= MAX_MANIFEST_BYTES)?;
-    Manifest::parse_from_bytes(&read(word(&place, 0)?, length)?).ok()
+    let start = word(&place, 0)?;
+    start.checked_add(length).filter(|&end| file.metadata().is_ok_and(|file| end <= file.len()))?;
+    let mut input = BufReader::new(file);
+    input.seek(SeekFrom::Start(start)).ok()?;
+    Manifest::parse_from_bytes(&without_timeline(input.take(length))?).ok()
+}
+
+/// Copies a manifest field by field. The timeline is nearly all of one, so it is not even read.
+fn without_timeline(mut input: io::Take<BufReader<&File>>) -> Option<Vec<u8>> {
+    fn varint(input: &mut impl Read, kept: &mut Vec<u8>) -> Option<u64> {
+        let (mut value, mut byte) = (0, [0]);
+        (0..64).step_by(7).find_map(|shift| {
+            input.read_exact(&mut byte).ok()?;
+            kept.push(byte[0]);
+            value |= u64::from(byte[0] & 0x7f) << shift;
+            (byte[0] < 0x80).then_some(value)
+        })
+    }
+    let mut kept = Vec::new();
+    while input.limit() > 0 {
+        let (start, tag) = (kept.len(), varint(&mut input, &mut kept)?);
+        let length = match tag & 7 {
+            0 => varint(&mut input, &mut kept).map(|_| 0)?,
+            1 => 8,
+            2 => varint(&mut input, &mut kept)?,
+            5 => 4,
+            _ => return None,
+        };
+        let rest = input.limit().checked_sub(length)?;
+        if tag >> 3 == TIMELINE_FIELD {
+            kept.truncate(start);
+            input.get_mut().seek_relative(length as i64).ok()?;
+            input.set_limit(rest);
+        } else {
+            input.by_ref().take(length).read_to_end(&mut kept).ok()?;
+        }
+    }
+    Some(kept)
 }

@@ -3,9 +3,11 @@
 mod history;
 mod limit;
 mod parse;
+mod timeline;
 
 pub use history::{HistoryConfig, Pressure, Rule, TriggerConfig, ANY_KIND};
 pub use limit::Limit;
+pub use timeline::TimelineConfig;
 
 use crate::model::{printable_path, ErrorKind, Result, MB};
 use crate::platform::{properties, ON_ANDROID};
@@ -22,6 +24,7 @@ pub struct Config {
     pub max_loan_seconds: u64,
     pub history: HistoryConfig,
     pub triggers: TriggerConfig,
+    pub timeline: TimelineConfig,
     pub follow: bool,
     pub checkpoint_dir: Option<PathBuf>,
 }
@@ -106,6 +109,7 @@ impl Default for Config {
             max_loan_seconds: 600,
             history: HistoryConfig::default(),
             triggers: TriggerConfig::default(),
+            timeline: TimelineConfig::default(),
             follow: ON_ANDROID,
             checkpoint_dir: None,
         }

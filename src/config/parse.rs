@@ -67,6 +67,7 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
 
     config.history = check.history(&file.history, config.access.build == Some(Build::User))?;
     config.triggers = check.triggers(&file.triggers)?;
+    config.timeline = check.timeline(&file.timeline)?;
 
     config.follow =
         file.follow.enabled.unwrap_or(config.follow || config.history.system_wide_hz > 0);

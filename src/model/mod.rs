@@ -36,6 +36,9 @@ pub struct ProcessId {
     pub started_boottime: Nanos,
 }
 
+/// Whether the process with this pid may be profiled now. None if that cannot be found out.
+pub type Gate = std::sync::Arc<dyn Fn(u32) -> Option<bool> + Send + Sync>;
+
 /// Locks a mutex. Devices abort on a panic, so only a failing test can have poisoned it.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -9,8 +9,7 @@ use crate::model::{AddressSpace, Nanos, ProcessId, Tick};
 use crate::sys::{clock, procfs};
 use std::sync::Arc;
 
-/// Whether the process with this pid may be profiled now. None if that cannot be found out.
-pub type Gate = Arc<dyn Fn(u32) -> Option<bool> + Send + Sync>;
+pub use crate::model::Gate;
 
 pub struct Scope {
     pub changes: Changes,

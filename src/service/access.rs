@@ -73,11 +73,19 @@ impl Access {
         Caller { uid: self.own_uid, restricted: false }
     }
 
+    fn is_system(&self, uid: u32) -> bool {
+        uid == ROOT || uid == self.own_uid || (self.config.build.is_some() && uid == SYSTEM)
+    }
+
+    /// Whether it needs no entry in the config.
+    pub fn is_platform(&self, uid: u32) -> bool {
+        self.is_system(uid) || (self.config.build.is_some() && uid == SHELL)
+    }
+
     pub fn admit(&self, uid: u32) -> Result<Caller> {
         let on_android = self.config.build.is_some();
-        let is_system = uid == ROOT || uid == self.own_uid || (on_android && uid == SYSTEM);
-        if is_system || (on_android && uid == SHELL) || self.config.allow_uids.contains(&uid) {
-            return Ok(Caller { uid, restricted: self.is_user_build() && !is_system });
+        if self.is_platform(uid) || self.config.allow_uids.contains(&uid) {
+            return Ok(Caller { uid, restricted: self.is_user_build() && !self.is_system(uid) });
         }
         let allowed =
             if on_android { "root, system or shell" } else { "root or the daemon's own user" };

@@ -2,6 +2,7 @@
 
 use super::access::{Access, Caller};
 use super::anomalies::Anomalies;
+use super::markers::Markers;
 use super::parcels::{self, signed};
 use super::{abilities, config, counting, verbs};
 use crate::config::Config;
@@ -9,15 +10,16 @@ use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND,
 use crate::platform::binder::{
     self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
 };
-use crate::platform::binder::{Anomaly, TriggerResult, WatchConfig};
+use crate::platform::binder::{Anomaly, Marker, TriggerResult, WatchConfig};
 use crate::platform::binder::{CountConfig, CountReport, EventList};
 use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
 use crate::platform::dropbox;
 use crate::pmu::Lenders;
 use crate::sampler::{Follower, MapSources};
-use crate::session::{Counters, Ending, Page, Request, Requester, Sessions};
+use crate::session::{screen_is_off, Counters, Ending, Page, Request, Requester, Sessions};
 use crate::store::{Store, Stored};
 use crate::sys::{clock, procfs};
+use crate::timeline::Timeline;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -38,6 +40,7 @@ struct Shared {
     config: Config,
     access: Arc<Access>,
     anomalies: Anomalies,
+    markers: Markers,
     sessions: Arc<Sessions>,
     started: Nanos,
     warnings: Vec<String>,
@@ -62,11 +65,14 @@ impl Service {
         let keep =
             if config.history.system_wide_hz > 0 { config.history.seconds * SECOND } else { 0 };
         let follower = config.follow.then(|| Follower::start(checkpoint, keep)).transpose()?;
+        let sysfs = device_sysfs.unwrap_or(Path::new("/sys"));
+        let timeline = Timeline::new(config.timeline, sysfs, screen_is_off);
         let sessions = Sessions::new(
             config.limits.sessions,
             store,
             Arc::new(MapSources::new(follower)),
             counters,
+            timeline.clone(),
         );
         let (access, to_dropbox) =
             (Arc::new(Access::new(config.access.clone())), config.store.dropbox);
@@ -88,15 +94,16 @@ impl Service {
             sessions.clone(),
             on_captured,
         )?;
-        let shared =
-            Shared { config, access, anomalies, sessions, started: clock::boottime(), warnings };
+        let (markers, started) = (Markers::new(access.clone(), timeline), clock::boottime());
+        let shared = Shared { config, access, anomalies, markers, sessions, started, warnings };
         Ok(Self { shared: Arc::new(shared), embedded: false })
     }
 
     #[cfg(feature = "host")]
     pub fn embedded(config: Config, data_dir: &Path) -> Result<Self> {
-        // Of a daemon's config, only the limits mean anything to one recording.
-        let config = Config { limits: config.limits, store: config.store, ..Config::default() };
+        // Of a daemon's config, only these mean anything to one recording.
+        let Config { limits, store, timeline, .. } = config;
+        let config = Config { limits, store, timeline, ..Config::default() };
         let places = Places { data_dir, device_sysfs: None, logd: None };
         Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
     }
@@ -409,6 +416,11 @@ impl IProfilerService for Service {
 
     fn unwatch(&self, config: &WatchConfig) -> binder::Result<()> {
         self.answer("unwatch", |caller| self.shared.anomalies.unwatch(caller, config))
+    }
+
+    fn mark(&self, marker: &Marker) -> binder::Result<()> {
+        self.shared.markers.add(self.calling_uid(), marker);
+        Ok(())
     }
 }
 

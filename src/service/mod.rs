@@ -6,6 +6,7 @@ mod anomalies;
 mod config;
 mod counting;
 pub mod daemon;
+mod markers;
 mod methods;
 mod parcels;
 pub mod verbs;

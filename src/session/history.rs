@@ -11,6 +11,7 @@ use crate::sampler::{Background, Gate, MapSources, Plan, Snapshot, Watched};
 use crate::sys::clock;
 use crate::sys::cpu::CpuChanges;
 use crate::sys::wait::{self, Bell};
+use crate::timeline::{Timeline, Track};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -24,6 +25,7 @@ pub struct History {
     pub config: HistoryConfig,
     pub sources: Arc<MapSources>,
     on_user_build: bool,
+    timeline: Arc<Timeline>,
     /// The address of the kernel's `_text`, unless kernel addresses are hidden. The first answer
     /// holds, since the watches have already hidden their frames or not.
     kernel_text: OnceLock<Option<u64>>,
@@ -58,6 +60,7 @@ impl History {
             config,
             sources: sessions.sources.clone(),
             on_user_build: system.hide_kernel,
+            timeline: sessions.timeline.clone(),
             kernel_text,
             kernel_symbols,
             watches,
@@ -145,7 +148,12 @@ impl History {
             sources: self.sources.clone(),
             length: self.config.seconds * SECOND,
             hide_kernel: self.kernel_text().is_none(),
+            _past: self.keep_timeline(),
         }
+    }
+
+    fn keep_timeline(&self) -> Option<Arc<Track>> {
+        self.timeline.keep_past(self.config.seconds * SECOND)
     }
 
     /// Samples all of a process's threads, or the whole system, for the seconds after a trigger.
@@ -204,13 +212,15 @@ struct BackgroundKeeper {
     /// Rung when a request needs the counter.
     give_way: Arc<Bell>,
     counter_try_due: Nanos,
+    _past: Option<Arc<Track>>,
 }
 
 impl BackgroundKeeper {
     fn new(history: Arc<History>, counters: Arc<Counters>) -> Result<Self> {
         let give_way =
             Arc::new(Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?);
-        Ok(Self { history, counters, claim: None, give_way, counter_try_due: 0 })
+        let _past = history.keep_timeline();
+        Ok(Self { history, counters, claim: None, give_way, counter_try_due: 0, _past })
     }
 
     fn run(&mut self) {

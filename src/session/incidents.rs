@@ -148,7 +148,7 @@ impl Incidents {
             .create(requester.open_to_shell, rule.priority)
             .map_err(|_| Suppression::Storage)?;
         log::info!("capture {} started by a {} trigger", draft.id, rule.kind);
-        state.open.push(Incident::new(draft, requester, gate));
+        state.open.push(Incident::new(draft, requester, gate, &self.sessions.timeline));
         Ok(state.open.len() - 1)
     }
 

@@ -34,4 +34,4 @@ pub use loans::Loans;
 pub use registry::{Ending, Running, Sessions};
 pub use request::{Request, Requester};
 pub use target::Target;
-pub use watch::{Watch, Whom};
+pub use watch::{screen_is_off, Watch, Whom};

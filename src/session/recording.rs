@@ -11,6 +11,7 @@ use crate::model::{Nanos, Result, StopReason};
 use crate::sampler::{Sampler, Tally};
 use crate::store::{Draft, Stored, REQUEST_PRIORITY};
 use crate::sys::clock::{self, CpuAccount};
+use crate::timeline::Track;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ pub struct Recording {
     images: Arc<Images>,
     account: CpuAccount,
     began: Nanos,
+    track: Option<Arc<Track>>,
 }
 
 impl Recording {
@@ -37,13 +39,25 @@ impl Recording {
         claim.use_only(sampler.setup.events.iter().map(|(event, _)| event.clone()));
         let draft = store.create(request.requester.open_to_shell, REQUEST_PRIORITY)?;
         let manifest = manifest::at_start(draft.id, &request, &sampler.setup);
-        Ok(Self { manifest, request, sampler, claim, draft, images, account, began })
+        let audience =
+            request.requester.audience(request.target.as_ref(), request.plan.gate.clone());
+        let track = sessions.timeline.track(audience);
+        Ok(Self { manifest, request, sampler, claim, draft, images, account, began, track })
     }
 
     /// Runs to the end, on the session's own thread.
     pub fn run(self, running: &Running) -> Result<Stored> {
-        let Self { mut manifest, request, mut sampler, claim, draft, images, account, began } =
-            self;
+        let Self {
+            mut manifest,
+            request,
+            mut sampler,
+            claim,
+            draft,
+            images,
+            account,
+            began,
+            track,
+        } = self;
         let setup = sampler.setup.clone();
         let may_show_kernel = setup.with_kernel && !request.requester.hide_kernel;
         let kernel_text = may_show_kernel.then(KernelSymbols::text_address).flatten();
@@ -92,6 +106,8 @@ impl Recording {
         let ring_bytes = sampler.ring_memory_bytes();
         let mut tally = sampler.finish(&mut |sample| writer.push(sample));
         claim.finish(&mut manifest);
+        let polling_cost = track.as_ref().map_or(0, |track| track.cost());
+        let timeline = track.map(|track| track.since(began));
         let reason = if writer.is_full { StopReason::SizeLimit } else { reason };
         let written = writer.finish()?;
         let names = written.look_up_names()?;
@@ -103,8 +119,9 @@ impl Recording {
         Outcome { reason, setup: &setup, tally: &tally, counts, target }.write_to(&mut manifest);
         manifest.device = Some(manifest::device()).into();
         account.charge();
-        manifest.cost = Some(cost(ring_bytes, &tally)).into();
-        written.publish(&names, manifest)
+        let cpu_ns = Some(account.total() + polling_cost);
+        manifest.cost = Some(Cost { cpu_ns, ..cost(ring_bytes, &tally) }).into();
+        written.publish(&names, manifest, timeline)
     }
 }
 

@@ -11,6 +11,7 @@ use crate::sampler::MapSources;
 use crate::store::{Store, Stored};
 use crate::sys::memory;
 use crate::sys::wait::Bell;
+use crate::timeline::Timeline;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{mpsc, Arc, Condvar, Mutex, OnceLock};
@@ -71,6 +72,7 @@ pub struct Sessions {
     pub sources: Arc<MapSources>,
     pub counters: Arc<Counters>,
     pub counts: Counts,
+    pub timeline: Arc<Timeline>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -92,9 +94,10 @@ impl Sessions {
         store: Arc<Store>,
         sources: Arc<MapSources>,
         counters: Arc<Counters>,
+        timeline: Arc<Timeline>,
     ) -> Arc<Self> {
         let (counts, state, changed) = Default::default();
-        Arc::new(Self { limit, store, sources, counters, counts, state, changed })
+        Arc::new(Self { limit, store, sources, counters, counts, timeline, state, changed })
     }
 
     /// Returns the session's id once sampling has begun.

@@ -2,7 +2,8 @@
 
 use super::{Borrow, Target};
 use crate::model::Nanos;
-use crate::sampler::Plan;
+use crate::sampler::{Gate, Plan};
+use crate::timeline::Audience;
 
 /// Who asked, and what follows from that.
 #[derive(Clone, Copy)]
@@ -19,6 +20,12 @@ pub struct Requester {
 impl Requester {
     pub fn may_see(self, owner: Self) -> bool {
         !self.restricted || self.uid == owner.uid
+    }
+
+    /// For a capture of this target, or with none, of the whole system.
+    pub(super) fn audience(self, target: Option<&Target>, gate: Option<Gate>) -> Audience {
+        let subject_uid = target.map(|target| target.uid.unwrap_or(self.uid));
+        Audience { uid: self.uid, restricted: self.restricted, subject_uid, gate }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::model::{Nanos, Result, StopReason, Trigger, SECOND};
 use crate::sampler::Gate;
 use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
+use crate::timeline::{Timeline, Track};
 use std::sync::Arc;
 
 const MAX_LISTED_TRIGGERS: usize = 64;
@@ -35,12 +36,19 @@ pub struct Incident {
     pub copy_due: Nanos,
     copy: Option<EarlyCopy>,
     account: CpuAccount,
+    track: Option<Arc<Track>>,
 }
 
 impl Incident {
-    pub fn new(draft: Draft, requester: Requester, gate: Option<Gate>) -> Self {
+    pub fn new(
+        draft: Draft,
+        requester: Requester,
+        gate: Option<Gate>,
+        timeline: &Arc<Timeline>,
+    ) -> Self {
         let (now, manifest) = (clock::monotonic(), manifest::bare(draft.id, requester.uid));
         Self {
+            track: timeline.track_with_past(requester.audience(None, gate.clone())),
             draft,
             requester,
             gate,
@@ -159,6 +167,7 @@ impl Incident {
         CpuAccount::default().charge();
         let (sources, images, mut manifest) =
             (self.sources(history), Arc::<Images>::default(), self.manifest());
+        let timeline = self.track.map(|track| track.since(sources.from));
         let gathered = sources.gather(sources.from, history, &images);
         for watch in sources.recorded {
             let status = watch.status();
@@ -200,6 +209,6 @@ impl Incident {
         manifest.device = Some(manifest::device()).into();
         account.charge();
         manifest.cost.mut_or_insert_default().cpu_ns = Some(account.total());
-        written.publish(&names, manifest)
+        written.publish(&names, manifest, timeline)
     }
 }

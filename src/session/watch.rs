@@ -7,6 +7,7 @@ use crate::platform::properties;
 use crate::sampler::{MapSources, Plan, Sampler, Tally};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::wait::{self, Bell};
+use crate::timeline::Track;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Receiver, Sender};
@@ -56,6 +57,8 @@ pub struct WatchSetting {
     pub sources: Arc<MapSources>,
     pub length: Nanos,
     pub hide_kernel: bool,
+    /// The timeline keeps its past for as long as the watch runs.
+    pub _past: Option<Arc<Track>>,
 }
 
 /// A timer wakes an idle CPU at its full rate, which is not worth it while nobody can see a stall.

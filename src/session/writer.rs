@@ -6,7 +6,7 @@ use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, ErrorKind, Nanos, Result, Sample, KB, SECOND};
 use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
-
+use crate::timeline::Excerpt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Sender};
 use std::sync::Arc;
@@ -60,6 +60,7 @@ pub struct Written {
     inventory: Inventory,
     /// Samples that never reached the file.
     pub dropped: u64,
+    max_file_bytes: u64,
 }
 
 pub struct WriterLimits {
@@ -126,8 +127,8 @@ impl Writer {
             self.dropped += 1;
             return;
         }
-        self.is_full =
-            !self.encoder.push(sample, self.max_file_bytes.saturating_sub(self.sent_bytes));
+        let taken = self.sent_bytes + Excerpt::share_of(self.max_file_bytes);
+        self.is_full = !self.encoder.push(sample, self.max_file_bytes.saturating_sub(taken));
         self.samples += u64::from(!self.is_full);
         if self.encoder.pending_bytes() >= CHUNK_BYTES {
             self.send(None);
@@ -179,7 +180,8 @@ impl Writer {
             .map_err(|_| ErrorKind::Storage.because("the writing thread failed"))?;
         disk.fault = disk.fault.take().or_else(|| disk.write(&last).err());
         let dropped = self.dropped + self.samples - disk.counts.samples;
-        Ok(Written { disk, inventory: self.encoder.into_inventory(), dropped })
+        let (inventory, max_file_bytes) = (self.encoder.into_inventory(), self.max_file_bytes);
+        Ok(Written { disk, inventory, dropped, max_file_bytes })
     }
 }
 
@@ -218,7 +220,23 @@ impl Written {
             .map_err(|error| self.disk.draft.fault(error))
     }
 
-    pub fn publish(self, names: &Names, manifest: Manifest) -> Result<Stored> {
-        self.disk.draft.finish(&self.disk.layout, self.disk.data_end, names, manifest)
+    pub fn publish(
+        self,
+        names: &Names,
+        mut manifest: Manifest,
+        timeline: Option<Excerpt>,
+    ) -> Result<Stored> {
+        let Self { disk: Disk { mut draft, layout, data_end, .. }, max_file_bytes, .. } = self;
+        if let Some(timeline) = timeline {
+            let end =
+                |manifest: &Manifest| data_end + names.section_bytes(&layout.events, manifest);
+            let room = max_file_bytes.saturating_sub(end(&manifest));
+            manifest.timeline = timeline.fitted(room.max(Excerpt::share_of(max_file_bytes))).into();
+            if draft.reserve(max_file_bytes.min(end(&manifest))).is_err() {
+                manifest.timeline.clear();
+                manifest.notes.push("The store had no room for the timeline.".into());
+            }
+        }
+        draft.finish(&layout, data_end, names, manifest)
     }
 }

@@ -156,7 +156,7 @@ impl Draft {
     }
 
     /// Makes sure that the file can grow to `bytes`, evicting the oldest captures if need be.
-    pub(super) fn reserve(&mut self, bytes: u64) -> Result<()> {
+    pub fn reserve(&mut self, bytes: u64) -> Result<()> {
         let bytes = bytes.max(self.reserved_bytes);
         let for_journal = self.journal_bytes.max(self.reserved_for_journal);
         let more = bytes + for_journal - self.reserved_bytes - self.reserved_for_journal;
@@ -214,6 +214,8 @@ impl Draft {
         layout
             .finish(&self.file, data_end, names, &mut manifest, self.reserved_bytes.min(max_bytes))
             .map_err(|error| self.fault(error))?;
+        // The index keeps each manifest in memory.
+        manifest.timeline.clear();
         self.publish(manifest)
     }
 

@@ -18,4 +18,5 @@ mod record;
 mod recovery;
 mod released;
 mod soak;
+mod timeline;
 mod triggers;

@@ -11,10 +11,11 @@ use serde_json::{json, Value};
 use super::write_json;
 use crate::analysis::catalog::Catalog;
 use crate::analysis::read::{rebuilt_note, Recording, Summary};
-use crate::model::proto::manifest::Manifest;
+use crate::model::proto::manifest::{Manifest, Timeline};
 use crate::model::{printable, IntMap, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
 
 const LABEL_WIDTH: usize = 26;
+const LISTED_MARKERS: usize = 20;
 
 pub struct Info {
     /// For another recorder's file, the little of one that can be made out.
@@ -79,7 +80,12 @@ impl Info {
         for (name, samples) in &self.events {
             write_line(0, "event", &format!("{}, {samples} samples", printable(name)), out)?;
         }
-        write_message(0, &self.manifest, out)?;
+        let mut manifest = self.manifest.clone();
+        let timeline = manifest.timeline.take();
+        write_message(0, &manifest, out)?;
+        if let Some(timeline) = timeline {
+            write_timeline(&timeline, manifest.start.monotonic_ns(), out)?;
+        }
         writeln!(out, "sampled")?;
         let mut sampled = self.sampled.iter().filter(|(_, count)| *count > 0);
         sampled.try_for_each(|(what, count)| write_line(2, what, &count.to_string(), out))
@@ -108,12 +114,51 @@ fn value_json(value: ReflectValueRef) -> Value {
         ReflectValueRef::U64(number) => number.into(),
         ReflectValueRef::I32(number) => number.into(),
         ReflectValueRef::I64(number) => number.into(),
-        ReflectValueRef::F32(number) => number.into(),
+        // By its shortest digits, since 0.1 would else widen to 0.10000000149. NaN becomes null.
+        ReflectValueRef::F32(number) => number.to_string().parse().unwrap_or(f64::NAN).into(),
         ReflectValueRef::F64(number) => number.into(),
         ReflectValueRef::Bool(truth) => truth.into(),
         ReflectValueRef::Message(message) => message_json(&*message),
         other => other.to_string().into(),
     }
+}
+
+/// A line for each gauge, and for the first markers.
+fn write_timeline(timeline: &Timeline, start: Nanos, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "timeline")?;
+    let polls = &timeline.polls_monotonic_ns;
+    let span =
+        polls.last().zip(polls.first()).map_or(0, |(last, first)| last.saturating_sub(*first));
+    write_line(2, "polls", &format!("{} in {}", polls.len(), time(span)), out)?;
+    for gauge in &timeline.gauges {
+        let (mut least, mut most, mut sum, mut weights) = (f32::MAX, f32::MIN, 0.0, 0.0);
+        let values = (gauge.first_poll() as usize..polls.len()).zip(&gauge.values);
+        for (poll, &value) in values.filter(|(_, value)| value.is_finite()) {
+            // Polls are further apart in history than after its trigger.
+            let weight = polls[poll].saturating_sub(polls[poll.saturating_sub(1)]).max(1) as f64;
+            (least, most) = (least.min(value), most.max(value));
+            (sum, weights) = (sum + f64::from(value) * weight, weights + weight);
+        }
+        let (digits, unit) = (if gauge.unit() == "V" { 3 } else { 1 }, printable(gauge.unit()));
+        let text = match sum / weights {
+            _ if least > most => "never read".into(),
+            _ if least == most => format!("{least:.digits$} {unit}"),
+            mean => format!("{mean:.digits$} {unit}, from {least:.digits$} to {most:.digits$}"),
+        };
+        write_line(2, &printable(gauge.name()), &text, out)?;
+    }
+    for marker in timeline.markers.iter().take(LISTED_MARKERS) {
+        let sign = if marker.monotonic_ns() < start { "-" } else { "" };
+        let (name, at) = (printable(marker.name()), time(marker.monotonic_ns().abs_diff(start)));
+        let lasted = marker.duration_ns.filter(|&nanos| nanos > 0);
+        let lasted = lasted.map(|nanos| format!(" for {}", time(nanos))).unwrap_or_default();
+        write_line(2, "marker", &format!("{name}, at {sign}{at}{lasted}"), out)?;
+    }
+    let unlisted = timeline.markers.len().saturating_sub(LISTED_MARKERS) as u64;
+    [("more markers, in --json", unlisted), ("dropped markers", timeline.dropped_markers())]
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
+        .try_for_each(|(label, count)| write_line(2, label, &count.to_string(), out))
 }
 
 /// Only the fields that are set, in the order of their declaration.

@@ -21,7 +21,7 @@ pub use library::aidl::{
     SessionConfig::SessionConfig, SessionInfo::SessionInfo,
 };
 pub use library::aidl::{
-    Anomaly::Anomaly, TriggerCount::TriggerCount, TriggerResult::TriggerResult,
+    Anomaly::Anomaly, Marker::Marker, TriggerCount::TriggerCount, TriggerResult::TriggerResult,
     WatchConfig::WatchConfig, WatchInfo::WatchInfo,
 };
 pub use library::aidl::{

@@ -4,6 +4,7 @@ mod counts;
 mod events;
 mod history;
 mod json;
+mod mark;
 mod options;
 mod stat;
 mod text;
@@ -97,6 +98,8 @@ pub enum ControlVerb {
     },
     #[command(flatten)]
     History(history::HistoryVerb),
+    /// Name a moment or a span on the timeline of the captures that cover it
+    Mark(mark::MarkOptions),
 }
 
 impl ControlVerb {
@@ -124,6 +127,7 @@ impl ControlVerb {
             Self::Cat { id } => drop(io::copy(&mut open_capture(service, id)?, out)?),
             Self::Delete { id } => service.deleteCapture(id)?,
             Self::History(verb) => verb.run(service, out, err)?,
+            Self::Mark(options) => options.run(service, err)?,
         }
         Ok(out.flush()?)
     }

@@ -2,6 +2,9 @@
 # policy: privileged
 # The privileged tier reads /proc, vendor files and the kernel's symbols.
 
+# shellcheck disable=SC1091
+. /guest/gauges.sh
+stand_in_for_drivers
 use_debug_build
 spawn audioserver /vendor/bin/split 900
 wait_until 'it to finish loading' grep -q libc "/proc/$pid/maps"
@@ -12,6 +15,10 @@ step 'a vendor program that started before the daemon is named'
 record "$pid"
 expect_known_split
 kill -KILL "$pid"
+
+step 'the timeline has the battery'
+expect_gauge 'battery voltage' '. == 3.9'
+expect_gauge 'battery current' '. == -412'
 
 step 'kernel frames are named'
 spawn audioserver split 900 brief

@@ -7,6 +7,7 @@ import android.system.profiler.CountConfig;
 import android.system.profiler.CountReport;
 import android.system.profiler.EventList;
 import android.system.profiler.IProfilerCallback;
+import android.system.profiler.Marker;
 import android.system.profiler.ServiceStatus;
 import android.system.profiler.SessionConfig;
 import android.system.profiler.TriggerResult;
@@ -112,4 +113,10 @@ interface IProfilerService {
 
     /** Ends a watch, and drops its history. */
     void unwatch(in WatchConfig config);
+
+    /**
+     * Names a moment or a span on the timeline of the captures that cover it, and never blocks.
+     * Another uid's capture gets it only if that may hold this uid's samples. A refusal is only logged.
+     */
+    oneway void mark(in Marker marker);
 }

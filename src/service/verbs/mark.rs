@@ -1,0 +1,53 @@
+//! `mark`: names a moment or a span on the timeline.
+
+use super::options::positive;
+use super::Outcome;
+use crate::model::MILLISECOND;
+use crate::platform::binder::{IProfilerService, Marker};
+use crate::sys::clock;
+use std::io::Write;
+
+#[derive(clap::Args)]
+pub struct MarkOptions {
+    /// What happened. 128 bytes of it are kept
+    #[arg(value_parser = name)]
+    name: String,
+    /// The process that it is about
+    #[arg(short, long, value_parser = positive)]
+    pid: Option<i32>,
+    /// The thread that it is about
+    #[arg(short, long, requires = "pid", value_parser = positive)]
+    tid: Option<i32>,
+    /// How long it lasted [default: it is a moment]
+    #[arg(long, value_name = "MS")]
+    lasted_ms: Option<u32>,
+    /// How long ago it ended
+    #[arg(long, value_name = "MS")]
+    ended_ms_ago: Option<u32>,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    (!text.trim().is_empty()).then(|| text.into()).ok_or("give a name that is not blank")
+}
+
+impl MarkOptions {
+    pub fn run(self, service: &dyn IProfilerService, err: &mut dyn Write) -> Outcome {
+        let nanos = |millis: Option<u32>| u64::from(millis.unwrap_or(0)) * MILLISECOND;
+        let ended = clock::monotonic().saturating_sub(nanos(self.ended_ms_ago));
+        let began = ended.saturating_sub(nanos(self.lasted_ms)).max(1);
+        service.mark(&Marker {
+            name: self.name,
+            pid: self.pid.unwrap_or(0),
+            tid: self.tid.unwrap_or(0),
+            monotonicNanos: began as i64,
+            durationNanos: ended.saturating_sub(began) as i64,
+        })?;
+        // A one-way call tells of no refusal, and this does.
+        let status = service.getStatus()?;
+        if status.sessions.is_empty() && status.watches.is_empty() && status.systemHistory == "off"
+        {
+            writeln!(err, "No session is running and history is off, so nothing keeps it.")?;
+        }
+        Ok(())
+    }
+}
