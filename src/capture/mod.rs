@@ -7,6 +7,7 @@ mod file;
 pub mod format;
 mod inventory;
 mod journal;
+mod live;
 mod naming;
 mod records;
 
@@ -15,4 +16,5 @@ pub use features::Names;
 pub use file::{read_manifest, EventInfo, Layout};
 pub use inventory::Inventory;
 pub use journal::{count_attempt, Journal, Salvage};
+pub use live::{LiveNames, Name};
 pub use naming::Namer;

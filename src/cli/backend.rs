@@ -42,9 +42,14 @@ impl Backend {
     }
 
     /// A failure to stop shows in the wait for the session's end.
-    pub fn stop_on_signal(&self, signals: StopSignals, id: i64) -> Outcome {
+    pub fn stopper(&self, id: i64) -> impl FnOnce() + Send {
         let service = self.service.clone();
-        std::thread::Builder::new().spawn(move || signals.wait().map(|()| service.stop(id)))?;
+        move || drop(service.stop(id))
+    }
+
+    pub fn stop_on_signal(&self, signals: StopSignals, id: i64) -> Outcome {
+        let stop = self.stopper(id);
+        std::thread::Builder::new().spawn(move || signals.wait().map(|()| stop()))?;
         Ok(())
     }
 }
@@ -56,6 +61,13 @@ pub fn hold(words: &[OsString]) -> Outcome<Option<HeldCommand>> {
     command.args(arguments);
     let held = HeldCommand::fork(command).map(Some);
     held.map_err(|error| Failure::Refused(format!("cannot start {program:?}: {error}")))
+}
+
+/// For a device, whose daemon starts no command.
+pub fn refuse_command(words: &[OsString]) -> Outcome {
+    let refusal =
+        "--adb cannot run a command; start it with `adb shell`, and give its -p or --name";
+    words.is_empty().then_some(()).ok_or(Failure::Refused(refusal.into()))
 }
 
 /// Makes the command, if there is one, the target.

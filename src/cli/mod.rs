@@ -1,5 +1,6 @@
 //! The `profiler` program: reaches a daemon or embeds one, and analyses captures.
 
+mod adb;
 mod analyse;
 mod annotate;
 mod backend;
@@ -11,14 +12,16 @@ pub mod fuzz;
 mod html;
 mod input;
 mod output;
+mod pull;
 mod record;
 mod report;
 mod stat;
+mod top;
 mod transport;
 mod unwind;
 
 use crate::platform::logging;
-use crate::service::verbs::{self, ControlVerb, EventsOptions, Failure, Outcome};
+use crate::service::verbs::{self, ControlVerb, EventsOptions, Failure, Outcome, TopOptions};
 use clap::{CommandFactory, Parser};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -46,6 +49,10 @@ enum Verb {
     Stat(stat::Stat),
     /// List the events that this device supports, and its free counters. Needs no daemon
     Events(EventsOptions),
+    /// Show the hottest functions, live. Needs no daemon
+    Top(TopOptions),
+    /// Fetch the daemon's captures that a folder does not have yet
+    Pull(pull::Pull),
     #[command(flatten)]
     Control(ControlVerb),
     #[command(flatten)]
@@ -74,19 +81,32 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
+    transport.check()?;
     match verb {
         Verb::Record(record) => record.run(&transport),
         Verb::Stat(stat) => stat.run(&transport),
-        Verb::Events(options) => options
-            .run(backend::Backend::reach(&transport, None)?.service(), &mut io::stdout().lock()),
+        Verb::Top(options) => top::run(&options, &transport),
+        Verb::Pull(pull) => pull.run(&transport),
+        Verb::Events(options) => match transport.adb() {
+            Some(adb) => adb.relay(),
+            None => options.run(
+                backend::Backend::reach(&transport, None)?.service(),
+                &mut io::stdout().lock(),
+            ),
+        },
         Verb::Control(ControlVerb::Cat { id }) if io::stdout().is_terminal() => {
             Err(Failure::Refused(format!(
                 "a capture is binary; send it to a file: profiler cat {id} > perf.data"
             )))
         }
-        Verb::Control(verb) => {
-            verb.run(&*transport.connect()?.service, &mut io::stdout().lock(), &mut io::stderr())
-        }
+        Verb::Control(verb) => match transport.adb() {
+            Some(adb) => adb.relay(),
+            None => verb.run(
+                &*transport.connect()?.service,
+                &mut io::stdout().lock(),
+                &mut io::stderr(),
+            ),
+        },
         Verb::Unwind { folder } => unwind::run(&folder, &mut io::stdout().lock()),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

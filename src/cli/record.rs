@@ -1,14 +1,15 @@
 //! `profiler record`: start, wait with progress, and fetch.
 
 use super::backend::{self, Backend};
-use super::Transport;
+use super::{adb, Transport};
 use crate::model::printable_path;
 use crate::platform::binder::{CaptureInfo, IProfilerService, SessionInfo};
 use crate::service::verbs::{self, Failure, Outcome, Pending, RecordOptions};
 use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
@@ -21,7 +22,7 @@ pub struct Record {
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     output: PathBuf,
     /// Limits to use in place of the built-in ones, when there is no daemon
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["socket", "binder"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["socket", "binder", "adb"])]
     config: Option<PathBuf>,
     /// Run this command and profile it, with its children, until it exits
     #[arg(trailing_var_arg = true, conflicts_with = "target")]
@@ -33,6 +34,23 @@ impl Record {
         let signals = StopSignals::block()?;
         // First, so that a bad path costs no recording, and a failure spoils no older file.
         let output = Output::prepare(&self.output)?;
+        match transport.adb() {
+            Some(_) if self.config.is_some() => {
+                return Err(Failure::Refused(
+                    "a device has its own config; leave out --config".into(),
+                ))
+            }
+            Some(adb) => {
+                backend::refuse_command(&self.command)?;
+                adb::record(&adb, signals, output)?
+            }
+            None => self.run_here(transport, signals, output)?,
+        }
+        eprintln!("Wrote {0}. Next: profiler report {0}", printable_path(&self.output));
+        Ok(())
+    }
+
+    fn run_here(&self, transport: &Transport, signals: StopSignals, output: Output) -> Outcome {
         let command = backend::hold(&self.command)?;
         let backend = Backend::reach(transport, self.config.as_deref())?;
         let (service, config) =
@@ -49,35 +67,47 @@ impl Record {
             backend::cannot_run(&self.command, error)
         })?;
         if ending.error.is_empty() {
-            output.fill(&mut verbs::open_capture(service, id)?)?;
+            let mut capture = verbs::open_capture(service, id)?;
+            output.fill(|file| Ok(io::copy(&mut capture, file).map(drop)?))?;
         }
         verbs::summary(&mut io::stderr(), &ending)?;
         child.into_iter().for_each(backend::report_command);
-        eprintln!("Wrote {0}. Next: profiler report {0}", printable_path(&self.output));
         Ok(())
     }
 }
 
-/// Draws only on a terminal.
 fn wait(
     service: &dyn IProfilerService,
     pending: &Pending,
     until_exit: bool,
 ) -> Outcome<CaptureInfo> {
-    let template = if until_exit { "{spinner} {msg}" } else { "{bar:30} {msg}" };
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template(template).map_err(io::Error::other)?);
-    let ending = pending.wait(service, |session: &SessionInfo| {
-        let (seconds, samples) = (session.elapsedMillis as f64 / 1000.0, session.samples);
-        bar.set_message(format!("{seconds:.1} s, {samples} samples; Ctrl-C stops and keeps them"));
-        bar.set_length(session.durationMillis.unsigned_abs());
-        bar.set_position(session.elapsedMillis.unsigned_abs());
-    });
-    bar.finish_and_clear();
-    ending
+    let progress = Progress::new(until_exit)?;
+    pending.wait(service, |session: &SessionInfo| {
+        let counts = [session.elapsedMillis, session.durationMillis, session.samples];
+        let [elapsed, duration, samples] = counts.map(i64::unsigned_abs);
+        progress.show(elapsed, duration, samples);
+    })
 }
 
-struct Output {
+/// Draws only on a terminal, and is cleared when it is dropped.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new(until_exit: bool) -> io::Result<Self> {
+        let template = if until_exit { "{spinner} {msg}" } else { "{bar:30} {msg}" };
+        let style = ProgressStyle::with_template(template).map_err(io::Error::other)?;
+        Ok(Self(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)))
+    }
+
+    pub fn show(&self, elapsed_millis: u64, duration_millis: u64, samples: u64) {
+        let (Self(bar), seconds) = (self, elapsed_millis as f64 / 1000.0);
+        bar.set_message(format!("{seconds:.1} s, {samples} samples; Ctrl-C stops and keeps them"));
+        bar.set_length(duration_millis);
+        bar.set_position(elapsed_millis);
+    }
+}
+
+pub struct Output {
     path: PathBuf,
     /// None where the path is a pipe or a device, which is written to and never replaced.
     draft: Option<NamedTempFile>,
@@ -97,17 +127,25 @@ impl Output {
         Ok(Self { draft: draft.map_err(|error| unwritable(given, error.kind().into()))?, path })
     }
 
-    fn fill(self, capture: &mut std::fs::File) -> Outcome {
-        let filled = match self.draft {
-            Some(mut draft) => io::copy(capture, draft.as_file_mut())
-                .and_then(|_| Ok(draft.persist(&self.path).map(drop)?)),
-            None => std::fs::File::create(&self.path)
-                .and_then(|mut pipe| io::copy(capture, &mut pipe).map(drop)),
+    pub fn draft_path(&self) -> Option<PathBuf> {
+        self.draft.as_ref().map(|draft| draft.path().into())
+    }
+
+    pub fn fill(self, write: impl FnOnce(&mut File) -> Outcome) -> Outcome {
+        let fill = || match self.draft {
+            Some(mut draft) => {
+                write(draft.as_file_mut())?;
+                Ok(draft.persist(&self.path).map(drop).map_err(io::Error::from)?)
+            }
+            None => write(&mut File::create(&self.path)?),
         };
-        filled.map_err(|error| unwritable(&self.path, error))
+        fill().map_err(|failure| match failure {
+            Failure::Output(error) => unwritable(&self.path, error),
+            other => other,
+        })
     }
 }
 
-fn unwritable(path: &Path, error: io::Error) -> Failure {
+pub fn unwritable(path: &Path, error: io::Error) -> Failure {
     Failure::Refused(format!("cannot write {}: {error}; give another -o", printable_path(path)))
 }

@@ -1,5 +1,6 @@
 //! `profiler stat`: counts a process, a command or the system.
 
+use super::adb::{self, Words};
 use super::backend::{self, Backend};
 use super::Transport;
 use crate::model::printable_path;
@@ -26,7 +27,8 @@ pub struct Stat {
 impl Stat {
     pub fn run(self, transport: &Transport) -> Outcome {
         let signals = StopSignals::block()?;
-        let out: Box<dyn Write> = match &self.output {
+        transport.adb().map_or(Ok(()), |_| backend::refuse_command(&self.command))?;
+        let mut out: Box<dyn Write> = match &self.output {
             Some(path) => Box::new(File::create(path).map_err(|error| {
                 Failure::Refused(format!(
                     "cannot write {}: {error}; give another -o",
@@ -35,6 +37,11 @@ impl Stat {
             })?),
             None => Box::new(io::stdout()),
         };
+        if let Some(adb) = transport.adb() {
+            let mut words = Words::of_program();
+            adb::on_signals(signals, adb.stopper(&mut words), || {})?;
+            return adb.copy(&words.all(), &mut out);
+        }
         let command = backend::hold(&self.command)?;
         let backend = Backend::reach(transport, None)?;
         let config = backend::aim(self.options.session.config(), command.as_ref());

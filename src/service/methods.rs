@@ -4,19 +4,19 @@ use super::access::{Access, Caller};
 use super::anomalies::Anomalies;
 use super::markers::Markers;
 use super::parcels::{self, signed};
-use super::{abilities, config, counting, verbs};
+use super::{abilities, config, counting, live, verbs};
 use crate::config::Config;
 use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND, SECOND};
 use crate::platform::binder::{
     self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
 };
 use crate::platform::binder::{Anomaly, Marker, TriggerResult, WatchConfig};
-use crate::platform::binder::{CountConfig, CountReport, EventList};
+use crate::platform::binder::{CountConfig, CountReport, EventList, LiveFrame};
 use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
 use crate::platform::dropbox;
 use crate::pmu::Lenders;
 use crate::sampler::{Follower, MapSources};
-use crate::session::{screen_is_off, Counters, Ending, Page, Request, Requester, Sessions};
+use crate::session::{screen_is_off, Counters, Ending, Feed, Page, Request, Requester, Sessions};
 use crate::store::{Store, Stored};
 use crate::sys::{clock, procfs};
 use crate::timeline::Timeline;
@@ -177,6 +177,10 @@ impl Service {
             .filter(|page| caller.may_see(&page.manifest))
     }
 
+    fn feed(&self, caller: Caller, id: i64) -> Option<Arc<Feed>> {
+        self.shared.sessions.feeds.get(id).filter(|feed| caller.may_see(&feed.manifest))
+    }
+
     fn begin(
         &self,
         caller: Caller,
@@ -324,6 +328,7 @@ impl IProfilerService for Service {
                 Some(session) => session.stop(StopReason::Requested),
                 None if recent.iter().any(|ending| is_it(&ending.manifest)) => {}
                 None if self.counts(caller, id, u64::MAX).is_some() => {}
+                None if self.feed(caller, id).is_some() => {}
                 None => drop(self.finished(caller, id)?),
             }
             Ok(())
@@ -421,6 +426,21 @@ impl IProfilerService for Service {
     fn mark(&self, marker: &Marker) -> binder::Result<()> {
         self.shared.markers.add(self.calling_uid(), marker);
         Ok(())
+    }
+
+    fn startLive(&self, config: &SessionConfig, interval_millis: i32) -> binder::Result<i64> {
+        self.answer("startLive", |caller| {
+            let request = self.request(caller, config)?;
+            let interval = live::check(&request, interval_millis)?;
+            self.shared.sessions.show_live(request, interval)
+        })
+    }
+
+    fn getLiveFrame(&self, id: i64, after: i64) -> binder::Result<LiveFrame> {
+        self.answer("getLiveFrame", |caller| {
+            let feed = self.feed(caller, id).ok_or_else(|| not_found(id))?;
+            Ok(live::frame_after(&feed, after))
+        })
     }
 }
 

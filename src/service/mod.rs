@@ -6,6 +6,7 @@ mod anomalies;
 mod config;
 mod counting;
 pub mod daemon;
+mod live;
 mod markers;
 mod methods;
 mod parcels;

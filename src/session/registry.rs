@@ -2,11 +2,13 @@
 
 use super::counting::Counting;
 use super::counts::Counts;
+use super::frames::Feeds;
+use super::live::Live;
 use super::recording::Recording;
 use super::{Breakdown, Counters, Request};
 use crate::config::Limit;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{lock, Error, ErrorKind, Result, StopReason, KB, MILLISECOND};
+use crate::model::{lock, Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND};
 use crate::sampler::MapSources;
 use crate::store::{Store, Stored};
 use crate::sys::memory;
@@ -72,6 +74,7 @@ pub struct Sessions {
     pub sources: Arc<MapSources>,
     pub counters: Arc<Counters>,
     pub counts: Counts,
+    pub feeds: Feeds,
     pub timeline: Arc<Timeline>,
     state: Mutex<State>,
     changed: Condvar,
@@ -96,8 +99,8 @@ impl Sessions {
         counters: Arc<Counters>,
         timeline: Arc<Timeline>,
     ) -> Arc<Self> {
-        let (counts, state, changed) = Default::default();
-        Arc::new(Self { limit, store, sources, counters, counts, timeline, state, changed })
+        let (counts, feeds, state, changed) = Default::default();
+        Arc::new(Self { limit, store, sources, counters, counts, feeds, timeline, state, changed })
     }
 
     /// Returns the session's id once sampling has begun.
@@ -138,6 +141,25 @@ impl Sessions {
                 });
             };
             self.spawn(manifest, run).inspect_err(|_| self.counts.forget(id))
+        });
+        launched.inspect_err(|_| self.update(|state| state.admitted -= 1))
+    }
+
+    /// Returns the session's id once sampling has begun. Its frames go to `feeds`.
+    pub fn show_live(self: &Arc<Self>, request: Request, interval: Nanos) -> Result<i64> {
+        self.admit(request.urgent)?;
+        let launched = Live::begin(request, interval, self).and_then(|live| {
+            let (id, uid) = (live.manifest.session_id(), live.manifest.caller_uid());
+            log::info!("session {id} started for uid {uid}: live");
+            self.spawn(live.manifest.clone(), move |sessions, running| {
+                let (feed, manifest) = live.run(running);
+                log::info!("session {id} ended");
+                sessions.update(|state| {
+                    feed.end(manifest);
+                    state.running.remove(&id);
+                    state.admitted -= 1;
+                });
+            })
         });
         launched.inspect_err(|_| self.update(|state| state.admitted -= 1))
     }

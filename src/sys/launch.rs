@@ -1,4 +1,4 @@
-//! Starts a command, but holds it before its exec until sampling has begun.
+//! Starts commands: one to profile, held before its exec until sampling has begun, or a helper.
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
@@ -43,4 +43,14 @@ impl HeldCommand {
         self.gate.write_all(&[0])?;
         self.spawner.join().map_err(|_| io::Error::other("the launching thread failed"))?
     }
+}
+
+/// Keeps the terminal's Ctrl-C from the command, and ends it if the thread that spawns it ends.
+pub fn as_helper(command: &mut Command) {
+    let prepare = || {
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?)
+    };
+    // SAFETY: the closure makes only async-signal-safe system calls, and allocates nothing.
+    unsafe { command.process_group(0).pre_exec(prepare) };
 }

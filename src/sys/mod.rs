@@ -10,4 +10,6 @@ pub mod perf;
 pub mod procfs;
 pub mod ring;
 pub mod signal;
+#[cfg(feature = "host")]
+pub mod terminal;
 pub mod wait;

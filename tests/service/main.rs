@@ -17,6 +17,8 @@ mod methods;
 mod record;
 mod recovery;
 mod released;
+mod remote;
 mod soak;
 mod timeline;
+mod top;
 mod triggers;

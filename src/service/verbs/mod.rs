@@ -8,12 +8,16 @@ mod mark;
 mod options;
 mod stat;
 mod text;
+mod top;
 mod wait;
 
 pub use events::EventsOptions;
 pub use options::RecordOptions;
 pub use stat::StatOptions;
 pub use text::summary;
+#[cfg(feature = "host")]
+pub use top::lines as frame_lines;
+pub use top::TopOptions;
 pub use wait::Pending;
 
 use crate::platform::binder::{self, IProfilerService, Status};
@@ -26,6 +30,9 @@ use std::time::Duration;
 pub enum Failure {
     Refused(String),
     Output(io::Error),
+    /// The cause has been given already, and this is the exit code.
+    #[cfg(feature = "host")]
+    Reported(u8),
 }
 
 impl From<Status> for Failure {
@@ -45,6 +52,8 @@ impl std::fmt::Display for Failure {
         match self {
             Self::Refused(message) => f.write_str(&crate::model::printable(message)),
             Self::Output(error) => write!(f, "cannot write the output: {error}"),
+            #[cfg(feature = "host")]
+            Self::Reported(code) => write!(f, "it failed with code {code}"),
         }
     }
 }
@@ -57,6 +66,8 @@ pub fn exit_code(outcome: Outcome, err: &mut dyn Write) -> u8 {
         Ok(()) => 0,
         // The reader has all that it wants.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+        #[cfg(feature = "host")]
+        Err(Failure::Reported(code)) => code,
         Err(failure) => {
             // There is nowhere else to say it.
             let _ = writeln!(err, "profiler: {failure}");
@@ -191,6 +202,8 @@ pub fn run_command(
         Stat(StatOptions),
         /// List the events that this device supports, and its free counters
         Events(EventsOptions),
+        /// Print the hottest functions, frame by frame
+        Top(TopOptions),
         #[command(flatten)]
         Control(ControlVerb),
     }
@@ -201,6 +214,9 @@ pub fn run_command(
             let id = service.startCounting(&options.session.config(), &options.breakdown());
             id.map_err(Failure::from).and_then(|id| options.follow(service, id, out, err))
         }
+        Ok(Command::Top(options)) => options.start(service).and_then(|id| {
+            options.follow(service, id, &mut |frame| options.write_plain(&frame, out), err)
+        }),
         Ok(Command::Events(options)) => options.run(service, out),
         Ok(Command::Record(options)) => {
             Pending::start(service, &options.config()).and_then(|pending| {

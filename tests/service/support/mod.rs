@@ -1,6 +1,7 @@
 //! What the tests share: scratch folders, workloads, a daemon, and captures read back.
 
 mod daemon;
+mod device;
 mod janky;
 mod logd;
 mod mounts;
@@ -8,6 +9,7 @@ mod process;
 mod profile;
 
 pub use daemon::{aidl, code_of, Client, Daemon};
+pub use device::Host;
 pub use logd::Logd;
 pub use mounts::Mounts;
 pub use process::{Process, Run};

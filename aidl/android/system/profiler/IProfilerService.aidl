@@ -7,6 +7,7 @@ import android.system.profiler.CountConfig;
 import android.system.profiler.CountReport;
 import android.system.profiler.EventList;
 import android.system.profiler.IProfilerCallback;
+import android.system.profiler.LiveFrame;
 import android.system.profiler.Marker;
 import android.system.profiler.ServiceStatus;
 import android.system.profiler.SessionConfig;
@@ -119,4 +120,19 @@ interface IProfilerService {
      * Another uid's capture gets it only if that may hold this uid's samples. A refusal is only logged.
      */
     oneway void mark(in Marker marker);
+
+    /**
+     * Starts a session that gives its hottest functions for each interval (0 for a second), and
+     * makes no capture. It samples one event, on CPU. stop() and getStatus() know it too. It ends
+     * as "interrupted" once nobody has asked for its frames in five seconds.
+     *
+     * @return the session's id. Sampling has begun.
+     */
+    long startLive(in SessionConfig config, int intervalMillis);
+
+    /**
+     * A live session's first frame after the one with this number; its last four are kept. Ask
+     * again until the answer has a stopReason.
+     */
+    LiveFrame getLiveFrame(long id, long afterNumber);
 }
