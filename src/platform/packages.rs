@@ -27,7 +27,11 @@ pub struct Package {
 /// Malformed lines are left out, so their apps are allowed nothing.
 pub fn read(path: &Path) -> io::Result<Vec<Package>> {
     let mut list = Vec::new();
-    std::fs::File::open(path)?.take(MAX_LIST_BYTES).read_to_end(&mut list)?;
+    std::fs::File::open(path)?.take(MAX_LIST_BYTES + 1).read_to_end(&mut list)?;
+    // A line that was cut could give an app another's uid.
+    if list.len() as u64 > MAX_LIST_BYTES {
+        return Err(io::Error::other("it is over 4 MB, so no app is allowed; check the path"));
+    }
     Ok(String::from_utf8_lossy(&list).lines().filter_map(parse).collect())
 }
 

@@ -92,18 +92,17 @@ impl Lenders {
             locked => locked.map_err(|(_, errno)| fault(errno.into()))?,
         };
         let (sysfs, journal) = (std::path::absolute(sysfs).map_err(fault)?, data_dir.join(JOURNAL));
-        let owed = match fs::read(&journal) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            bytes => read_journal(&bytes.map_err(fault)?).map_or_else(
-                || {
-                    log::warn!(
-                        "dropped the journal of a loan: it is from an earlier boot, or damaged"
-                    );
-                    fs::remove_file(&journal).map(|()| Vec::new()).map_err(fault)
-                },
-                Ok,
-            )?,
+        let owed = match disk::read_state(&journal) {
+            Ok(bytes) => read_journal(&bytes),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Vec::new()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => None,
+            Err(error) => return Err(fault(error)),
         };
+        if owed.is_none() {
+            log::warn!("dropped the journal of a loan: it is from an earlier boot, or damaged");
+            fs::remove_file(&journal).map_err(fault)?;
+        }
+        let owed = owed.unwrap_or_default();
         Ok(Some(Self { sysfs, journal, owed, _only_borrower }))
     }
 

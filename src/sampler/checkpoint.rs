@@ -2,14 +2,12 @@
 
 use super::table::{Process, ProcessTable};
 use crate::model::proto::checkpoint as proto;
-use crate::model::{AddressSpace, Contents, IntMap, MappedFile, Mapping, MB};
+use crate::model::{AddressSpace, Contents, IntMap, MappedFile, Mapping};
 use crate::sys::{disk, procfs};
 use protobuf::Message;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-
-const MAX_BYTES: u64 = 16 * MB;
 
 pub fn save(table: &ProcessTable, path: &Path) -> io::Result<()> {
     let mut saved = proto::Checkpoint { boot_id: procfs::boot_id(), ..Default::default() };
@@ -30,7 +28,9 @@ pub fn save(table: &ProcessTable, path: &Path) -> io::Result<()> {
         });
     }
     match saved.write_to_bytes()? {
-        bytes if bytes.len() as u64 > MAX_BYTES => Err(io::Error::other("it is over 16 MB")),
+        bytes if bytes.len() as u64 > disk::MAX_STATE_BYTES => {
+            Err(io::Error::other("it is over 16 MB"))
+        }
         bytes => disk::replace(path, &bytes),
     }
 }
@@ -60,9 +60,7 @@ fn save_chunk(
 
 /// None if there is none from this boot, or it is damaged.
 pub fn load(path: &Path) -> Option<ProcessTable> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path).ok()?.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-    let saved = proto::Checkpoint::parse_from_bytes(&bytes).ok()?;
+    let saved = proto::Checkpoint::parse_from_bytes(&disk::read_state(path).ok()?).ok()?;
     (saved.boot_id() == procfs::boot_id()?).then_some(())?;
 
     let mut table = ProcessTable::default();

@@ -51,7 +51,7 @@ impl Incidents {
         max_file_bytes: u64,
         on_captured: OnCaptured,
     ) -> Result<Arc<Self>> {
-        let saved = std::fs::read(&budget_file).unwrap_or_default();
+        let saved = disk::read_state(&budget_file).unwrap_or_default();
         let budgets =
             Budgets::from_bytes(&saved, procfs::boot_id(), clock::boottime(), clock::realtime());
         let state = Mutex::new(State { budgets, history_changed: true, ..State::default() });

@@ -11,6 +11,7 @@ use crate::capture::read_manifest;
 use crate::config::StoreConfig;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, printable_path, Error, ErrorKind, Result};
+use crate::sys::disk;
 use nix::fcntl::{Flock, FlockArg};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
@@ -129,8 +130,8 @@ impl Store {
 fn scan(root: &Path) -> io::Result<(Index, BTreeSet<i64>)> {
     let mut unfinished = BTreeSet::new();
     // Ids are never used twice, even once their captures are gone.
-    let last_id =
-        fs::read_to_string(root.join("last-id")).ok().and_then(|text| text.trim().parse().ok());
+    let last_id = disk::read_state(&root.join("last-id")).unwrap_or_default();
+    let last_id = String::from_utf8_lossy(&last_id).trim().parse().ok();
     let mut index = Index { last_id: last_id.unwrap_or(0), ..Index::default() };
     for entry in fs::read_dir(root.join("captures"))? {
         let path = entry?.path();

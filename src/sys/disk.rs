@@ -6,6 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+pub const MAX_STATE_BYTES: u64 = 16 << 20;
+
 /// Sets blocks aside for the file's first `bytes`, without changing its length.
 pub fn preallocate(file: &File, bytes: u64) -> io::Result<()> {
     let bytes = i64::try_from(bytes).map_err(io::Error::other)?;
@@ -27,6 +29,14 @@ pub fn free_bytes(file: &File) -> io::Result<u64> {
 /// Syncing a new file does not save its entry in its directory.
 pub fn sync_name(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+}
+
+/// Reads a file of the daemon's own state. One that it could not have written is refused unread.
+pub fn read_state(path: &Path) -> io::Result<Vec<u8>> {
+    match path.metadata()? {
+        file if file.is_file() && file.len() <= MAX_STATE_BYTES => fs::read(path),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not a file of up to 16 MB")),
+    }
 }
 
 /// Replaces a private file at once. It outlives the daemon, but perhaps not a power cut.

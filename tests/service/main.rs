@@ -14,6 +14,7 @@ mod history;
 mod java_stacks;
 mod loans;
 mod methods;
+mod oversize;
 mod record;
 mod recovery;
 mod released;
