@@ -51,7 +51,7 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// CPU, loss, peak memory, and the time to a readable file
+    /// CPU, loss, peak memory, the time to a readable file, and its size
     Cost,
     /// The time from the call to sampling
     Start,
@@ -79,6 +79,7 @@ struct Ending {
     peak_megabytes: f64,
     samples: f64,
     lost_samples: f64,
+    file_bytes: f64,
 }
 
 /// Records for a time. The peak comes back with the rings in it.
@@ -171,16 +172,25 @@ impl Bench {
             Some(tool) => record(tool.start(&target, BUSY_HZ)?, SESSION),
         })?;
         println!("\n{BUSY_THREADS} busy threads, {BUSY_HZ} Hz, DWARF, {SESSION:?}");
-        self.compare("Recorder CPU, ms", Some(0.25), &runs, |run| milliseconds(run.cpu_time));
+        self.compare("Recorder CPU, ms", Some(0.1), &runs, |run| milliseconds(run.cpu_time));
         self.compare("Samples kept", None, &runs, |run| run.samples);
         let lost = self.compare("Samples lost, %", None, &runs, |run| {
             100.0 * run.lost_samples / (run.samples + run.lost_samples)
         });
         println!("  target under 1%: {}", verdict(lost < 1.0));
-        self.compare("Peak memory with rings, MB", Some(0.25), &runs, |run| run.peak_megabytes);
+        self.compare("Peak memory with rings, MB", Some(0.1), &runs, |run| run.peak_megabytes);
         let title = "From the end to a readable file, ms";
         self.compare(title, Some(0.25), &runs, |run| milliseconds(run.latency));
+        self.compare_sizes(&runs);
         Ok(())
+    }
+
+    /// A recorder that loses samples must not look the better for it.
+    fn compare_sizes(&self, runs: &[Vec<Ending>]) {
+        self.compare("Capture, KB", None, runs, |run| run.file_bytes / 1024.0);
+        self.compare("Capture, bytes a sample", Some(1.0), runs, |run| {
+            run.file_bytes / run.samples
+        });
     }
 
     fn start(&self) -> Result<()> {
@@ -221,6 +231,7 @@ impl Bench {
         self.compare("Recorder CPU, ms", None, &runs, |run| milliseconds(run.cpu_time));
         self.compare("Peak memory with rings, MB", None, &runs, |run| run.peak_megabytes);
         self.compare("Samples kept", None, &runs, |run| run.samples);
+        self.compare_sizes(&runs);
         Ok(())
     }
 

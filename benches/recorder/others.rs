@@ -130,12 +130,14 @@ impl Recording for Run {
         }
         let (latency, cpu_time) = (asked.elapsed(), self.process.cpu_time()?);
 
+        let capture = self.directory.path().join("perf.data");
+        let file_bytes = capture.metadata()?.len() as f64;
         let mut info = Command::new(env!("CARGO_BIN_EXE_profiler"));
-        info.args(["info", "--json"]).arg(self.directory.path().join("perf.data"));
+        info.args(["info", "--json"]).arg(capture);
         let info = info.stderr(Stdio::inherit()).output()?.stdout;
         let info: serde_json::Value = serde_json::from_slice(&info)?;
         let count = |key: &str| info[key].as_f64().ok_or(format!("info gave no {key}"));
         let (samples, lost_samples) = (count("samples")?, count("lost_samples")?);
-        Ok(Ending { latency, cpu_time, peak_megabytes, samples, lost_samples })
+        Ok(Ending { latency, cpu_time, peak_megabytes, samples, lost_samples, file_bytes })
     }
 }

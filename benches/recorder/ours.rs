@@ -79,14 +79,16 @@ impl Recording for Session<'_> {
         if info.stopReason != "requested" || !info.error.is_empty() {
             return Err(format!("the session ended with {} {}", info.stopReason, info.error).into());
         }
-        let capture = self.connection.service.openCapture(self.id)?;
-        std::fs::File::from(std::os::fd::OwnedFd::from(capture)).read_exact(&mut [0; 8])?;
+        let capture = std::os::fd::OwnedFd::from(self.connection.service.openCapture(self.id)?);
+        let mut capture = std::fs::File::from(capture);
+        capture.read_exact(&mut [0; 8])?;
         Ok(Ending {
             latency: asked.elapsed(),
             cpu_time: self.recorder().cpu_time()?,
             peak_megabytes: self.recorder().megabytes("VmHWM:")?,
             samples: info.samples as f64,
             lost_samples: info.lostSamples as f64,
+            file_bytes: capture.metadata()?.len() as f64,
         })
     }
 }
