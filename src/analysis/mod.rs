@@ -9,6 +9,8 @@ pub mod diff;
 pub mod export;
 mod files;
 mod filter;
+#[cfg(feature = "internals")]
+pub mod fuzz;
 mod listing;
 mod load;
 mod page;

@@ -15,6 +15,8 @@ pub use encoder::{Chunk, Counts, Encoder};
 pub use features::Names;
 pub use file::{read_manifest, EventInfo, Layout};
 pub use inventory::Inventory;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub use journal::fuzz;
 pub use journal::{count_attempt, Journal, Salvage};
 pub use live::{LiveNames, Name};
 pub use naming::Namer;

@@ -42,7 +42,7 @@ pub fn xz(bytes: &[u8]) -> bool {
 }
 
 pub fn dex(bytes: &[u8]) -> bool {
-    let sampled: Vec<_> = (0..bytes.len() as u64).step_by(4).collect();
+    let sampled: Vec<_> = spread(0, bytes.len() as u64).into_iter().step_by(4).collect();
     !super::methods_at(&Source::Memory(bytes.into()), &sampled).is_empty()
         | are_any(&super::methods(bytes, 0x7000_0000, |_, _| true))
 }

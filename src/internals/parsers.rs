@@ -6,7 +6,7 @@ use crate::platform::packages;
 use crate::pmu::{self, Catalog};
 use crate::store::Store;
 use crate::sys::{cpu, procfs};
-use crate::{cli, image, sampler, triggers, unwind};
+use crate::{analysis, capture, cli, image, sampler, triggers, unwind};
 use nix::sys::memfd::{memfd_create, MemFdCreateFlag};
 use std::fs::{self, File};
 use std::io::Write;
@@ -37,6 +37,9 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("loan", |bytes| pmu::read_journal(bytes).is_some()),
     ("processes", |bytes| as_path(bytes, sampler::fuzz::checkpoint)),
     ("store", store),
+    ("journal", |bytes| capture::fuzz::recover(bytes, memory_file(&[]), memory_file(&[]))),
+    ("profile", |bytes| as_path(bytes, analysis::fuzz::profile)),
+    ("r8", |bytes| as_path(bytes, analysis::fuzz::mapping)),
     ("events", events),
     ("verbs", cli::fuzz::command_line),
 ];

@@ -19,13 +19,13 @@ xz --block-size=1024 --check=crc32 <debug_frame.so >blocks.xz
 xz -0 <code.c >whole.xz
 objcopy --strip-all --add-section .gnu_debugdata=blocks.xz debug_frame.so mini.so
 
-cat >Main.smali <<'END'
+cat >Main.smali <<END
 .class public Lcom/example/Main;
 .super Ljava/lang/Object;
 .field static counter:I
 .method static first()V
 .registers 1
-nop
+$(printf 'nop\n%.0s' {1..100})
 return-void
 .end method
 .method public run()V
@@ -36,3 +36,14 @@ END
 smali assemble -o classes.dex Main.smali
 zip -q -0 -X library.apk code.c native.so
 zip -q -0 -X classes.jar Main.smali classes.dex
+
+# A capture in today's format, and the journal that a killed daemon leaves.
+trap '{ jobs -p | xargs --no-run-if-empty kill -KILL; wait; } 2>/dev/null' EXIT
+while :; do :; done &
+busy=$!
+"$PROGRAMS/profilerd" --socket socket --data-dir data 2>log &
+until grep -q serving log; do kill -0 $! && sleep 0.02; done
+"$PROGRAMS/profiler" --socket socket start -p $busy -f 100 --duration 60 >/dev/null
+"$PROGRAMS/profiler" --socket socket record -p $busy -f 100 --duration 0.2 -o today.data 2>log
+until grep -qa /bash data/captures/1.journal; do sleep 0.02; done
+cp data/captures/1.journal journal

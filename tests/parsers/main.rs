@@ -69,3 +69,14 @@ fn write_seeds() {
         }
     }
 }
+
+#[test]
+fn valid_input_is_taken_up_to_its_limit_and_refused_one_byte_past_it() {
+    let built = seeds::Built::new();
+    for (name, limit) in [("events", 2048), ("config", 256 << 10), ("packages", 4 << 20)] {
+        let (_, parse) = PARSERS.iter().find(|(known, _)| *known == name).unwrap();
+        let mut padded = built.seeds(name).remove(0);
+        padded.resize(limit + 1, b' ');
+        assert_eq!([parse(&padded[..limit]), parse(&padded)], [true, false], "{name}");
+    }
+}

@@ -68,6 +68,7 @@ impl Built {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut script = Command::new(repository("tests/parsers/build-seeds.sh"));
+        script.env("PROGRAMS", Path::new(env!("CARGO_BIN_EXE_profiler")).parent().unwrap());
         assert!(script.current_dir(&folder).status().unwrap().success());
         Self(folder)
     }
@@ -106,6 +107,11 @@ impl Built {
             }
             "budgets" | "loan" | "processes" => vec![released(&format!("data/{parser}"))],
             "store" => vec![released("data/captures/2.perf.data")],
+            "journal" => self.files(&["journal"]),
+            "profile" => [self.files(&["today.data"]), self.seeds("store"), vec![released("data/captures/3.perf.data")]].concat(),
+            "r8" => texts(&[
+                "com.Main -> a:\n    1:2:void b.C.in():7:8 -> b\n    1:2:void run(int):9 -> b\n    int x -> c\n",
+            ]),
             "events" => texts(&["cycles:u,{instructions,cs}:k,r1b", "dTLB-load-misses, task-clock"]),
             "verbs" => {
                 let lines = String::from_utf8(released("command-lines")).unwrap();

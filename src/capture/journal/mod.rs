@@ -3,6 +3,8 @@
 //! Neither file is synced before the other. Each step carries a checksum of itself and one of its
 //! data, so after a power cut the capture ends at the last step for which both reached the disk.
 
+#[cfg(all(feature = "internals", feature = "host"))]
+pub mod fuzz;
 mod read;
 mod write;
 

@@ -69,7 +69,7 @@ impl Journal {
     }
 }
 
-fn entry(step: &Step) -> io::Result<Vec<u8>> {
+pub(super) fn entry(step: &Step) -> io::Result<Vec<u8>> {
     let (body, mut entry) = (step.write_to_bytes()?, Vec::new());
     entry.u32(body.len() as u32);
     entry.u64(checksum(&body));

@@ -1,0 +1,43 @@
+//! Entries for fuzzers: a perf.data through every view of it, and R8's mapping.
+
+use super::export::{write_firefox, write_folded, write_perfetto, write_pprof, write_svg};
+use super::view::{self, Explained, Gprof, Info, Key, Style, Tree};
+use super::{Filter, Request, Symbols};
+use clap::ValueEnum;
+use std::io::sink;
+use std::path::Path;
+
+pub fn profile(path: &Path) -> bool {
+    if let Ok(info) = Info::load(path) {
+        info.write_text(&mut sink()).and_then(|()| info.write_json(&mut sink())).unwrap();
+    }
+    let request = Request {
+        event: None,
+        filter: &Filter::default(),
+        symbols: &Symbols::default(),
+        shows_art_frames: false,
+        keeps_addresses: true,
+        keeps_samples: true,
+        progress: &|_| {},
+    };
+    let Ok(profile) = request.load(&[path.into()]) else { return false };
+    if let Ok(explained) = Explained::of(&profile.sources[0], &profile.catalog) {
+        view::write_explanations(&[explained], false, &mut sink()).unwrap();
+    }
+    let trees = Tree::value_variants().iter().map(|it| it.table(&profile, &[], 50, 0.0));
+    let gprof = Gprof::value_variants().iter().map(|it| it.table(&profile, 50, 0.0));
+    let rows = view::by_keys(&profile, Key::value_variants(), 50, 0.0);
+    let styles = [Style::Text, Style::Json, Style::Csv].into_iter().cycle();
+    for (table, style) in trees.chain(gprof).chain([rows]).zip(styles) {
+        view::write_report(&profile, &table, style, &mut sink()).unwrap();
+    }
+    for write in [write_folded, write_pprof, write_firefox, write_perfetto, write_svg] {
+        // An export may refuse a profile that it cannot express.
+        let _ = write(&profile, &mut sink());
+    }
+    true
+}
+
+pub fn mapping(path: &Path) -> bool {
+    Symbols::open(&[], &[path.into()]).is_ok()
+}
