@@ -12,6 +12,8 @@ pub struct Shares {
     pub own: Tally,
     /// Samples with any frame here.
     pub total: Tally,
+    /// The most frames that it was ever above a leaf.
+    pub height: usize,
     /// The last stack added to `total`, which recursion must not add twice.
     last_stack: Option<usize>,
 }
@@ -25,6 +27,7 @@ impl Shares {
         for (stack, (subjects, tally)) in stacks.enumerate() {
             for (depth, subject) in subjects.enumerate() {
                 let shares = all.entry(subject).or_default();
+                shares.height = shares.height.max(depth);
                 if depth == 0 {
                     shares.own.add(tally);
                 }

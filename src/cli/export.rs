@@ -58,8 +58,8 @@ impl Export {
         };
         let symbols = reading.naming.symbols()?;
         let profile = reading.load(files, &symbols, detail)?;
-        if let (Format::Svg, Some(why)) = (format, &profile.empty_reason) {
-            return refuse(&format!("there are no samples to draw: {why}"));
+        if let (Format::Svg | Format::Gmon, Some(why)) = (format, &profile.empty_reason) {
+            return refuse(&format!("there are no samples to export: {why}"));
         }
         omissions(&profile).into_iter().for_each(warn);
         let write = match format {

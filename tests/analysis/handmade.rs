@@ -72,6 +72,21 @@ impl Handmade {
         self.embed(image, path, CODE_ADDRESS, names)
     }
 
+    /// With no names, and with the image's own addresses as offsets from where it is mapped.
+    pub fn stripped(&mut self, path: &[u8]) -> &mut Self {
+        let mut image = ImageSymbols::new();
+        image.set_kind(2);
+        image.elf.mut_or_insert_default().set_code_offset(CODE_OFFSET);
+        self.embed(image, path, 0, &[])
+    }
+
+    pub fn build_id(&mut self, path: &[u8], id: [u8; 20]) -> &mut Self {
+        let body = [&u32::MAX.to_le_bytes()[..], &id, &[0; 4], &padded(path)].concat();
+        let header = 2 << 32 | (8 + body.len() as u64) << 48;
+        self.features.entry(2).or_default().extend([words(&[header]), body].concat());
+        self
+    }
+
     pub fn kernel_symbols(&mut self, start: u64, names: &[&[u8]]) -> &mut Self {
         self.embed(ImageSymbols::new(), b"[kernel.kallsyms]", start, names)
     }
@@ -120,6 +135,12 @@ impl Handmade {
 
     pub fn fork(&mut self, parent: u32, child: u32) -> &mut Self {
         self.side_record(7, &[pair(child, parent), pair(child, parent)], b"")
+    }
+
+    /// Sets the time of the next record.
+    pub fn at(&mut self, time: u64) -> &mut Self {
+        self.time = time;
+        self
     }
 
     pub fn lost(&mut self, count: u64) -> &mut Self {

@@ -152,9 +152,10 @@ impl Builder<'_> {
 
     fn device(&mut self) -> fx::ThreadHandle {
         *self.device.get_or_insert_with(|| {
-            let zero = Timestamp::from_nanos_since_reference(0);
-            let process = self.fx.add_process("Device", 0, zero);
-            self.fx.add_thread(process, 0, zero, true)
+            // Processes are listed in the order of their starts.
+            let last = Timestamp::from_nanos_since_reference(1);
+            let process = self.fx.add_process("Device", 0, last);
+            self.fx.add_thread(process, 0, last, true)
         })
     }
 

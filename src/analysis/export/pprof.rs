@@ -42,6 +42,10 @@ pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     builder.out.duration_ns =
         signed(manifests.map(|it| it.duration_ns()).fold(0, u64::saturating_add));
 
+    // pprof takes the first mapping for the program's.
+    if let Some((frames, _)) = profile.distinct_stacks().max_by_key(|(_, tally)| tally.weight) {
+        builder.mapping(catalog.image_of(frames[0]));
+    }
     let mut sums = BTreeMap::<_, Tally>::new();
     for sum in profile.sources.iter().flat_map(|source| &source.sums) {
         sums.entry((sum.thread, sum.stack)).or_default().add(sum.tally);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{json, Value};
 
 use super::heading::{heading_json, write_heading};
-use super::table::{Cell, Column, Table};
+use super::table::{line_cells, Cell, Column, Table};
 use super::write_json;
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::filter::Pattern;
@@ -39,21 +39,28 @@ pub fn functions_to_list(profile: &Profile, pattern: &Pattern) -> Result<Vec<Fun
     let mut found: Vec<_> = holders.keys().copied().collect();
     found.sort_by_key(|it| (std::cmp::Reverse(holders[it]), *it));
     if found.is_empty() {
-        return Err(no_such_function(pattern, matches.into_keys().map(|it| catalog.symbol(it))));
+        return Err(no_such_function(profile, pattern, &Vec::from_iter(matches.into_keys())));
     }
     Ok(found)
 }
 
-fn no_such_function<'a>(pattern: &Pattern, sampled: impl Iterator<Item = &'a str>) -> Error {
-    let wanted = pattern.text.to_lowercase();
-    let mut near: Vec<_> = sampled.filter(|name| name.to_lowercase().contains(&wanted)).collect();
+fn no_such_function(profile: &Profile, pattern: &Pattern, sampled: &[FunctionId]) -> Error {
+    let (catalog, wanted) = (&profile.catalog, pattern.text.to_lowercase());
+    let names = sampled.iter().map(|&function| catalog.symbol(function));
+    let mut near: Vec<_> = names.filter(|name| name.to_lowercase().contains(&wanted)).collect();
     near.sort_by_key(|name| (name.len(), *name));
     near.truncate(SUGGESTIONS);
     let fix = match near[..] {
-        [] => "`profiler report` lists those that were".into(),
+        [] if sampled.iter().all(|&it| catalog[it].is_named) => {
+            "`profiler report` lists those that were".into()
+        }
+        [] => "some frames have no names; give --symbols their unstripped binaries".into(),
         _ => format!("try {}", near.join(" or ")),
     };
-    ErrorKind::NotFound.because(format!("no function called {} was sampled; {fix}", pattern.text))
+    let remarks = profile.notes.iter().chain(&profile.empty_reason);
+    let remarks: String = remarks.flat_map(|remark| [" (", remark, ")"]).collect();
+    ErrorKind::NotFound
+        .because(format!("no function called {} was sampled; {fix}{remarks}", pattern.text))
 }
 
 /// Shares are of the function's total. Text leaves a line with no samples blank.
@@ -95,11 +102,8 @@ fn instruction_table(listing: &Listing) -> Table<'_> {
         let mut row = hit_cells(instruction.hits, listing);
         row.push(Cell::Count(address).shown_as(format!("{address:x}")));
         let is_new = std::mem::replace(&mut last_line, line) != line;
-        row.extend(line.map_or([Cell::Empty, Cell::Empty], |(file, number)| {
-            let place = format!("{}:{number}", file.rsplit('/').next().unwrap_or(file));
-            let place = if is_new { place } else { String::new() };
-            [Cell::from(file.as_str()).shown_as(place), Cell::Count((*number).into())]
-        }));
+        let [file, number] = line_cells(line.map(|(file, number)| (file.as_str(), *number)));
+        row.extend([if is_new { file } else { file.shown_as(String::new()) }, number]);
         row.push(instruction.text.as_deref().map_or(Cell::Empty, Cell::from));
         row
     });

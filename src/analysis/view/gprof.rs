@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::table::{Cell, ImageLabels, Table, FUNCTION_COLUMNS};
+use super::table::{Cell, Labels, Table, FUNCTION_COLUMNS};
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::profile::Profile;
 use crate::analysis::shares::Shares;
@@ -23,11 +23,11 @@ impl Gprof {
     /// `max_rows` counts the call graph's entries.
     pub fn table(self, profile: &Profile, max_rows: usize, min_percent: f64) -> Table<'_> {
         let mut ranked: Ranked = Shares::of_functions(profile).into_iter().collect();
-        ranked.sort_by_key(|&(function, Shares { own, total, .. })| {
+        ranked.sort_by_key(|&(function, shares)| {
             let heat = match self {
-                Self::Flat => (own.weight, total.weight),
+                Self::Flat => shares.heat(),
                 // A caller comes before a callee that has all of its time.
-                Self::Graph => (total.weight, total.weight - own.weight),
+                Self::Graph => (shares.total.weight, shares.height as u64),
             };
             (Reverse(heat), profile.catalog.symbol(function), function)
         });
@@ -50,12 +50,12 @@ fn weight<'a>(profile: &Profile, weight: u64) -> Cell<'a> {
 }
 
 fn flat<'a>(profile: &'a Profile, ranked: &[(FunctionId, Shares)]) -> Table<'a> {
-    let (labels, mut cumulative) = (ImageLabels::new(&profile.catalog), 0u64);
+    let (labels, mut cumulative) = (Labels::new(&profile.catalog), 0u64);
     let row = |&(function, Shares { own, total, .. }): &(FunctionId, Shares)| {
         cumulative = cumulative.saturating_add(own.weight);
         let weights = [cumulative, own.weight, total.weight].map(|it| weight(profile, it));
         let figures = [Cell::Percent(profile.percent(own))].into_iter().chain(weights);
-        figures.chain([Cell::Count(own.samples)]).chain(labels.function(function, "")).collect()
+        figures.chain([Cell::Count(own.samples)]).chain(labels.function(function, "", "")).collect()
     };
     let columns = [
         ("self_percent", " % TIME"),
@@ -89,7 +89,7 @@ fn graph<'a>(
     }
 
     let indexes: IntMap<_, u64> = ranked.iter().map(|(function, _)| *function).zip(1..).collect();
-    let (labels, mut rows) = (ImageLabels::new(catalog), Vec::new());
+    let (labels, mut rows) = (Labels::new(catalog), Vec::new());
     for (entry, &(function, shares)) in (1..).zip(ranked).take(max_entries) {
         let mut add = |relation: &'static str, &(function, shares): &(FunctionId, Shares)| {
             let Shares { own, total, .. } = shares;
@@ -102,13 +102,11 @@ fn graph<'a>(
             };
             row.extend([own.weight, total.weight - own.weight].map(|it| weight(profile, it)));
             row.extend([Cell::Count(total.samples), relation.into()]);
-            let [image, build_id, _] = labels.function(function, "");
-            let (indent, symbol) = (if is_primary { "" } else { "    " }, catalog.symbol(function));
-            row.extend([
-                image,
-                build_id,
-                Cell::from(symbol).shown_as(format!("{indent}{symbol} [{index}]")),
-            ]);
+            row.extend(labels.function(
+                function,
+                if is_primary { "" } else { "    " },
+                &format!(" [{index}]"),
+            ));
             rows.push(row);
         };
         callers.get(&function).into_iter().flatten().rev().for_each(|arc| add("caller", arc));

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::table::{Cell, Column, ImageLabels, Table, FUNCTION_COLUMNS, IMAGE_COLUMNS};
-use crate::analysis::catalog::{FrameId, FunctionId, ImageId, NameId};
+use super::table::{line_cells, Cell, Column, Labels, Table, FUNCTION_COLUMNS, IMAGE_COLUMNS};
+use crate::analysis::catalog::{FrameId, FunctionId, ImageId, Line, NameId};
 use crate::analysis::profile::Profile;
 use crate::analysis::read::Thread;
 use crate::analysis::shares::Shares;
@@ -23,6 +23,9 @@ pub enum Key {
     ThreadName,
     /// All the processes of one name
     ProcessName,
+    /// A function's source line; it needs --symbols
+    #[value(alias = "srcline")]
+    Line,
 }
 
 /// A part is set if the keys ask for it.
@@ -34,6 +37,7 @@ struct Subject {
     thread: Option<NameId>,
     image: Option<ImageId>,
     function: Option<FunctionId>,
+    line: Option<Line>,
 }
 
 pub fn by_keys<'a>(
@@ -47,11 +51,13 @@ pub fn by_keys<'a>(
     let (has_pid, has_tid) = (has(&[Key::Process, Key::Thread]), has(&[Key::Thread]));
     let (has_process, has_thread) =
         (has_pid || has(&[Key::ProcessName]), has_tid || has(&[Key::ThreadName]));
-    let (has_function, has_image) = (has(&[Key::Symbol]), has(&[Key::Image]));
+    let (has_line, has_image) = (has(&[Key::Line]), has(&[Key::Image]));
+    let has_function = has_line || has(&[Key::Symbol]);
 
     let of_frame = |task: Subject, frame: FrameId| Subject {
         image: (has_image && !has_function).then(|| catalog.image_of(frame)),
         function: has_function.then(|| catalog.function_of(frame)),
+        line: catalog[frame].line.filter(|_| has_line),
         ..task
     };
     let of_thread = |it: Thread| Subject {
@@ -82,6 +88,7 @@ pub fn by_keys<'a>(
     columns.extend(
         tasks.into_iter().zip(wanted).filter_map(|(it, is_wanted)| is_wanted.then_some(it)),
     );
+    columns.extend(has_line.then_some([("file", "LINE"), ("line", "")]).into_iter().flatten());
     columns.extend(if has_function {
         &FUNCTION_COLUMNS[..]
     } else if has_image {
@@ -90,13 +97,18 @@ pub fn by_keys<'a>(
         &[]
     });
 
-    let labels = ImageLabels::new(catalog);
+    let labels = Labels::new(catalog);
     let cells = |it: Subject| {
         let ids = [it.pid, it.tid].into_iter().flatten().map(|id| Cell::Count(id.into()));
         let names = [it.process, it.thread].into_iter().flatten().map(|id| catalog[id].into());
         let image = it.image.into_iter().flat_map(|image| labels.image(image, true));
-        let function = it.function.into_iter().flat_map(|function| labels.function(function, ""));
-        Vec::from_iter(ids.chain(names).chain(image).chain(function))
+        let function =
+            it.function.into_iter().flat_map(|function| labels.function(function, "", ""));
+        let line =
+            has_line.then(|| line_cells(it.line.map(|line| (&catalog[line.file], line.number))));
+        Vec::from_iter(
+            ids.chain(names).chain(line.into_iter().flatten()).chain(image).chain(function),
+        )
     };
     let large = shares.into_iter().filter(|(_, it)| profile.percent(it.total) >= min_percent);
     let mut rows: Vec<_> = large.map(|(subject, shares)| (shares, cells(subject))).collect();

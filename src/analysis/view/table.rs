@@ -1,12 +1,13 @@
 //! Rows and columns, as text, CSV or JSON.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use serde_json::Value;
 
 use crate::analysis::catalog::{Catalog, FunctionId, ImageId};
-use crate::model::{printable, SECOND};
+use crate::model::{printable, IntSet, SECOND};
 
 /// A longer cell pushes the rest of its own row along, and no other.
 const MAX_COLUMN_WIDTH: usize = 32;
@@ -88,20 +89,32 @@ impl Cell<'_> {
 pub type Column = (&'static str, &'static str);
 
 pub const IMAGE_COLUMNS: [Column; 2] = [("image", "IMAGE"), ("build_id", "")];
-pub const FUNCTION_COLUMNS: [Column; 3] =
-    [IMAGE_COLUMNS[0], IMAGE_COLUMNS[1], ("symbol", "SYMBOL")];
+pub const FUNCTION_COLUMNS: [Column; 4] =
+    [IMAGE_COLUMNS[0], IMAGE_COLUMNS[1], ("inlined", ""), ("symbol", "SYMBOL")];
 
-/// Spells images for a table: by file name, with the build where one name has several.
-pub struct ImageLabels<'a> {
-    catalog: &'a Catalog,
-    builds: std::collections::HashMap<&'a str, usize>,
+/// A file, which text shows by its name and with the line, and the line.
+pub fn line_cells(line: Option<(&str, u32)>) -> [Cell<'_>; 2] {
+    line.map_or([Cell::Empty, Cell::Empty], |(file, number)| {
+        let place = format!("{}:{number}", file.rsplit('/').next().unwrap_or(file));
+        [Cell::from(file).shown_as(place), Cell::Count(number.into())]
+    })
 }
 
-impl<'a> ImageLabels<'a> {
+/// Spells functions and images for a table. An image goes by its file name, with its build where
+/// one name has several.
+pub struct Labels<'a> {
+    catalog: &'a Catalog,
+    builds: HashMap<&'a str, usize>,
+    /// The functions that were sampled other than inlined.
+    called: IntSet<FunctionId>,
+}
+
+impl<'a> Labels<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        let mut builds = std::collections::HashMap::new();
+        let mut builds = HashMap::new();
         catalog.images().for_each(|it| *builds.entry(catalog.file_name(it)).or_default() += 1);
-        Self { catalog, builds }
+        let called = catalog.frames().filter(|&frame| !catalog[frame].is_inlined);
+        Self { catalog, builds, called: called.map(|frame| catalog.function_of(frame)).collect() }
     }
 
     /// For `IMAGE_COLUMNS`.
@@ -115,11 +128,13 @@ impl<'a> ImageLabels<'a> {
         [Cell::from(path).shown_as(label), build_id.map_or(Cell::Empty, |id| Cell::Text(id.into()))]
     }
 
-    /// For `FUNCTION_COLUMNS`. Text shows `prefix` before the symbol.
-    pub fn function(&self, function: FunctionId, prefix: &str) -> [Cell<'a>; 3] {
+    /// For `FUNCTION_COLUMNS`. Text shows the symbol between `prefix` and `suffix`.
+    pub fn function(&self, function: FunctionId, prefix: &str, suffix: &str) -> [Cell<'a>; 4] {
         let [image, build_id] = self.image(self.catalog[function].image, false);
         let symbol = self.catalog.symbol(function);
-        [image, build_id, Cell::from(symbol).shown_as([prefix, symbol].concat())]
+        let is_inlined = !self.called.contains(&function);
+        let text = [prefix, symbol, if is_inlined { " (inlined)" } else { "" }, suffix].concat();
+        [image, build_id, Cell::Flag(is_inlined), Cell::from(symbol).shown_as(text)]
     }
 }
 

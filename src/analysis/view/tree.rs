@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::table::{Cell, ImageLabels, Table, FUNCTION_COLUMNS};
+use super::table::{Cell, Labels, Table, FUNCTION_COLUMNS};
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::filter::Pattern;
 use crate::analysis::profile::{Profile, Tally};
@@ -46,7 +46,7 @@ impl Tree {
         max_rows: usize,
         min_percent: f64,
     ) -> Table<'a> {
-        let (paths, labels) = (self.paths(profile, roots), ImageLabels::new(&profile.catalog));
+        let (paths, labels) = (self.paths(profile, roots), Labels::new(&profile.catalog));
         let (mut rows, mut hidden, mut is_pruned) = (Vec::new(), 0, false);
         // Only the branches that are shown are ever built.
         let mut waiting = branches(profile, paths.iter(), 0, None);
@@ -72,7 +72,7 @@ impl Tree {
             let shares = [total, own].map(|it| Cell::Percent(profile.percent(it)));
             let counts = [total, own].map(|it| Cell::Count(it.samples));
             let figures = place.into_iter().chain(shares).chain(counts);
-            rows.push(figures.chain(labels.function(function, &indent)).collect());
+            rows.push(figures.chain(labels.function(function, &indent, "")).collect());
         }
         let columns = [
             ("id", ""),

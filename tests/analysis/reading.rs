@@ -1,113 +1,12 @@
-//! `info`, `report` and `export`, on files with known answers and on perf's own recordings.
-#![cfg(feature = "host")]
+//! `info`, `report` and folded stacks, on files with known answers and on other recorders' own.
 
-#[path = "analysis/handmade.rs"]
-mod handmade;
-
-use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use serde_json::{json, Value};
-use tempfile::TempDir;
 
-use handmade::{Handmade, FUNCTION_BYTES, KERNEL, USER};
-
-const APP: u64 = 0x5500_0000_0000;
-const LIBRARY: u64 = 0x7f00_0000_0000;
-const KERNEL_TEXT: u64 = 0xffff_ffff_8100_0000;
-const CUT: u64 = 0x800;
-const MAIN: u64 = APP + 8;
-const DRAW: u64 = MAIN + FUNCTION_BYTES;
-const UI_THREAD: (u32, u32) = (10, 10);
-const WORKER: (u32, u32) = (10, 11);
-
-/// A directory of files, in which `profiler` runs.
-struct Desk(TempDir);
-
-impl Desk {
-    fn new() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    fn with(name: &str, file: &Handmade) -> Self {
-        let desk = Self::new();
-        desk.put(name, &file.bytes());
-        desk
-    }
-
-    fn put(&self, name: &str, bytes: &[u8]) {
-        std::fs::write(self.0.path().join(name), bytes).unwrap();
-    }
-
-    fn command(&self, program: &str, arguments: &str) -> Command {
-        let mut command = Command::new(program);
-        command.current_dir(&self.0).args(arguments.split(' '));
-        command
-    }
-
-    fn run(&self, arguments: &str) -> Output {
-        self.command(env!("CARGO_BIN_EXE_profiler"), arguments).output().unwrap()
-    }
-
-    fn text(&self, arguments: &str) -> String {
-        let output = self.run(arguments);
-        assert!(output.status.success(), "{arguments}: {output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
-    }
-
-    /// The one line of a failure.
-    fn error(&self, arguments: &str) -> String {
-        let Output { status, stdout, stderr } = self.run(arguments);
-        let message = String::from_utf8(stderr).unwrap();
-        assert!(status.code().is_some_and(|code| code != 0), "{arguments}: {status}");
-        assert!(stdout.is_empty() && message.lines().count() == 1, "{arguments}: {message}");
-        message
-    }
-}
-
-fn skip(why: &str) {
-    // Past the harness, which hides what a passing test prints.
-    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
-}
-
-/// Each row as its `key`, self share and total share.
-fn shares(report: &Value, key: &str) -> Vec<String> {
-    let describe = |row: &Value| {
-        let [own, total] = ["self_percent", "total_percent"].map(|it| row[it].as_f64().unwrap());
-        format!("{} {own} {total}", row[key].as_str().unwrap())
-    };
-    report["rows"].as_array().unwrap().iter().map(describe).collect()
-}
-
-fn app(events: &[&str]) -> Handmade {
-    let mut file = Handmade::new(events);
-    file.elf_symbols(b"/bin/app", &[b"main", b"_ZN2ui4drawEi"]);
-    file.name(10, 10, b"app").name(10, 11, b"worker").map(10, APP, 0x1000, b"/bin/app");
-    file
-}
-
-/// Periods of 100 in all: recursion, a kernel leaf, and an unnamed leaf in a cut stack.
-fn capture() -> Handmade {
-    let mut file = app(&["cpu-clock"]);
-    file.kernel_symbols(KERNEL_TEXT, &[b"schedule"]);
-    file.map(10, LIBRARY, 0x1000, b"/lib/libz.so").map(10, 0, 0x1000, b"[truncated]");
-    file.sample(0, UI_THREAD, 50, &[USER, DRAW, DRAW, MAIN]);
-    file.sample(0, UI_THREAD, 10, &[USER, DRAW + 1, DRAW + 2, MAIN]);
-    file.sample(0, UI_THREAD, 25, &[KERNEL, KERNEL_TEXT, USER, MAIN]);
-    file.sample(0, WORKER, 15, &[USER, LIBRARY + 0x234, CUT]);
-    file.manifest(
-        r#"format_version: 1 trigger: "request" stop_reason: "duration" notes: "lend mappings"
-           settings { frequency_hz: 997 ring_bytes: 4194304 } cost { cpu_ns: 2500000 }
-           counts { lost_samples: 12 truncations { cause: "no_mapping" stacks: 1 } }
-           gaps { cause: "ring_full" cpu: 3 }"#,
-    );
-    file
-}
+use crate::desk::*;
+use crate::handmade::{Handmade, FUNCTION_BYTES, USER};
 
 #[test]
 fn shares_are_weighted_by_period_and_count_recursion_once() {
@@ -314,7 +213,7 @@ fn a_closed_pipe_is_a_quiet_success() {
 #[test]
 fn perfs_recording_reads_as_perf_reads_it_until_the_binary_changes() {
     let desk = Desk::new();
-    desk.put("split.c", include_bytes!("../examples/workload/split.c"));
+    desk.put("split.c", include_bytes!("../../examples/workload/split.c"));
     let succeeds = |program, arguments: &str| {
         desk.command(program, arguments).output().is_ok_and(|output| output.status.success())
     };

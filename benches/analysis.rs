@@ -1,0 +1,153 @@
+//! What reading a million samples costs, beside `perf report` on the same file in the same run.
+//!
+//!     cargo bench --bench analysis -- [--keep DIR]
+
+// Each benchmark uses its own part.
+#[allow(dead_code)]
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Instant;
+
+use clap::Parser;
+
+use support::{verdict, Result};
+
+const PROFILER: &str = env!("CARGO_BIN_EXE_profiler");
+const SAMPLES: f64 = 1e6;
+const RUNS: usize = 3;
+/// "About ten times as long", with room for a noisy machine.
+const MAX_GROWTH: f64 = 13.0;
+
+#[derive(Parser)]
+struct Options {
+    /// Make the recordings here, or use those that are here, and leave them
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+    /// Passed by `cargo bench`, and not by `cargo test`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Cost {
+    seconds: f64,
+    megabytes: f64,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    support::run_benchmark(options.bench, |scratch| {
+        let folder = options.keep.as_deref().unwrap_or(scratch);
+        std::fs::create_dir_all(folder)?;
+        if !folder.join("large.data").exists() {
+            record(folder)?;
+        }
+        compare(folder)
+    })
+}
+
+fn run(folder: &Path, program: &str, arguments: &str) -> Result<Vec<u8>> {
+    let output = Command::new(program).args(arguments.split(' ')).current_dir(folder).output();
+    let output = output.map_err(|cause| format!("cannot run {program}: {cause}"))?;
+    match output.status.success() {
+        true => Ok(output.stdout),
+        false => {
+            Err(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr)).into())
+        }
+    }
+}
+
+fn samples_in(folder: &Path, file: &str) -> Result<f64> {
+    let info: serde_json::Value =
+        serde_json::from_slice(&run(folder, PROFILER, &format!("info --json {file}"))?)?;
+    Ok(info["samples"].as_f64().ok_or("info gave no count")?)
+}
+
+/// A million samples, a tenth of that, and folders of 100 and 1,000 files of a few thousand.
+fn record(folder: &Path) -> Result<()> {
+    std::fs::write(folder.join("tangle.c"), include_str!("analysis/tangle.c"))?;
+    run(folder, "cc", "-O1 -g -fno-omit-frame-pointer -pthread -Wl,--build-id tangle.c -o tangle")?;
+    let perf = |file: &str, seconds: f64| {
+        let flags = "--no-bpf-event -N -g -e cpu-clock:u -F 20000 -m 2048";
+        run(folder, "perf", &format!("record {flags} -o {file} ./tangle {seconds}"))?;
+        samples_in(folder, file)
+    };
+    let rate = perf("brief.data", 0.1).and(perf("small.data", 2.0))? / 2.0;
+    perf("small.data", SAMPLES / 10.0 / rate)?;
+    perf("large.data", SAMPLES / rate)?;
+    for files in [100, 1000] {
+        std::fs::create_dir_all(folder.join(format!("{files}-files")))?;
+        for number in 0..files {
+            std::fs::hard_link(
+                folder.join("brief.data"),
+                folder.join(format!("{files}-files/{number}.data")),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// The run with the median time.
+fn measure(folder: &Path, program: &str, arguments: &str, runs: usize) -> Result<Cost> {
+    let mut costs = Vec::new();
+    for _ in 0..runs {
+        let mut time = Command::new("time");
+        time.args(["-f", "%M", "-o", "peak", program])
+            .args(arguments.split(' '))
+            .current_dir(folder);
+        let began = Instant::now();
+        let status = time.stdout(Stdio::null()).stderr(Stdio::null()).status();
+        let seconds = began.elapsed().as_secs_f64();
+        if !status.map_err(|cause| format!("cannot run GNU time: {cause}"))?.success() {
+            return Err(format!("{program} {arguments} failed").into());
+        }
+        let kilobytes: f64 = std::fs::read_to_string(folder.join("peak"))?.trim().parse()?;
+        costs.push(Cost { seconds, megabytes: kilobytes / 1024.0 });
+    }
+    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let cost = costs.swap_remove(runs / 2);
+    let name = program.rsplit('/').next().unwrap_or(program);
+    println!("{:8.2} s {:7.0} MB  {name} {arguments}", cost.seconds, cost.megabytes);
+    Ok(cost)
+}
+
+fn compare(folder: &Path) -> Result<()> {
+    let ours = |arguments: &str| measure(folder, PROFILER, arguments, RUNS);
+    let (few, many) = (samples_in(folder, "small.data")?, samples_in(folder, "large.data")?);
+    let each = samples_in(folder, "brief.data")?;
+    println!("large.data has {many} samples, small.data {few}, and each file in a folder {each}");
+    let large = ours("report large.data")?;
+    // The second does the least that gives the same table as ours.
+    for flags in ["", " -g none --sort dso,symbol"] {
+        let perf = measure(folder, "perf", &format!("report --stdio -i large.data{flags}"), 1)?;
+        let (time, memory) = (large.seconds / perf.seconds, large.megabytes / perf.megabytes);
+        println!("  time {time:.3} of perf's, against 0.33: {}", verdict(time <= 1.0 / 3.0));
+        println!("  memory {memory:.3} of perf's, against 1: {}", verdict(memory < 1.0));
+    }
+    let growth = large.seconds / ours("report small.data")?.seconds * 10.0 * few / many;
+    println!(
+        "  ten times the samples take {growth:.1} times as long: {}",
+        verdict(growth < MAX_GROWTH)
+    );
+    let growth = ours("report 1000-files")?.seconds / ours("report 100-files")?.seconds;
+    println!(
+        "  ten times the files take {growth:.1} times as long: {}",
+        verdict(growth < MAX_GROWTH)
+    );
+
+    for arguments in [
+        "report large.data --symbols .",
+        "report large.data --tree callers",
+        "report large.data --gprof graph",
+        "diff large.data large.data",
+        "annotate large.data work_00001",
+        "html large.data -o page.html",
+    ] {
+        measure(folder, PROFILER, arguments, 1)?;
+    }
+    for format in ["folded", "pprof", "firefox", "perfetto", "svg", "gmon"] {
+        measure(folder, PROFILER, &format!("export large.data --format {format}"), 1)?;
+    }
+    Ok(())
+}
