@@ -39,7 +39,7 @@ fn eventful() -> Handmade {
     file.sample(0, UI_THREAD, 1_000_000, &[USER, MAIN]);
     file.at(2_500_000_000).sample(1, UI_THREAD, 400_000_000, &[USER, MAIN]);
     file.manifest(
-        "device { boot_id: 'one' }
+        "device { boot_id: 'one' } duration_ns: 2000000000
          start { monotonic_ns: 1000000000 boottime_ns: 101000000000 realtime_ns: 1700000000000000000 }
          triggers { kind: 'jank' pid: 10 tag: '<img src=x>' lasted_ns: 500000000 ended_monotonic_ns: 2500000000 }
          timeline {

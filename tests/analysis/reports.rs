@@ -234,3 +234,16 @@ fn bash_completes_verbs_flags_and_values() {
         assert_eq!(desk.tool("bash", &format!("complete {typed}")).trim(), offered);
     }
 }
+
+#[test]
+fn every_command_offered_for_another_profilers_habit_is_understood() {
+    let (desk, page) = (Desk::new(), include_str!("../../docs/habits.md"));
+    let spans = page.split('`').skip(1).step_by(2).filter(|it| !it.contains('|'));
+    let commands: Vec<_> = spans.filter_map(|span| span.strip_prefix("profiler ")).collect();
+    assert!(commands.len() > 40);
+    for command in commands {
+        // Help comes only once all that is before it has been accepted, and runs nothing.
+        desk.text(&format!("{} --help", command.replace(" -- COMMAND", "").replace("PID", "1")));
+    }
+    assert!(!desk.run("report FILE --tree sideways --help").status.success());
+}

@@ -33,7 +33,7 @@ pub fn write_firefox(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         ("Kernel", CategoryColor::Orange),
     ];
     let categories = colours.map(|(name, colour)| fx.add_category(name, colour));
-    let span = fx.register_marker_type(schema("Off CPU", None));
+    let span = fx.register_marker_type(schema("Span", None));
     let mut in_overview = schema("Mark", None);
     in_overview.locations |= fx::MarkerLocations::TIMELINE_OVERVIEW;
     let mark = fx.register_marker_type(in_overview);
@@ -224,6 +224,14 @@ impl Builder<'_> {
     }
 
     fn add_timeline(&mut self, source: &Source) {
+        // Without it, the reader would show nothing before the first sample or after the last.
+        if let Some(length) = source.manifest.as_ref().and_then(|it| it.duration_ns) {
+            let [from, to] = [0, length].map(Timestamp::from_nanos_since_reference);
+            let marker =
+                Marker { schema: self.span, name: self.fx.intern_string("Recording"), value: 0.0 };
+            let thread = self.device();
+            self.fx.add_marker(thread, MarkerTiming::Interval(from, to), marker);
+        }
         for (gauge, readings) in gauges(source) {
             let schema =
                 *self.gauges.entry(format!("Gauge in {}", gauge.unit())).or_insert_with_key(

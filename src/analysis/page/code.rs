@@ -121,10 +121,13 @@ impl Excerpt {
         };
         let lacks_text = files.iter().find(|file| file.lines.iter().any(|it| it.text.is_none()));
         let note = match lacks_text {
-            Some(file) => Some(format!("No source: {} was not found; give --source its tree", file.path)),
-            None if files.is_empty() => {
-                Some("No source: the binary has no line table; give --symbols an unstripped build".into())
+            Some(file) => {
+                Some(format!("No source: {} was not found; give --source its tree", file.path))
             }
+            None if files.is_empty() => Some(
+                "No source: the binary has no line table; give --symbols an unstripped build"
+                    .into(),
+            ),
             None => None,
         };
         let lines = lines.iter().map(|(path, it)| {

@@ -14,10 +14,10 @@ const MAX_INDENTED_DEPTH: usize = 40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Tree {
     /// Top down: under each function, those that it calls
-    #[value(alias = "callee", alias = "top-down")]
+    #[value(alias = "top-down")]
     Callees,
     /// Bottom up: under each function that ran, those that called it
-    #[value(alias = "caller", alias = "bottom-up")]
+    #[value(alias = "bottom-up")]
     Callers,
 }
 
