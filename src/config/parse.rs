@@ -166,6 +166,15 @@ mod tests {
     }
 
     #[test]
+    fn the_letter_case_of_a_word_does_not_matter() {
+        let with = |build, resource, kind| {
+            parse(&format!("access {{ build_type: {build:?} }} triggers {{ pressure {{ resource: {resource:?} }} rule {{ kind: {kind:?} }} }}")).unwrap()
+        };
+        assert_eq!(with("UserDebug", " Memory", "ANR"), with("userdebug", "memory", "anr"));
+        assert_eq!(parse("store {\n dropbox: TRUE }").unwrap_err().line, 2);
+    }
+
+    #[test]
     fn every_fault_names_its_line() {
         for (text, line, words) in [
             ("\nlimits {\n  frequncy_hz { default: 1 }\n}\n", 3, "frequncy_hz"),

@@ -2,13 +2,14 @@
 
 use super::{Elf, PerfMap, Source, Symbol};
 use crate::model::{lock, Contents, ImageKey, IntMap, MappedFile, Mapping, Nanos};
-use crate::sys::clock;
+use crate::sys::{clock, memory, procfs};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// A whole phone runs about two thousand.
@@ -22,6 +23,8 @@ pub struct Images {
     perf_maps: Mutex<IntMap<u32, PerfMap>>,
     /// Files of bytecode are not held open, so each is known by its first fingerprint.
     bytecode: Mutex<HashMap<Arc<MappedFile>, Option<u64>>>,
+    /// Files that could not be opened while the daemon had no descriptor left.
+    pub starved: AtomicU64,
 }
 
 impl Images {
@@ -42,9 +45,12 @@ impl Images {
             _ => {}
         }
         let elf = match mapping.file.is_vdso() {
-            true => crate::sys::memory::vdso().ok().and_then(Elf::from_memory),
+            true => memory::vdso().ok().and_then(Elf::from_memory),
             false => find(pid, mapping).and_then(|file| Elf::mapped_by(mapping, file)),
         };
+        if elf.is_none() && memory::try_descriptors(2).is_err() {
+            self.starved.fetch_add(1, Relaxed);
+        }
         lock(&self.files).entry(key).or_insert(elf.map(Arc::new)).clone()
     }
 
@@ -65,17 +71,20 @@ pub fn modified_at(file: &Metadata) -> Nanos {
     clock::from_parts(file.mtime(), file.mtime_nsec())
 }
 
-fn routes(pid: u32, mapping: &Mapping) -> [PathBuf; 3] {
+fn routes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = PathBuf> + '_ {
     let under = |root: &str| {
         PathBuf::from(OsStr::from_bytes(&[root.as_bytes(), mapping.file.outer_name()].concat()))
     };
-    [
-        under(""),
-        // The process may have a mount namespace of its own.
-        under(&format!("/proc/{pid}/root")),
-        // Reaches a deleted file, but only for root.
-        format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end).into(),
-    ]
+    let through_process = move || {
+        let tid = procfs::living_thread(pid);
+        [
+            // The process may have a mount namespace of its own.
+            under(&format!("/proc/{tid}/root")),
+            // Reaches a deleted file, but only for root.
+            format!("/proc/{tid}/map_files/{:x}-{:x}", mapping.start, mapping.end).into(),
+        ]
+    };
+    [under("")].into_iter().chain(std::iter::once_with(through_process).flatten())
 }
 
 fn open_if(path: &Path, is_it: &dyn Fn(&Metadata) -> bool) -> Option<File> {
@@ -86,14 +95,14 @@ fn open_if(path: &Path, is_it: &dyn Fn(&Metadata) -> bool) -> Option<File> {
 }
 
 /// The files that are now where a mapping's was. Only their contents can say whether one is it.
-pub fn namesakes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = Source> {
+pub fn namesakes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = Source> + '_ {
     let open = |path: PathBuf| Source::from_file(open_if(&path, &Metadata::is_file)?);
-    routes(pid, mapping).into_iter().filter_map(open)
+    routes(pid, mapping).filter_map(open)
 }
 
 pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
     let MappedFile { device, inode, .. } = *mapping.file;
-    let routes = routes(pid, mapping);
+
     let same_inode = |file: &Metadata| {
         let is_newer =
             matches!(mapping.file.contents, Contents::CodeAsOf(then) if modified_at(file) > then);
@@ -101,7 +110,8 @@ pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
     };
     let device = libc::makedev((device >> 32) as u32, device as u32);
     let same_device = |file: &Metadata| file.dev() == device;
-    let open = |is_it: &dyn Fn(&Metadata) -> bool| routes.iter().find_map(|it| open_if(it, is_it));
+    let open =
+        |is_it: &dyn Fn(&Metadata) -> bool| routes(pid, mapping).find_map(|it| open_if(&it, is_it));
     // On overlayfs and btrfs, stat gives another device than the mapping does.
     let file = open(&|file| same_inode(file) && same_device(file)).or_else(|| open(&same_inode));
     Source::from_file(file?)

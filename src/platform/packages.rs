@@ -32,7 +32,11 @@ pub fn read(path: &Path) -> io::Result<Vec<Package>> {
     if list.len() as u64 > MAX_LIST_BYTES {
         return Err(io::Error::other("it is over 4 MB, so no app is allowed; check the path"));
     }
-    Ok(String::from_utf8_lossy(&list).lines().filter_map(parse).collect())
+    Ok(parse_list(&String::from_utf8_lossy(&list)))
+}
+
+fn parse_list(text: &str) -> Vec<Package> {
+    text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter_map(parse).collect()
 }
 
 fn parse(line: &str) -> Option<Package> {
@@ -49,7 +53,15 @@ fn parse(line: &str) -> Option<Package> {
 
 #[cfg(test)]
 mod tests {
-    use super::parse;
+    use super::{parse, parse_list};
+
+    #[test]
+    fn a_list_as_editors_save_it_reads_as_a_clean_one() {
+        let clean = parse_list("a 10001 1\nb 10002 0\n");
+        assert_eq!(clean.len(), 2);
+        assert_eq!(parse_list("\u{feff}a 10001 1\r\n\r\nb\t10002 0"), clean);
+        assert_eq!(parse_list("a 10001 1\rb 10002 0\r"), clean);
+    }
 
     #[test]
     fn flags_come_from_their_columns() {

@@ -11,6 +11,9 @@ use std::collections::VecDeque;
 /// Reading stops here, and leaves any more to be counted as lost in the rings.
 const MAX_PENDING: usize = 1 << 15;
 
+/// A mapping with the longest path.
+const LARGEST_RECORD_BYTES: u64 = 4096 + 256;
+
 pub struct Changes {
     pub channel: Channel,
     pending: VecDeque<Change>,
@@ -21,8 +24,11 @@ pub struct Changes {
 
 impl Changes {
     pub fn open(reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
-        let channel = Channel::open(vec![Attr::dummy(flag::CHANGES).into()], reach, ring_bytes)?;
-        Ok(Self { channel, pending: VecDeque::new(), missed: false, scratch: Vec::new() })
+        Channel::open(vec![Attr::dummy(flag::CHANGES).into()], reach, ring_bytes).map(Self::on)
+    }
+
+    pub fn on(channel: Channel) -> Self {
+        Self { channel, pending: VecDeque::new(), missed: false, scratch: Vec::new() }
     }
 
     /// Takes in all that the kernel has published.
@@ -30,7 +36,15 @@ impl Changes {
         let known = self.pending.len();
         for lane in &mut self.channel.lanes {
             lane.refresh();
-            while let Some((header, time)) = lane.peek(&mut self.scratch, tally) {
+            // A ring reports a loss only with its next record, which may never come.
+            self.missed |= lane.unread_bytes() + LARGEST_RECORD_BYTES > self.channel.ring_bytes;
+            loop {
+                let skipped = tally.skipped_records;
+                let Some((header, time)) = lane.peek(&mut self.scratch, tally) else {
+                    // All behind a record with a bad size has gone with it.
+                    self.missed |= tally.skipped_records > skipped;
+                    break;
+                };
                 if let Some(lost) = lane.take_loss(header, time, &mut self.scratch, tally) {
                     tally.lost_records += lost;
                     self.missed = true;

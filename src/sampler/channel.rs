@@ -97,19 +97,17 @@ impl Channel {
         };
         let ring = ring.map_err(OpenFault::Ring)?;
         events.iter().try_for_each(|event| event.write_to(&owner)).map_err(OpenFault::Event)?;
-        let now = clock::monotonic();
-        let (lost_reported, lost_by_closed) = (0, 0);
-        Ok(Lane {
-            cpu: cpu.unwrap_or(0),
-            ring,
-            owner,
-            events,
-            enabled_at: now,
-            dead_since: None,
-            last_time: now,
-            lost_reported,
-            lost_by_closed,
-        })
+        Ok(Lane::new(cpu.unwrap_or(0), ring, owner, events))
+    }
+
+    /// One lane, whose ring is in a file.
+    #[cfg(test)]
+    pub fn over(file: std::fs::File, ring_bytes: u64) -> Self {
+        let (owner, mut channel) =
+            (PerfEvent::from(file), Self::open(Vec::new(), Reach::Listed, ring_bytes).unwrap());
+        let ring = Buffer::Queue(Ring::map(&owner, ring_bytes).unwrap());
+        channel.lanes.push(Lane::new(0, ring, owner, Vec::new()));
+        channel
     }
 
     /// For `Reach::Listed`.
@@ -172,6 +170,10 @@ impl Channel {
         self.lanes.iter().map(|lane| lane.owner.as_fd())
     }
 
+    pub fn descriptors(&self) -> usize {
+        self.lanes.len() + self.events().count()
+    }
+
     pub fn memory_bytes(&self) -> u64 {
         self.ring_bytes * self.lanes.len() as u64
     }
@@ -227,6 +229,28 @@ impl Channel {
 }
 
 impl Lane {
+    fn new(cpu: u32, ring: Buffer, owner: PerfEvent, events: Vec<PerfEvent>) -> Self {
+        let (now, lost_reported, lost_by_closed) = (clock::monotonic(), 0, 0);
+        Self {
+            cpu,
+            ring,
+            owner,
+            events,
+            enabled_at: now,
+            dead_since: None,
+            last_time: now,
+            lost_reported,
+            lost_by_closed,
+        }
+    }
+
+    /// As of the last `refresh`.
+    pub fn unread_bytes(&self) -> u64 {
+        match &self.ring {
+            Buffer::Queue(ring) => ring.head() - ring.tail(),
+            Buffer::History(_) => 0,
+        }
+    }
     fn enable(&mut self) -> io::Result<()> {
         self.enabled_at = clock::monotonic();
         self.events.iter().try_for_each(PerfEvent::enable)

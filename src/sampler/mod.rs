@@ -18,6 +18,8 @@ mod past;
 mod plan;
 mod record;
 mod rewrites;
+#[cfg(test)]
+mod ring_tests;
 mod scope;
 mod sources;
 mod stacks;

@@ -8,7 +8,7 @@ use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
 use crate::capture::{EventInfo, Layout};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::pmu::Event;
-use crate::sys::memory::{page_bytes, raise_limit, Resource};
+use crate::sys::memory::{page_bytes, raise_limit, try_descriptors, Resource};
 use crate::sys::perf::{
     field, flag, Attr, PerfEvent, SOFTWARE_SWITCHES, TYPE_SOFTWARE, TYPE_TRACEPOINT,
 };
@@ -25,6 +25,9 @@ const SWITCHES_A_SECOND: u64 = 3000;
 const CHANGE_RING_BYTES: u64 = 256 * KB;
 /// A target that starts threads for ever cannot hold up the start.
 const MAX_THREAD_LISTINGS: usize = 8;
+
+/// For the capture, and for the files that a small program has mapped.
+const SPARE_DESCRIPTORS: usize = 24;
 
 /// What was opened.
 #[derive(Clone, Default)]
@@ -294,6 +297,12 @@ pub(super) fn attach_to_threads(
         }
     }
     Ok(())
+}
+
+/// Events that took the last descriptors would give stacks with no callers and no names.
+pub(super) fn leave_descriptors(taken: usize) -> Result<()> {
+    let needed = (taken + SPARE_DESCRIPTORS) as u64;
+    try_descriptors(SPARE_DESCRIPTORS).map_err(|error| explain(error, &[], needed))
 }
 
 pub(super) fn explain(error: io::Error, events: &[Event], descriptors: u64) -> Error {

@@ -78,7 +78,9 @@ impl MapSources {
     /// The ways to a process's memory. A loan reads as empty once its lender has called exec.
     pub(super) fn memories(&self, pid: u32) -> impl Iterator<Item = File> {
         let lent = self.memory.of(pid).and_then(|loan| loan.file.try_clone().ok());
-        let own = std::iter::once_with(move || File::open(format!("/proc/{pid}/mem")));
+        let own = std::iter::once_with(move || {
+            File::open(format!("/proc/{}/mem", procfs::living_thread(pid)))
+        });
         lent.into_iter().chain(own.flatten())
     }
 

@@ -1,6 +1,6 @@
 //! One session's samples, from every CPU, merged by time.
 
-use super::channel::Channel;
+use super::channel::{Channel, OpenFault};
 use super::loader::Loader;
 use super::off_cpu::{OffCpu, Switch};
 use super::opening::{self, Opened, Setup};
@@ -12,6 +12,7 @@ use crate::image::Images;
 use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
 
 use crate::sys::clock::{self, CpuAccount};
+use crate::sys::cpu::CpuChanges;
 use crate::sys::perf::record::{
     MISC_PREEMPTED, MISC_SWITCH_OUT, SAMPLE, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE,
 };
@@ -43,6 +44,7 @@ pub struct Sampler {
     /// Which threads are wanted, if not all, and those that have been found.
     watched: Option<(Watched, IntSet<u32>)>,
     upkeep_due: Nanos,
+    resumes: CpuChanges,
     scratch: Vec<u8>,
 }
 
@@ -58,6 +60,7 @@ impl Sampler {
             Some((watched, target)) => watched.open(plan, target.pid)?,
             None => opening::open(plan)?,
         };
+        opening::leave_descriptors(samples.descriptors() + changes.channel.descriptors())?;
         let spare = plan
             .memory_bytes
             .saturating_sub(samples.memory_bytes() + changes.channel.memory_bytes());
@@ -73,6 +76,7 @@ impl Sampler {
             stacks: Stacks::new(plan.call_graph, loader, queue_bytes),
             first_events: IntMap::default(),
             upkeep_due: clock::monotonic() + UPKEEP,
+            resumes: CpuChanges::of_resumes(),
             scratch: Vec::new(),
         };
         if sampler.off_cpu.is_some() {
@@ -100,6 +104,9 @@ impl Sampler {
             let tick = Tick { time: clock::monotonic(), pid, tid, ..Tick::default() };
             match (self.watched.is_some() && self.setup.per_thread).then(|| samples.add_thread(tid))
             {
+                // It is on its way out, or is a main thread that has left the others running.
+                Some(Err(OpenFault::Event(error))) if error.raw_os_error() == Some(libc::ESRCH) => {
+                }
                 Some(Err(fault)) if procfs::has_thread(pid, tid) => {
                     return Err(super::watched::explain(fault))
                 }
@@ -149,8 +156,8 @@ impl Sampler {
             false => self.upkeep(),
         };
         let rings = self.samples.wakers().chain(self.scope.changes.channel.wakers());
-        let ring_count = self.samples.lanes.len() + self.scope.changes.channel.lanes.len();
-        wait::which_readable(rings.chain(others), timeout.min(longest))[ring_count..]
+        let own: Vec<_> = rings.chain(self.resumes.signs()).collect();
+        wait::which_readable(own.iter().copied().chain(others), timeout.min(longest))[own.len()..]
             .contains(&true)
     }
 
@@ -161,7 +168,7 @@ impl Sampler {
         if self.watched.is_some() {
             self.tally.lost_records += u64::from(self.meet_threads().is_err());
         }
-        if now >= self.upkeep_due {
+        if self.resumes.take() || now >= self.upkeep_due {
             self.upkeep_due = now + self.upkeep();
             self.scope.changes.revive();
             self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));

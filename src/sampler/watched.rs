@@ -44,7 +44,8 @@ impl Watched {
     }
 
     pub(super) fn open(&self, plan: &Plan, pid: u32) -> Result<Opened> {
-        match [true, false].into_iter().find(|&with_kernel| opening::probe(Event::CPU_CLOCK, Some(pid), with_kernel).is_ok()) {
+        let tid = Some(procfs::living_thread(pid));
+        match [true, false].into_iter().find(|&with_kernel| opening::probe(Event::CPU_CLOCK, tid, with_kernel).is_ok()) {
             Some(with_kernel) => open_per_thread(plan, pid, with_kernel),
             None if self.may_go_cpu_wide => {
                 let mut opened = opening::open(&Plan { frequency_hz: CPU_WIDE_HZ, off_cpu: false, ..plan.clone() })?;

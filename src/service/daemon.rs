@@ -76,7 +76,8 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
     prepare_process();
     let (config, warnings) = match arguments.config {
         Some(path) => (Config::read(&path)?, Vec::new()),
-        None => device_config(),
+        None if ON_ANDROID => device_config(Path::new(ANDROID_CONFIG)),
+        None => Default::default(),
     };
     let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
     let service = Service::new(
@@ -107,9 +108,8 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
 }
 
 /// Exiting over a broken config would only make init start the daemon again.
-fn device_config() -> (Config, Vec<String>) {
-    let path = Path::new(ANDROID_CONFIG);
-    match (ON_ANDROID && path.exists()).then(|| Config::read(path)) {
+fn device_config(path: &Path) -> (Config, Vec<String>) {
+    match path.exists().then(|| Config::read(path)) {
         Some(Ok(config)) => (config, Vec::new()),
         Some(Err(error)) => {
             let warning = format!("using the built-in settings: {error}");
@@ -136,5 +136,17 @@ pub fn default_socket() -> PathBuf {
     match nix::unistd::geteuid().is_root() {
         true => "/run/profilerd.sock".into(),
         false => default_data_dir().join("socket"),
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_devices_broken_config_is_a_warning_with_its_line() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (text, line) in [(&b"store {\n  quota_mb: -1\n}"[..], 2), (b"\xff\xfes\0t\0", 1)] {
+        std::fs::write(&file, text).unwrap();
+        let (config, warnings) = device_config(file.path());
+        assert_eq!(config, Config::default());
+        assert!(warnings[0].contains(&format!("line {line}:")), "{warnings:?}");
     }
 }

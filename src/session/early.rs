@@ -6,7 +6,7 @@ use super::manifest::{self, Outcome};
 use super::writer::{Writer, WriterLimits};
 use super::History;
 use crate::image::Images;
-use crate::model::proto::manifest::Manifest;
+use crate::model::proto::manifest::{Clocks, Manifest};
 use crate::model::{IntMap, Kept, Nanos, Result, Sample, StopReason, Tick};
 use crate::sampler::{Setup, Tally};
 use crate::store::Draft;
@@ -17,6 +17,7 @@ pub struct EarlyCopy {
     writer: Writer,
     images: Arc<Images>,
     setup: Setup,
+    start: Clocks,
     tally: Tally,
     /// When history was last asked, and the time of each thread's last sample in the copy.
     asked: Nanos,
@@ -47,11 +48,12 @@ impl EarlyCopy {
         manifest::of_history(&mut manifest, samples, &setup, history, max_file_bytes);
         // The rest comes with each progress, since triggers may yet be merged.
         manifest.triggers.clear();
+        let start = manifest.start.get_or_default().clone();
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
         let (layout, text) = (setup.layout(), history.kernel_text());
         let writer = Writer::start(draft, layout, manifest, text, images.clone(), limits, account)?;
         let (tally, written) = Default::default();
-        let mut copy = Self { writer, images, setup, tally, asked, written };
+        let mut copy = Self { writer, images, setup, start, tally, asked, written };
         copy.append(gathered);
         Ok(copy)
     }
@@ -86,11 +88,11 @@ impl EarlyCopy {
 
     /// Puts it all on the disk. `progress` has the triggers so far.
     pub fn save(&mut self, mut progress: Manifest) {
+        progress.start = Some(self.start.clone()).into();
         let (Self { setup, tally, .. }, counts) = (&*self, &self.writer.counts());
         Outcome { reason: StopReason::Interrupted, setup, tally, counts, target: None }
             .write_to(&mut progress);
-        // What is absent here stays as it was at the start.
-        progress.start.clear();
+
         progress.clear_empty_reason();
         self.writer.save(progress);
     }

@@ -2,11 +2,15 @@
 
 use super::{History, Request, Target};
 use crate::capture::{format, Counts};
+use crate::image::Images;
 use crate::model::proto::manifest as proto;
 use crate::model::{Arch, Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
 use crate::platform::properties;
 use crate::sampler::{Gap, Setup, Tally};
+use crate::sys::clock_log::{ClockLog, Reading};
+use crate::sys::memory::{raise_limit, Resource};
 use crate::sys::{clock, cpu, procfs};
+use std::sync::atomic::Ordering::Relaxed;
 
 pub const REQUEST_TRIGGER: &str = "request";
 
@@ -51,7 +55,7 @@ pub fn bare(id: i64, caller_uid: u32) -> proto::Manifest {
         format_version: Some(format::VERSION),
         session_id: Some(id),
         caller_uid: Some(caller_uid),
-        start: Some(clocks()).into(),
+        start: Some(clocks(Reading::now())).into(),
         ..Default::default()
     }
 }
@@ -70,21 +74,23 @@ pub fn of_history(
     settings.max_file_bytes = Some(max_file_bytes);
     let to = clock::monotonic();
     let from = samples.first().map_or(to, |first| first.tick.time.min(to));
-    let start = manifest.start.mut_or_insert_default();
-    let earlier = start.monotonic_ns().saturating_sub(from);
-    for clock in [&mut start.monotonic_ns, &mut start.boottime_ns, &mut start.realtime_ns] {
-        *clock = clock.map(|time| time.saturating_sub(earlier));
-    }
-    manifest.duration_ns = Some(to.saturating_sub(manifest.start.monotonic_ns()));
+    manifest.start = Some(clocks(ClockLog::current().at(from))).into();
+    manifest.duration_ns = Some(to - from);
 }
 
-fn clocks() -> proto::Clocks {
+fn clocks(reading: Reading) -> proto::Clocks {
     proto::Clocks {
-        monotonic_ns: Some(clock::monotonic()),
-        boottime_ns: Some(clock::boottime()),
-        realtime_ns: Some(clock::realtime()),
+        monotonic_ns: Some(reading.monotonic),
+        boottime_ns: Some(reading.boottime),
+        realtime_ns: Some(reading.realtime),
         ..Default::default()
     }
+}
+
+pub fn descriptor_note(images: &Images) -> Option<String> {
+    let files = Some(images.starved.load(Relaxed)).filter(|&files| files > 0)?;
+    let limit = raise_limit(Resource::Descriptors);
+    Some(format!("{files} files could not be opened, since the daemon's {limit} descriptors were all in use. Raise the limit (ulimit -n)."))
 }
 
 pub fn device() -> proto::Device {
@@ -136,6 +142,8 @@ impl Outcome<'_> {
             ..counts.to_proto()
         })
         .into();
+        manifest.clock_changes =
+            ClockLog::current().moves_after(manifest.start.monotonic_ns()).map(clocks).collect();
         manifest.gaps = tally.gaps.iter().map(gap).collect();
         manifest.notes.extend(self.notes());
         manifest.empty_reason =

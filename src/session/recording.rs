@@ -84,6 +84,7 @@ impl Recording {
             let mut tally = sampler.tally_now();
             tally.lost_samples += writer.dropped;
             let mut progress = Manifest {
+                start: manifest.start.clone(),
                 target: manifest.target.clone(),
                 settings: manifest.settings.clone(),
                 counters: Some(claim.account()).into(),

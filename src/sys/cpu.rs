@@ -1,5 +1,6 @@
 //! Which CPUs there are, and when that may have changed.
 
+use super::clock_log::ClockLog;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -69,7 +70,13 @@ pub struct CpuChanges(Option<Uevents>, Option<Resumes>);
 
 impl CpuChanges {
     pub fn open() -> Self {
-        Self(Uevents::open().ok(), Resumes::open().ok())
+        Self(Uevents::open().ok(), Self::of_resumes().1)
+    }
+
+    /// Quicker to open and to close.
+    pub fn of_resumes() -> Self {
+        drop(ClockLog::current());
+        Self(None, Resumes::open().ok())
     }
 
     /// One is readable when there may be something to take.
@@ -79,9 +86,11 @@ impl CpuChanges {
 
     /// Whether there was a change since the last call.
     pub fn take(&self) -> bool {
-        // Both are taken, whichever fired.
-        self.0.as_ref().is_some_and(Uevents::take_cpu_change)
-            | self.1.as_ref().is_some_and(Resumes::take)
+        let has_resumed = self.1.as_ref().is_some_and(Resumes::take);
+        if has_resumed {
+            drop(ClockLog::current());
+        }
+        self.0.as_ref().is_some_and(Uevents::take_cpu_change) || has_resumed
     }
 }
 

@@ -70,3 +70,11 @@ pub fn raise_limit(resource: Resource) -> u64 {
     }
     limit.rlim_cur
 }
+
+/// Whether this many more descriptors could be opened now.
+pub fn try_descriptors(count: usize) -> std::io::Result<()> {
+    use std::os::fd::AsFd;
+    let first = super::wait::Bell::new()?;
+    let copies = (1..count).map(|_| first.as_fd().try_clone_to_owned());
+    copies.collect::<Result<Vec<_>, _>>().map(drop)
+}

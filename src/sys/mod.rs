@@ -1,6 +1,7 @@
 //! The kernel's interfaces, behind safe functions.
 
 pub mod clock;
+pub mod clock_log;
 pub mod cpu;
 pub mod disk;
 #[cfg(feature = "host")]

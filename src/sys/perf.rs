@@ -146,6 +146,13 @@ pub struct Reading {
 
 pub struct PerfEvent(File);
 
+#[cfg(test)]
+impl From<File> for PerfEvent {
+    fn from(stand_in: File) -> Self {
+        Self(stand_in)
+    }
+}
+
 impl PerfEvent {
     /// Opens an event on one CPU, for one thread or for all.
     pub fn open(attr: Attr, tid: Option<u32>, cpu: u32) -> io::Result<Self> {

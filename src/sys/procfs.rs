@@ -77,6 +77,19 @@ pub fn has_thread(pid: u32, tid: u32) -> bool {
     Path::new(&format!("/proc/{pid}/task/{tid}")).exists()
 }
 
+/// A main thread that has exited leads to none of its process's memory, files or arguments. Any
+/// other thread's id serves in place of the pid.
+pub fn living_thread(pid: u32) -> u32 {
+    let has_exited = |tid: u32| {
+        let line = fs::read(format!("/proc/{pid}/task/{tid}/stat")).unwrap_or_default();
+        line.rsplit(|&byte| byte == b')')
+            .next()
+            .is_none_or(|rest| rest.is_empty() || rest.starts_with(b" Z"))
+    };
+    let other = || threads(pid).ok()?.into_iter().find(|&tid| !has_exited(tid));
+    has_exited(pid).then(other).flatten().unwrap_or(pid)
+}
+
 pub fn thread_name(pid: u32, tid: u32) -> io::Result<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm"))?;
     name.pop();
@@ -86,7 +99,12 @@ pub fn thread_name(pid: u32, tid: u32) -> io::Result<Vec<u8>> {
 /// The last part of the process's `argv[0]`. For an Android app, that is its process name.
 pub fn command_name(pid: u32) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
-    File::open(format!("/proc/{pid}/cmdline"))?.take(MAX_NAME_BYTES).read_to_end(&mut line)?;
+    let mut read = |tid| {
+        File::open(format!("/proc/{tid}/cmdline"))?.take(MAX_NAME_BYTES).read_to_end(&mut line)
+    };
+    if read(pid)? == 0 {
+        read(living_thread(pid))?;
+    }
     let program = line.split(|&byte| byte == 0).next().unwrap_or_default();
     Ok(program.rsplit(|&byte| byte == b'/').next().unwrap_or_default().to_vec())
 }
@@ -125,10 +143,7 @@ pub fn maps(pid: u32) -> io::Result<AddressSpace> {
     if !space.is_empty() {
         return Ok(space);
     }
-    // Once the main thread has exited, only the other threads show them.
-    let of_thread = |tid| read_maps(File::open(format!("/proc/{pid}/task/{tid}/maps")).ok()?).ok();
-    let mut others = threads(pid)?.into_iter().filter(|&tid| tid != pid).filter_map(of_thread);
-    Ok(others.find(|space| !space.is_empty()).unwrap_or(space))
+    read_maps(File::open(format!("/proc/{pid}/task/{}/maps", living_thread(pid)))?)
 }
 
 pub fn read_maps(maps: impl Read) -> io::Result<AddressSpace> {

@@ -1,7 +1,8 @@
 //! Reads the log as `logcat` does, so that jank and ANRs are heard of with no change to the framework.
 
 use super::{log_entry, Outlet};
-use crate::model::{printable_path, Nanos, SECOND};
+use crate::model::{printable_path, Nanos, Trigger, SECOND};
+use crate::sys::clock_log::ClockLog;
 use crate::sys::{clock, wait};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
@@ -32,6 +33,7 @@ fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
         socket::socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
     socket::connect(logd.as_raw_fd(), &UnixAddr::new(path)?)?;
     // The main, events and system buffers, from now on.
+    drop(ClockLog::current());
     let now = clock::realtime();
     let request = format!("stream lids=0,2,3 start={}.{:09}", now / SECOND, now % SECOND);
     socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;
@@ -43,10 +45,7 @@ fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
             Ok(0) if wait::has_hung_up(logd.as_fd()) => return Ok(()),
             Ok(length) => {
                 batch += 1;
-                let trigger = log_entry::trigger_in(
-                    &packet[..length],
-                    (clock::monotonic(), clock::realtime()),
-                );
+                let trigger = trigger_in(&packet[..length]);
                 trigger.into_iter().for_each(|trigger| (outlet.submit)(trigger));
             }
             Err(Errno::EAGAIN | Errno::EINTR) => match std::mem::take(&mut batch) {
@@ -56,4 +55,13 @@ fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
             Err(errno) => return Err(errno),
         }
     }
+}
+
+/// An entry that was stamped just before a suspend or a step is read by the wall clock as it was.
+fn trigger_in(packet: &[u8]) -> Option<Trigger> {
+    let now = clock::monotonic();
+    let trigger = log_entry::trigger_in(packet, (now, clock::realtime()))?;
+    let earlier = ClockLog::current().at(now.saturating_sub(SECOND)).at(now).realtime;
+    let by_earlier_clock = log_entry::trigger_in(packet, (now, earlier))?;
+    Some(Trigger { ended: trigger.ended.max(by_earlier_clock.ended), ..trigger })
 }

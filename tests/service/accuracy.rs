@@ -97,8 +97,8 @@ fn names_outlive_the_binaries() {
 }
 
 #[test]
-fn every_way_of_linking_gives_the_same_stacks() {
-    let scratch = Scratch::new();
+fn every_way_of_linking_gives_the_same_profile() {
+    let daemon = Daemon::start("");
     for flags in [
         &["-static"][..],
         &["-no-pie", "-fno-pie"],
@@ -107,14 +107,20 @@ fn every_way_of_linking_gives_the_same_stacks() {
         &["-g", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"],
     ] {
         println!("{flags:?}");
-        let split = scratch.compile("examples/workload/split.c", "split", flags);
-        scratch.record(&[], &split, &["0.4"]).assert_whole(&[
-            "_start",
-            "main",
-            "work",
-            "one_round",
-            "burn_60",
-        ]);
+        let split = daemon.scratch.compile("examples/workload/split.c", "split", flags);
+        let (client, split) = (daemon.client(), Process::start(&split, &["120"]));
+        let config = SessionConfig {
+            pid: split.pid(),
+            frequencyHz: 3999,
+            untilExit: true,
+            ..Default::default()
+        };
+        let id = client.start(&config).unwrap();
+        client.wait_for_samples(id, 2000);
+        client.service.stop(id).unwrap();
+        let capture = client.next_capture();
+        capture.assert_whole(&["_start", "main", "work", "one_round", "burn_60"]);
+        capture.assert_split(6.0);
     }
 }
 

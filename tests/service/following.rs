@@ -5,7 +5,7 @@ use crate::support::*;
 use nix::sys::signal::Signal;
 use std::path::PathBuf;
 
-fn plugin(scratch: &Scratch, file: &str, function: &str, frame_bytes: u32) -> PathBuf {
+pub fn plugin(scratch: &Scratch, file: &str, function: &str, frame_bytes: u32) -> PathBuf {
     let defines = [format!("-DNAME={function}"), format!("-DFRAME={frame_bytes}")];
     scratch.compile(
         "tests/workloads/plugin.c",
@@ -125,6 +125,10 @@ fn the_target_feels_nothing_even_when_the_daemon_is_killed() {
     let (client, mut target) =
         (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["counts-disturbances"]));
     target.go();
+    let pid = target.pid().to_string();
+    daemon.verb(&["watch", "-p", &pid]).ok();
+    daemon.verb(&["start", "-p", &pid, "--off-cpu"]).ok();
+    daemon.verb(&["stat", "-p", &pid, "-e", "task-clock", "--duration", "0.05"]).ok();
     client.wait_for_samples(client.follow(&target), 200);
     daemon.restart(Signal::SIGKILL);
     target.go();

@@ -80,6 +80,30 @@ fn jit_code_that_reuses_an_address_keeps_its_own_names_and_tables() {
 }
 
 #[test]
+fn a_recovered_capture_keeps_the_names_of_jit_code_and_of_bytecode() {
+    skip_unless!(IS_X86_64, "x86_64");
+    let mut daemon = Daemon::start("");
+    let (program, (method, offset)) =
+        (build(&daemon.scratch, "java", &[]), methods(&daemon.scratch).remove(2));
+    let (dex, offset) = (daemon.scratch.path("classes.dex"), offset.to_string());
+    let mut apps =
+        [&["jit"][..], &["mapped", text(&dex), &offset]].map(|it| Process::ready(&program, it));
+    let client = daemon.client();
+    for app in &mut apps {
+        let id = client.follow(app);
+        app.go();
+        app.line();
+        client.wait_for_samples(id, 50);
+    }
+    crate::recovery::wait_for_saves(&daemon, "2.journal", 2);
+    daemon.stop(nix::sys::signal::Signal::SIGKILL);
+    drop(apps);
+    daemon.start_again();
+    daemon.capture_of(1).assert_whole(&["main", "app.Main.first", "in_first"]);
+    daemon.capture_of(2).assert_whole(&["main", &method, "in_first"]);
+}
+
+#[test]
 fn interpreted_methods_are_named_as_dexdump_names_them_wherever_their_dex_file_is() {
     skip_unless!(IS_X86_64, "x86_64");
     let daemon = Daemon::start("");

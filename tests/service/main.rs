@@ -9,6 +9,7 @@ mod android_stacks;
 mod bad_input;
 mod bounds;
 mod counters;
+mod faults;
 mod following;
 mod history;
 mod java_stacks;

@@ -100,13 +100,7 @@ fn an_unprivileged_user_profiles_their_own_threads_and_is_told_what_stops_the_re
     };
     limited("--nofile=100").fails(&["descriptors", "100", "ulimit -n"]);
     let mut recorder = Process::spawn(&mut limited("--memlock=0"));
-    let threads = format!("/proc/{}/task", recorder.pid());
-    let is_writer = |task: std::fs::DirEntry| {
-        std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"write\n")
-    };
-    eventually("sampling", || {
-        std::fs::read_dir(&threads).unwrap().flatten().any(is_writer).then_some(())
-    });
+    recorder.wait_for_thread("write");
     crowd.go();
     assert!(recorder.child.wait().unwrap().success());
     let capture = Capture::read(&scratch.path("perf.data"));

@@ -88,6 +88,14 @@ impl Process {
         self.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
     }
 
+    pub fn wait_for_thread(&self, name: &str) {
+        let is_it = |task: std::fs::DirEntry| {
+            std::fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim() == name)
+        };
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        super::eventually(name, || threads().flatten().any(is_it).then_some(()));
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(nix::unistd::Pid::from_raw(self.pid()), signal).unwrap();
     }
