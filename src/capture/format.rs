@@ -29,3 +29,10 @@ pub const RUNNABLE: &str = "runnable";
 /// They borrow the numbers of `context-switches` and `cpu-migrations`: simpleperf tells events apart
 /// by number, and other readers refuse one that they do not know.
 pub const OFF_CPU_CONFIG: u64 = 3;
+
+pub const MAX_TIMELINE_BYTES: u64 = 512 << 10;
+
+/// How much of a capture of this size its samples must leave for its timeline.
+pub fn timeline_share(file_bytes: u64) -> u64 {
+    (file_bytes / 32).min(MAX_TIMELINE_BYTES)
+}

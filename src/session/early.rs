@@ -11,6 +11,7 @@ use crate::model::{IntMap, Kept, Nanos, Result, Sample, StopReason, Tick};
 use crate::sampler::{Setup, Tally};
 use crate::store::Draft;
 use crate::sys::clock::{self, CpuAccount};
+use crate::timeline::Parts;
 use std::sync::Arc;
 
 pub struct EarlyCopy {
@@ -18,6 +19,7 @@ pub struct EarlyCopy {
     images: Arc<Images>,
     setup: Setup,
     start: Clocks,
+    pub timeline: Option<Parts>,
     tally: Tally,
     /// When history was last asked, and the time of each thread's last sample in the copy.
     asked: Nanos,
@@ -53,7 +55,7 @@ impl EarlyCopy {
         let (layout, text) = (setup.layout(), history.kernel_text());
         let writer = Writer::start(draft, layout, manifest, text, images.clone(), limits, account)?;
         let (tally, written) = Default::default();
-        let mut copy = Self { writer, images, setup, start, tally, asked, written };
+        let mut copy = Self { writer, images, setup, start, timeline: None, tally, asked, written };
         copy.append(gathered);
         Ok(copy)
     }
@@ -89,6 +91,7 @@ impl EarlyCopy {
     /// Puts it all on the disk. `progress` has the triggers so far.
     pub fn save(&mut self, mut progress: Manifest) {
         progress.start = Some(self.start.clone()).into();
+        progress.timeline = self.timeline.as_mut().and_then(Parts::take).into();
         let (Self { setup, tally, .. }, counts) = (&*self, &self.writer.counts());
         Outcome { reason: StopReason::Interrupted, setup, tally, counts, target: None }
             .write_to(&mut progress);

@@ -11,7 +11,7 @@ use crate::model::{Nanos, Result, StopReason};
 use crate::sampler::{Sampler, Tally};
 use crate::store::{Draft, Stored, REQUEST_PRIORITY};
 use crate::sys::clock::{self, CpuAccount};
-use crate::timeline::Track;
+use crate::timeline::{Parts, Track};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -80,6 +80,7 @@ impl Recording {
             start_latency_ns: Some(began.saturating_sub(request.arrived)),
             ..Default::default()
         };
+        let mut parts = track.clone().map(|track| Parts::new(track, began));
         let save = |sampler: &Sampler, writer: &mut Writer| {
             let mut tally = sampler.tally_now();
             tally.lost_samples += writer.dropped;
@@ -88,6 +89,7 @@ impl Recording {
                 target: manifest.target.clone(),
                 settings: manifest.settings.clone(),
                 counters: Some(claim.account()).into(),
+                timeline: parts.as_mut().and_then(Parts::take).into(),
                 cost: Some(cost(sampler.ring_memory_bytes(), &tally)).into(),
                 ..Default::default()
             };
@@ -103,6 +105,7 @@ impl Recording {
             writer.save(progress);
         };
         let reason = sample(&request, began, running, &mut sampler, &mut writer, &account, save);
+        drop(parts);
         manifest.set_duration_ns(clock::monotonic() - began);
         let ring_bytes = sampler.ring_memory_bytes();
         let mut tally = sampler.finish(&mut |sample| writer.push(sample));

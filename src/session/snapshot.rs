@@ -15,7 +15,7 @@ use crate::model::{Nanos, Result, StopReason, Trigger, SECOND};
 use crate::sampler::Gate;
 use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
-use crate::timeline::{Timeline, Track};
+use crate::timeline::{Parts, Timeline, Track};
 use std::sync::Arc;
 
 const MAX_LISTED_TRIGGERS: usize = 64;
@@ -134,6 +134,7 @@ impl Incident {
         let (sources, manifest) = (self.sources(history), self.manifest());
         let (copy, account) =
             (self.copy.take().ok_or_else(|| self.draft.early_copy()), self.account.clone());
+        let track = self.track.clone();
         move || {
             CpuAccount::default().charge();
             let mut copy = match copy {
@@ -143,6 +144,7 @@ impl Incident {
                     EarlyCopy::start(draft?, &sources, manifest, history, max_file_bytes, account)?
                 }
             };
+            copy.timeline = copy.timeline.or(track.map(|track| Parts::new(track, sources.from)));
             copy.save(manifest);
             account.charge();
             Ok(copy)

@@ -1,5 +1,6 @@
 //! Writes a session's capture on a background thread, so that the disk never holds up the rings.
 
+use crate::capture::format::timeline_share;
 use crate::capture::{Chunk, Counts, Encoder, Inventory, Journal, Layout, Names};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::Manifest;
@@ -127,7 +128,7 @@ impl Writer {
             self.dropped += 1;
             return;
         }
-        let taken = self.sent_bytes + Excerpt::share_of(self.max_file_bytes);
+        let taken = self.sent_bytes + timeline_share(self.max_file_bytes);
         self.is_full = !self.encoder.push(sample, self.max_file_bytes.saturating_sub(taken));
         self.samples += u64::from(!self.is_full);
         if self.encoder.pending_bytes() >= CHUNK_BYTES {
@@ -232,7 +233,7 @@ impl Written {
             let end =
                 |manifest: &Manifest| data_end + names.section_bytes(&layout.events, manifest);
             let room = max_file_bytes.saturating_sub(end(&manifest));
-            manifest.timeline = timeline.fitted(room.max(Excerpt::share_of(max_file_bytes))).into();
+            manifest.timeline = timeline.fitted(room.max(timeline_share(max_file_bytes))).into();
             if draft.reserve(max_file_bytes.min(end(&manifest))).is_err() {
                 manifest.timeline.clear();
                 manifest.notes.push("The store had no room for the timeline.".into());

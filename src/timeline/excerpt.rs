@@ -3,8 +3,8 @@
 use super::gauges::Group;
 use super::marks::Mark;
 use super::series::Series;
+use crate::capture::format::MAX_TIMELINE_BYTES;
 use crate::model::proto::manifest as proto;
-use crate::model::KB;
 use protobuf::Message;
 
 pub struct Excerpt {
@@ -15,17 +15,10 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
-    pub const MAX_BYTES: u64 = 512 * KB;
-
-    /// How much of a capture of this size its samples must leave.
-    pub fn share_of(file_bytes: u64) -> u64 {
-        (file_bytes / 32).min(Self::MAX_BYTES)
-    }
-
     /// Thins the polls, and then drops gauges, to keep within `room`. Markers may take half of it.
     pub fn fitted(&self, room: u64) -> Option<proto::Timeline> {
         // Its own tag and length.
-        let room = room.min(Self::MAX_BYTES).checked_sub(8)?;
+        let room = room.min(MAX_TIMELINE_BYTES).checked_sub(8)?;
         let mut timeline = proto::Timeline::new();
         let mut left = room / 2;
         let newest = self.marks.iter().rev().map(marker).take_while(|marker| {
@@ -88,6 +81,7 @@ fn marker(mark: &Mark) -> proto::Marker {
 mod tests {
     use super::super::{gauges::Gauges, series::Poll};
     use super::*;
+    use crate::model::KB;
 
     #[test]
     fn it_fits_any_room_and_accounts_for_every_marker() {
@@ -104,7 +98,7 @@ mod tests {
         assert!(excerpt.fitted(0).is_none());
         for room in [100, 2 * KB, 40 * KB, u64::MAX] {
             let timeline = excerpt.fitted(room).unwrap();
-            assert!(timeline.compute_size() < room.min(Excerpt::MAX_BYTES));
+            assert!(timeline.compute_size() < room.min(MAX_TIMELINE_BYTES));
             assert_eq!(timeline.markers.len() as u64 + timeline.dropped_markers(), 1007);
             assert_eq!(timeline.polls_monotonic_ns.last(), Some(&(1000 << 40)));
             assert_eq!(timeline.gauges.len() == 200, room >= 40 * KB);

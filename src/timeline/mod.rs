@@ -9,11 +9,13 @@ mod gauges;
 mod kernel;
 mod marks;
 mod nodes;
+mod parts;
 mod sensors;
 mod series;
 
 pub use excerpt::Excerpt;
 pub use marks::{Audience, Mark};
+pub use parts::Parts;
 
 use crate::config::TimelineConfig;
 use crate::model::{lock, Nanos, MILLISECOND};

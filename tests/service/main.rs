@@ -24,3 +24,4 @@ mod soak;
 mod timeline;
 mod top;
 mod triggers;
+mod troubleshooting;

@@ -74,6 +74,7 @@ fn a_killed_daemons_capture_comes_back_named_for_every_reader() {
     };
     let id = client.start(&config).unwrap();
     client.wait_for_samples(id, 500);
+    daemon.verb(&["mark", "before the end"]).ok();
     // What the target did last must be saved though no more samples follow.
     split.signal(Signal::SIGSTOP);
     wait_for_saves(&daemon, "1.journal", 3);
@@ -90,6 +91,12 @@ fn a_killed_daemons_capture_comes_back_named_for_every_reader() {
     assert_eq!((listed.tag.as_str(), listed.processName.as_str()), ("kept", "split"));
     assert!(listed.durationMillis + 2000 >= last_seen.elapsedMillis, "{listed:?} {last_seen:?}");
     assert!(capture.info["notes"].to_string().contains("daemon died"), "{}", capture.info);
+    let timeline = &capture.info["timeline"];
+    assert_eq!(timeline["markers"][0]["name"], "before the end");
+    assert_eq!(timeline["markers"].as_array().unwrap().len(), 1);
+    let polls = timeline["polls_monotonic_ns"].as_array().unwrap();
+    let span = polls.last().unwrap().as_u64().unwrap() - polls[0].as_u64().unwrap();
+    assert!(span > 1_000_000_000 && timeline["gauges"][0]["values"][1].is_number(), "{timeline}");
     eventually("the drafts go", || (files(&daemon) == ["1.perf.data"]).then_some(()));
     let perf = Command::new("perf").args(["script", "-F", "ip,sym", "-i"]).arg(&capture.path).ok();
     assert!(perf.out.contains("burn_60"));

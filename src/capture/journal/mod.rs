@@ -6,6 +6,7 @@
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;
 mod read;
+mod timeline;
 mod write;
 
 pub use read::{count_attempt, Salvage};

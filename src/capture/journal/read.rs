@@ -1,5 +1,6 @@
 //! What can be saved of a capture that was never finished.
 
+use super::timeline::Joiner;
 use super::{ENTRY_HEAD_BYTES, FIRST_ENTRY};
 use crate::capture::features::{Found, NameSource};
 use crate::capture::inventory::{NewImage, News, SampledImage};
@@ -56,7 +57,9 @@ impl Salvage {
             files: HashMap::new(),
             kernel_functions: Vec::new(),
         };
-        let (mut progress, mut counts, mut until) = (Vec::new(), Vec::new(), 0);
+        let (mut progress, mut counts, mut until) = (Manifest::new(), Vec::new(), 0);
+        let mut timeline =
+            Joiner::new(Manifest::parse_from_bytes(&opening).ok()?.settings.max_file_bytes());
         for mut step in steps {
             if read_checked(data, salvage.data_end, step.data_bytes(), step.data_checksum())
                 .is_none()
@@ -64,13 +67,16 @@ impl Salvage {
                 break;
             }
             salvage.data_end += step.data_bytes();
-            progress = step.progress.take().unwrap_or(progress);
+            let newer = step.progress.as_ref().and_then(|it| Manifest::parse_from_bytes(it).ok());
+            progress = newer.unwrap_or(progress);
+            progress.timeline.take().into_iter().for_each(|part| timeline.add(part));
             (counts, until) = (step.take_counts(), step.monotonic_ns());
             salvage.take_in(step);
         }
         // One message after another reads as the two merged.
-        opening.extend(progress);
+        opening.extend(progress.write_to_bytes().ok()?);
         salvage.manifest = Manifest::parse_from_bytes(&opening).ok()?;
+        salvage.manifest.timeline = timeline.join().into();
         salvage.mark_interrupted(Counts::parse_from_bytes(&counts).ok()?, until);
         Some(salvage)
     }
