@@ -24,7 +24,7 @@ const FILES: [(&str, &str, Group, Parser, bool); 6] = [
     ("/proc/stat", "", Group::CpuLoad, loads, true),
     ("/proc/meminfo", "", Group::Memory, memory, true),
     ("/proc/diskstats", "", Group::Disk, disks, false),
-    ("/proc/pressure/cpu", "cpu ", Group::Pressure, stalls, true),
+    ("/proc/pressure/cpu", "cpu ", Group::Pressure, cpu_stalls, true),
     ("/proc/pressure/memory", "memory ", Group::Pressure, stalls, true),
     ("/proc/pressure/io", "io ", Group::Pressure, stalls, true),
 ];
@@ -165,6 +165,11 @@ fn stalls(pressure: &str, now: Nanos, found: &mut dyn FnMut(&str, Reading)) {
         let name = if line.starts_with("some") { "some stalled" } else { "all stalled" };
         found(name, Reading::Ratio(100.0 * number(total), now as f64 / 1000.0));
     }
+}
+
+/// For the whole system, the kernel leaves the CPU's second line at zero.
+fn cpu_stalls(pressure: &str, now: Nanos, found: &mut dyn FnMut(&str, Reading)) {
+    stalls(pressure.lines().next().unwrap_or_default(), now, found);
 }
 
 #[cfg(test)]

@@ -65,7 +65,11 @@ fn ctrl_c_stops_the_devices_session_and_keeps_what_it_has() {
     assert!(capture.info["stop_reason"] == "requested" && capture.count("samples") >= 20);
 
     let mut stat = host.profiler(&["--adb", "stat", "-e", "task-clock", "--json", "-o", "counts"]);
-    assert!(interrupt(stat.args(target), &daemon, 0).child.wait().unwrap().success());
+    assert!(interrupt(stat.args(target).args(["--tag", &"é".repeat(64)]), &daemon, 0)
+        .child
+        .wait()
+        .unwrap()
+        .success());
     let counts = std::fs::read(host.0.path("counts")).unwrap();
     let counts: serde_json::Value = serde_json::from_slice(&counts).unwrap();
     assert_eq!(counts["stop_reason"], "requested");

@@ -4,7 +4,7 @@ use crate::support::aidl::{IProfilerService as codes, SessionConfig::SessionConf
 use crate::support::{code_of, eventually, is_root, profiler, Daemon, Host, Process, Run, Scratch};
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 /// `split`, with a C++ name on one function, and a hostile one on another and on its file.
 fn workload(scratch: &Scratch) -> (Process, String) {
@@ -94,7 +94,8 @@ fn it_ends_with_its_client_its_reader_or_its_target() {
     let host = Host::new();
     let (daemon, (target, pid)) = (host.plug_in("one"), workload(&host.0));
     let start = |mut command: Command| {
-        let mut top = Process::spawn(command.args(["top", "-p", &pid, "-I", "100"]));
+        let mut top =
+            Process::spawn(command.args(["top", "-p", &pid, "-I", "100"]).stderr(Stdio::null()));
         top.line();
         top
     };

@@ -98,11 +98,11 @@ impl Adb {
 
     /// Returns a way to stop the session that these words will start, for a verb that prints no id.
     pub fn stopper(&self, words: &mut Words) -> impl FnOnce() + Send {
-        let (adb, tag) = (self.clone(), words.tag());
+        let (adb, tag) = (self.clone(), words.unique_tag());
         move || {
             // It may not have begun yet. If it never does, its own command says why.
             while let Ok(sessions) = adb.sessions() {
-                if let Some(ours) = sessions.iter().rfind(|session| session["tag"] == *tag) {
+                if let Some(ours) = sessions.iter().find(|session| session["tag"] == *tag) {
                     let words = ["stop", &ours["id"].to_string()];
                     return drop(adb.run(&words, &mut |_| Ok(()), &mut io::sink()));
                 }

@@ -1,5 +1,7 @@
 //! This program's own arguments, as the device is to get them.
 
+use crate::model::Trigger;
+use crate::sys::clock;
 use clap::parser::ValueSource;
 use clap::CommandFactory;
 
@@ -45,12 +47,18 @@ impl Words {
         }
     }
 
-    /// The session's tag. If none was given, it gets one that no other session has.
-    pub(super) fn tag(&mut self) -> String {
-        let given = self.flags.iter().find_map(|flag| flag.strip_prefix("--tag="));
-        let made = || format!("adb {}-{:x}", std::process::id(), crate::sys::clock::realtime());
-        let tag = given.map_or_else(made, String::from);
-        self.add_flag(&format!("--tag={tag}"));
+    /// Gives the session a tag that no other has, after as much of the user's as still fits.
+    pub(super) fn unique_tag(&mut self) -> String {
+        const FLAG: &str = "--tag=";
+        let given = self.flags.iter().find_map(|flag| flag.strip_prefix(FLAG)).unwrap_or_default();
+        let mark = format!("(adb {}-{:x})", std::process::id(), clock::realtime());
+        let mut tag = if given.is_empty() { String::new() } else { format!("{given} ") };
+        while tag.len() + mark.len() > Trigger::MAX_TAG_BYTES {
+            tag.pop();
+        }
+        tag += &mark;
+        self.flags.retain(|flag| !flag.starts_with(FLAG));
+        self.flags.push(format!("{FLAG}{tag}"));
         tag
     }
 

@@ -25,3 +25,8 @@ expect_info '[.timeline.gauges[] | select(.unit == "V" or .unit == "mA").name] =
 
 step 'a marker, from a one-way call'
 expect_info "[.timeline.markers[] | [.name, .pid, .uid]] == [[\"first frame\", $pid, 1000]]"
+
+step 'top names the hottest function, and leaves no capture'
+frame=$(as system_server profiler --binder top -p "$pid" -I 3000 -n 1 --json)
+expect_json 'any(.rows[]; .symbol == "burn_60")' "$frame"
+wait_until 'its session to end' status '.sessions == [] and .capture_count == 1'
