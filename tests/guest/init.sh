@@ -3,7 +3,7 @@
 # The guest's first process: lays out an Android-like system, enforces, and runs /scenario.sh.
 set -eu
 /bin/busybox --install -s /bin
-export PATH=/bin:/system/bin
+export PATH=/bin:/system/bin TERM=dumb
 . /guest/android.sh
 . /guest/checks.sh
 
@@ -40,7 +40,8 @@ set_up() {
 
 finish() {
     if [ $? = 0 ]; then
-        echo 'scenario passed'
+        # On a line of its own, whatever a progress bar has left.
+        printf '\nscenario passed\n'
     else
         tail -n 40 /tmp/*.log || true
         (new_denials) || true
