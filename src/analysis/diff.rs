@@ -1,11 +1,12 @@
 //! Compares two profiles, and tells a change from sampling noise.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::catalog::{Catalog, FrameId, FunctionId};
 use super::profile::{Profile, Tally};
 use super::read::{is_java, Thread};
 use super::shares::Shares;
+use super::spelling::source_name;
 use crate::model::IntMap;
 
 /// At most this share of comparisons between samples of the same work find any change.
@@ -51,12 +52,42 @@ impl Change<'_> {
     }
 }
 
-pub fn function_subject(function: FunctionId, catalog: &Catalog) -> Subject<'_> {
-    let image = catalog[function].image;
-    // A method moves between bytecode, the JIT and compiled files from one run to the next.
-    let file = if is_java(catalog.path(image)) { "[java]" } else { catalog.file_name(image) };
-    // An offset means nothing in another build.
-    (if catalog[function].is_named { catalog.symbol(function) } else { "[unnamed]" }, file)
+/// Says what a function is compared as.
+pub struct Matcher<'a> {
+    /// The images whose frames have names on one side only. Each is compared as a whole.
+    pub half_named: BTreeSet<&'a str>,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(profiles: [&'a Profile; 2]) -> Self {
+        let [before, after] = profiles.map(|profile| {
+            let (catalog, mut balances) = (&profile.catalog, HashMap::<&str, i64>::new());
+            for (frames, tally) in profile.distinct_stacks() {
+                let function = catalog[catalog.function_of(frames[0])];
+                let sign = if function.is_named { 1 } else { -1 };
+                *balances.entry(catalog.file_name(function.image)).or_default() +=
+                    sign * tally.samples as i64;
+            }
+            balances
+        });
+        let is_named = |side: &HashMap<_, i64>, file| side.get(file).map(|&balance| balance > 0);
+        let files = before
+            .keys()
+            .filter(|&file| is_named(&after, file).is_some_and(|it| it != (before[file] > 0)));
+        Self { half_named: files.copied().collect() }
+    }
+
+    pub fn subject(&self, function: FunctionId, catalog: &'a Catalog) -> Subject<'a> {
+        let image = catalog[function].image;
+        match catalog.file_name(image) {
+            file if self.half_named.contains(file) => ("[whole image]", file),
+            // An offset means nothing in another build.
+            file if !catalog[function].is_named => ("[unnamed]", file),
+            // A method moves between bytecode, the JIT and compiled files from one run to the next.
+            _ if is_java(catalog.path(image)) => (catalog.symbol(function), "[java]"),
+            file => (source_name(catalog.symbol(function)), file),
+        }
+    }
 }
 
 /// One subject's samples on one side.
@@ -77,7 +108,8 @@ struct Side<'a> {
 impl Method {
     /// Every subject, the largest change first.
     pub fn compare<'a>(self, profiles: [&'a Profile; 2]) -> Vec<Change<'a>> {
-        let sides = profiles.map(|profile| self.side(profile));
+        let matcher = Matcher::new(profiles);
+        let sides = profiles.map(|profile| self.side(profile, &matcher));
         let mut subjects: Vec<_> =
             sides.iter().flat_map(|it| it.subjects.keys().copied()).collect();
         subjects.sort_unstable();
@@ -100,7 +132,7 @@ impl Method {
         changes
     }
 
-    fn side(self, profile: &Profile) -> Side<'_> {
+    fn side<'a>(self, profile: &'a Profile, matcher: &Matcher<'a>) -> Side<'a> {
         let catalog = &profile.catalog;
         let mut side = Side {
             subjects: HashMap::new(),
@@ -116,7 +148,7 @@ impl Method {
                 Compared::Process => (Some(thread.process_name), FrameId::UNKNOWN),
             };
             *of_frames.entry((task, frame)).or_insert_with(|| {
-                let subject = match (task, function_subject(catalog.function_of(frame), catalog)) {
+                let subject = match (task, matcher.subject(catalog.function_of(frame), catalog)) {
                     (Some(name), _) => (&catalog[name], ""),
                     (None, (_, file)) if self.compared == Compared::Image => (file, ""),
                     (None, function) => function,

@@ -1,5 +1,6 @@
 //! Finds the captures in folders.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -17,18 +18,24 @@ pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             files.push(path.clone());
             continue;
         }
-        let before = files.len();
+        let (before, mut seen) = (files.len(), HashSet::new());
         let is_hidden =
             |it: &walkdir::DirEntry| it.file_name().as_encoded_bytes().starts_with(b".");
         let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
         for entry in entries.filter_entry(|it| it.depth() == 0 || !is_hidden(it)) {
             match entry {
                 Ok(it) if it.file_type().is_file() && is_capture(it.path()) => {
-                    files.push(it.into_path());
+                    // A link such as `latest.data` must not count a capture twice.
+                    let is_new = it.path().canonicalize().map_or(true, |real| seen.insert(real));
+                    files.extend(is_new.then(|| it.into_path()));
                 }
-                Ok(_) => {}
                 // Reading it will fail too, and name it.
-                Err(cause) => files.extend(cause.path().map(PathBuf::from)),
+                Err(cause) if cause.loop_ancestor().is_none() => {
+                    files.extend(
+                        cause.path().filter(|it| it.is_dir() || is_capture(it)).map(PathBuf::from),
+                    );
+                }
+                _ => {}
             }
         }
         if files.len() == before {

@@ -1,13 +1,13 @@
 //! Which samples to keep.
 
-use std::convert::Infallible;
 use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
 use super::catalog::{Catalog, FrameId, FunctionId, ImageId, NameId, StackId};
 use super::profile::Profile;
-use super::read::Thread;
+use super::read::{demangle, Thread};
+use super::spelling::spellings;
 use super::times::Times;
 use crate::model::IntMap;
 
@@ -44,19 +44,18 @@ pub struct Pattern {
 }
 
 impl FromStr for Pattern {
-    type Err = Infallible;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self { text: text.trim().into(), wildcards: WildMatch::new(text.trim()) })
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = demangle(text.trim().as_bytes());
+        let wildcards = WildMatch::new(&text);
+        Some(Self { text, wildcards }).filter(|it| !it.text.is_empty()).ok_or("give a name")
     }
 }
 
 impl Pattern {
-    /// The parameters may be left out.
     pub fn matches_function(&self, function: FunctionId, catalog: &Catalog) -> bool {
-        let symbol = catalog.symbol(function);
-        let starts = symbol.match_indices('(').map(|(at, _)| &symbol[..at]);
-        starts.chain([symbol]).any(|name| self.wildcards.matches(name))
+        spellings(catalog.symbol(function)).any(|name| self.wildcards.matches(name))
     }
 
     fn matches_image(&self, image: ImageId, catalog: &Catalog) -> bool {
@@ -77,10 +76,14 @@ fn passes(patterns: &[Pattern], matches: impl Fn(&Pattern) -> bool) -> bool {
 }
 
 impl Filter {
+    pub fn has_names(&self) -> bool {
+        let kinds = [&self.process, &self.thread, &self.image, &self.symbol, &self.through];
+        kinds.iter().any(|patterns| !patterns.is_empty())
+    }
+
     /// All but `times`, which apply as a file is read.
     pub fn apply(&self, profile: &mut Profile) {
-        let kinds = [&self.process, &self.thread, &self.image, &self.symbol, &self.through];
-        if kinds.iter().all(|patterns| patterns.is_empty()) {
+        if !self.has_names() {
             return;
         }
         let catalog = &profile.catalog;
@@ -93,10 +96,14 @@ impl Filter {
                 task(&self.process, thread.pid, thread.process_name)
                     && task(&self.thread, thread.tid, thread.name)
             });
-            let leaf = catalog.function_of(catalog[stack][0]);
-            let ends_well = *leaves.entry(leaf).or_insert_with(|| {
-                passes(&self.image, |it| it.matches_image(catalog[leaf].image, catalog))
-                    && passes(&self.symbol, |it| it.matches_function(leaf, catalog))
+            // Code that was inlined is also that of the functions that hold it.
+            let inlined =
+                catalog[stack].iter().take_while(|&&frame| catalog[frame].is_inlined).count();
+            let ends_well = catalog[stack].iter().take(inlined + 1).any(|&frame| {
+                *leaves.entry(catalog.function_of(frame)).or_insert_with_key(|&leaf| {
+                    passes(&self.image, |it| it.matches_image(catalog[leaf].image, catalog))
+                        && passes(&self.symbol, |it| it.matches_function(leaf, catalog))
+                })
             });
             let goes_through = |&frame: &FrameId| {
                 *callers.entry(catalog.function_of(frame)).or_insert_with_key(|&function| {

@@ -7,10 +7,10 @@ use rayon::prelude::*;
 
 use super::catalog::{Catalog, ImageId};
 use super::filter::Filter;
-use super::profile::{Profile, Source, Sum, Tally};
+use super::profile::{is_span, Profile, Source, Sum, Tally, WALL_CLOCK};
 use super::read::{rebuilt_note, Recording, Summary};
 use super::symbols::Symbols;
-use crate::capture::explain::State;
+
 use crate::model::{printable_path, ErrorKind, IntMap, Result};
 
 /// For each worker. Files that wait to be merged take memory.
@@ -36,11 +36,17 @@ struct Part {
     catalog: Catalog,
     source: Source,
     summary: Summary,
+    /// Whether each event is in the sums.
+    counted: Vec<bool>,
 }
 
 impl Request<'_> {
     /// A file that cannot be read, or lacks the event, is skipped, unless none is left.
     pub fn load(self, paths: &[PathBuf]) -> Result<Profile> {
+        if self.keeps_samples && self.event == Some(WALL_CLOCK) {
+            let why = "this shows time off a CPU beside any event; leave out --event wall-clock";
+            return Err(ErrorKind::InvalidArgument.because(why));
+        }
         // The periods of two events do not add up, so the files must agree on one.
         let first_event = (self.event.is_none() && paths.len() > 1)
             .then(|| {
@@ -50,6 +56,9 @@ impl Request<'_> {
         let request = Request { event: self.event.or(first_event.as_deref()), ..self };
 
         let mut merged = Merged { is_of_many: paths.len() > 1, ..Merged::default() };
+        if self.event == Some(WALL_CLOCK) {
+            merged.profile.event = WALL_CLOCK.into();
+        }
         let mut parts = Vec::new();
         for batch in paths.chunks(FILES_AT_ONCE * rayon::current_num_threads()).chain([&[][..]]) {
             let merge = || parts.into_iter().for_each(|(path, part)| merged.add(path, part));
@@ -63,32 +72,66 @@ impl Request<'_> {
         let mut recording = Recording::open(path)?;
         recording.shows_art_frames = self.shows_art_frames;
         recording.keeps_addresses = self.keeps_addresses || self.symbols.has_folders();
-        let event = self.event.map_or(Ok(0), |name| recording.find_event(name))?;
-        let (events, is_wall_clock) = (recording.events().to_vec(), recording.is_wall_clock());
-        let is_span: Vec<_> =
-            events.iter().map(|it| State::of_event(it) != State::Running).collect();
-        let mut window = self.filter.times.window(path, recording.manifest())?;
+        let is_all_time = self.event == Some(WALL_CLOCK);
+        let named = self.event.filter(|_| !is_all_time);
+        let mut source = Source {
+            path: path.into(),
+            manifest: recording.manifest().cloned(),
+            events: recording.events().to_vec(),
+            event: named.map_or(Ok(0), |name| recording.find_event(name))?,
+            is_wall_clock: recording.is_wall_clock(),
+            start: 0,
+            sums: Vec::new(),
+            samples: Vec::new(),
+        };
+        let spans: Vec<_> = source.events.iter().map(|it| is_span(it)).collect();
+        let counted = match is_all_time && !source.is_wall_clock {
+            false => (0..spans.len()).map(|event| event == source.event).collect(),
+            true if spans.contains(&true) => source.events_that_tell_time(),
+            true => {
+                let path = printable_path(path);
+                let why = format!("{path} has no time off a CPU; record with --off-cpu");
+                return Err(ErrorKind::InvalidArgument.because(why));
+            }
+        };
+        let mut window = self.filter.times.window(path, source.manifest.as_ref())?;
 
         let (mut catalog, mut samples) = (Catalog::new(), Vec::new());
         let mut sums = IntMap::<_, Tally>::default();
-        let mut summary = recording.read(&mut catalog, self.progress, |sample| {
-            let Some(sample) = window.clip(sample, is_span[sample.event]) else { return };
-            if sample.event == event {
-                sums.entry((sample.stack, sample.thread))
-                    .or_default()
-                    .add(Tally::of(sample.period));
+        let summary = recording.read(&mut catalog, self.progress, |sample| {
+            let Some(sample) = window.clip(sample, spans[sample.event]) else { return };
+            if counted[sample.event] {
+                let weight = if is_all_time { source.length(&sample) } else { sample.period };
+                sums.entry((sample.stack, sample.thread)).or_default().add(Tally::of(weight));
             }
             if self.keeps_samples {
                 samples.push(sample);
             }
         })?;
         samples.sort_by_key(|sample| sample.time);
-        let mut sums: Vec<_> =
-            sums.into_iter().map(|((stack, thread), tally)| Sum { thread, stack, tally }).collect();
-        sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread));
-        let (path, manifest, start) = (path.into(), summary.manifest.take(), window.start());
-        let source = Source { path, manifest, events, event, is_wall_clock, start, sums, samples };
-        Ok(Part { catalog, source, summary })
+        (source.samples, source.start) = (samples, window.start());
+        source.sums.extend(sums.into_iter().map(|((stack, thread), tally)| Sum {
+            thread,
+            stack,
+            tally,
+        }));
+        source.sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread));
+        Ok(Part { catalog, source, summary, counted })
+    }
+}
+
+impl Part {
+    /// simpleperf gives time on and off a CPU the name of the timer that measures only the first.
+    fn if_like(self, profile: &Profile) -> Result<Self> {
+        let first = profile.sources.first().filter(|_| profile.event != WALL_CLOCK);
+        match first.filter(|first| first.is_wall_clock != self.source.is_wall_clock) {
+            Some(first) => Err(ErrorKind::InvalidArgument.because(format!(
+                "{} cannot be added to {}: only one was recorded with --trace-offcpu",
+                printable_path(&self.source.path),
+                printable_path(&first.path)
+            ))),
+            None => Ok(self),
+        }
     }
 }
 
@@ -106,13 +149,16 @@ struct Merged {
 impl Merged {
     fn add(&mut self, path: &Path, part: Result<Part>) {
         let profile = &mut self.profile;
-        let Part { catalog, mut source, mut summary } = match part {
-            Ok(part) => part,
-            Err(error) => return profile.skipped.push((path.into(), error)),
-        };
+        let Part { catalog, mut source, mut summary, counted } =
+            match part.and_then(|it| it.if_like(profile)) {
+                Ok(part) => part,
+                Err(error) => return profile.skipped.push((path.into(), error)),
+            };
         if profile.sources.is_empty() {
             profile.catalog = catalog;
-            profile.event.clone_from(&source.events[source.event]);
+            if profile.event.is_empty() {
+                profile.event.clone_from(&source.events[source.event]);
+            }
         } else {
             let ids = profile.catalog.absorb(catalog);
             source.translate(|name| ids.names[name.index()], &ids.stacks);
@@ -128,9 +174,21 @@ impl Merged {
         if let Some(reason) = summary.empty_reason(source.event) {
             count(&mut self.empty_reasons, reason);
         }
+        let (own, all) = (&source.events[source.event], &profile.event);
+        let modifiers = |event: &str| event.rsplit_once(':').map(|(_, it)| it.to_owned());
+        if all != WALL_CLOCK && modifiers(own) != modifiers(all) {
+            count(&mut self.notes, format!("{own} is added to {all}"));
+        }
+        for ((name, samples), is_counted) in summary.events.into_iter().zip(counted) {
+            if is_counted {
+                self.recorded_samples += samples;
+            } else if samples > 0 && !profile.other_events.contains(&name) {
+                profile.other_events.push(name);
+            }
+        }
         summary.notes.into_iter().for_each(|note| count(&mut self.notes, note));
         self.rebuilt.extend(summary.rebuilt);
-        self.recorded_samples += summary.events[source.event].1;
+
         profile.lost_samples = profile.lost_samples.saturating_add(summary.lost_samples);
         profile.sources.push(source);
     }
@@ -151,6 +209,11 @@ impl Merged {
             _ => format!("{} and {more} more: {text}", printable_path(&path)),
         };
         profile.notes.extend(self.notes.into_iter().map(attributed));
+        if profile.hides_sleep() {
+            profile
+                .notes
+                .push("time off a CPU counts too: this was recorded with --trace-offcpu".into());
+        }
         for image in request.symbols.apply(&mut profile) {
             self.rebuilt.remove(&image);
         }
@@ -167,10 +230,12 @@ impl Merged {
         match (profile.total.samples, profile.filtered_samples) {
             (0, 0) => profile.empty_reason = Some(empty_reasons.join("; ")),
             (0, all) => {
-                profile.empty_reason = Some(format!(
-                    "none of the {all} passes the filters; a name must match whole, or have a * \
-                     for the rest"
-                ));
+                let hint = match request.filter.has_names() {
+                    true => "a name must match whole, or have a * for the rest",
+                    false => "`profiler info` gives the recording's length",
+                };
+                profile.empty_reason =
+                    Some(format!("none of the {all} passes the filters; {hint}"));
             }
             _ => profile.notes.extend(empty_reasons),
         }

@@ -17,6 +17,7 @@ mod page;
 mod profile;
 mod read;
 mod shares;
+mod spelling;
 mod symbols;
 mod times;
 pub mod view;

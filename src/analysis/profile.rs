@@ -4,9 +4,21 @@ use std::path::PathBuf;
 
 use super::catalog::{Catalog, FrameId, NameId, StackId};
 use super::read::{Sample, Thread};
-use crate::capture::explain::State;
+use crate::capture::explain::{length_of, State};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, Nanos};
+
+/// Stands for the events that together cover a thread's time, on a CPU and off.
+pub const WALL_CLOCK: &str = "wall-clock";
+
+pub fn is_timer(event: &str) -> bool {
+    event.contains("-clock")
+}
+
+/// Whether a sample of it is a time off a CPU, which ends at the sample's own.
+pub fn is_span(event: &str) -> bool {
+    State::of_event(event) != State::Running
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
@@ -65,6 +77,25 @@ pub struct Source {
 }
 
 impl Source {
+    /// Whether each event's samples say what their thread did, and for how long. No moment may
+    /// count twice: a session's events all sample the same time, whereas history's share it out.
+    pub fn events_that_tell_time(&self) -> Vec<bool> {
+        let manifest = self.manifest.as_ref();
+        let is_history = manifest.is_some_and(|it| !it.triggers.is_empty());
+        let has_rate = manifest.is_some_and(|it| it.settings.frequency_hz() > 0);
+        let timer = self.events.iter().position(|it| is_timer(it));
+        let cycles = self.events.iter().position(|it| has_rate && it.contains("cycles"));
+        let running = timer.or(cycles).filter(|_| !self.is_wall_clock);
+        let tells =
+            |(index, name): (usize, &String)| is_history || running == Some(index) || is_span(name);
+        self.events.iter().enumerate().map(tells).collect()
+    }
+
+    /// The time that a sample of such an event stands for.
+    pub fn length(&self, sample: &Sample) -> Nanos {
+        let event = &self.events[sample.event];
+        self.manifest.as_ref().map_or(sample.period, |it| length_of(event, sample.period, it))
+    }
     pub(super) fn translate(&mut self, name: impl Fn(NameId) -> NameId, stacks: &[StackId]) {
         let sums = self.sums.iter_mut().map(|it| (&mut it.thread, &mut it.stack));
         let samples = self.samples.iter_mut().map(|it| (&mut it.thread, &mut it.stack));
@@ -82,7 +113,9 @@ pub struct Profile {
     /// The files that could not be read, and why.
     pub skipped: Vec<(PathBuf, Error)>,
     pub event: String,
-    /// Of that event, after filters.
+    /// The files' other events that have samples.
+    pub other_events: Vec<String>,
+    /// Of `event`, after filters.
     pub total: Tally,
     /// The samples that filters left out.
     pub filtered_samples: u64,
@@ -114,12 +147,17 @@ impl Profile {
         by_index.into_iter().flatten().map(|(stack, tally)| (&self.catalog[stack], tally))
     }
 
+    /// Whether simpleperf's time off a CPU is in it, under the name of a timer.
+    pub fn hides_sleep(&self) -> bool {
+        self.event != WALL_CLOCK && self.sources.iter().any(|source| source.is_wall_clock)
+    }
+
     pub fn percent(&self, part: Tally) -> f64 {
         100.0 * part.weight as f64 / self.total.weight.max(1) as f64
     }
 
     /// Whether weights are nanoseconds, and not counts of events.
     pub fn counts_time(&self) -> bool {
-        self.event.contains("-clock") || State::of_event(&self.event) != State::Running
+        is_timer(&self.event) || is_span(&self.event)
     }
 }

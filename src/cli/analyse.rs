@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::input::spinner;
-use super::output::emit;
+use super::output::Destination;
 use crate::analysis::view::Info;
-use crate::model::Result;
+use crate::service::verbs::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum AnalysisVerb {
@@ -33,13 +33,19 @@ pub enum AnalysisVerb {
 }
 
 impl AnalysisVerb {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self) -> Outcome<ExitCode> {
         match self {
             Self::Info { file, json } => {
                 let reading = spinner("Reading");
                 let info = Info::load(&file)?;
                 drop(reading);
-                emit(None, |out| if json { info.write_json(out) } else { info.write_text(out) })
+                Destination::STDOUT.write(|out| {
+                    if json {
+                        info.write_json(out)
+                    } else {
+                        info.write_text(out)
+                    }
+                })
             }
             Self::Report(report) => report.run(),
             Self::Explain(explain) => explain.run(),

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use super::input::{reading_bar, successes, warn, Naming};
-use super::output::emit;
+use super::output::Destination;
 use crate::analysis::view::{write_explanations, Explained};
 use crate::analysis::{captures_in, Filter, Request};
-use crate::model::Result;
+use crate::service::verbs::Outcome;
 
 #[derive(clap::Args)]
 pub struct Explain {
@@ -23,7 +23,7 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Outcome {
         let (files, symbols) = (captures_in(&self.files)?, self.naming.symbols()?);
         let bar = reading_bar(&files);
         let request = Request {
@@ -43,6 +43,6 @@ impl Explain {
         let results: Vec<_> = files.par_iter().map(explain).collect();
         drop(bar);
         let captures = successes(results, |why| warn(format!("skipped: {why}")))?;
-        emit(None, |out| write_explanations(&captures, self.json, out))
+        Destination::STDOUT.write(|out| write_explanations(&captures, self.json, out))
     }
 }

@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use super::input::{refuse_to_overwrite, spinner, warn, Detail, Input};
-use super::output::emit;
+use super::input::{spinner, warn, Detail, Input};
+use super::output::Destination;
 use crate::analysis::export::{self, Gmon};
 use crate::analysis::view::omissions;
-use crate::model::{printable, ErrorKind, Result};
+use crate::service::verbs::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -40,17 +40,13 @@ enum Format {
 }
 
 impl Export {
-    pub fn run(self) -> Result<()> {
-        let (format, output, Input { files, reading }) =
-            (self.format, self.output.as_deref(), &self.input);
-        let refuse = |why: &str| Err(ErrorKind::InvalidArgument.because(why));
+    pub fn run(self) -> Outcome {
+        let (format, Input { files, reading }) = (self.format, &self.input);
+        let output = Destination::new(self.output.as_deref())?;
+        let refuse = |why: &str| Err(Failure::Refused(why.into()));
         let is_binary = matches!(format, Format::Pprof | Format::Perfetto | Format::Gmon);
-        match output {
-            Some(path) => refuse_to_overwrite(path, files)?,
-            None if is_binary && io::stdout().is_terminal() => {
-                return refuse("this format is binary; give -o FILE")
-            }
-            None => {}
+        if is_binary && output.path().is_none() && io::stdout().is_terminal() {
+            return refuse("this format is binary; give -o FILE");
         }
         let detail = Detail {
             addresses: format == Format::Gmon,
@@ -73,14 +69,14 @@ impl Export {
             }
             Format::Gmon => {
                 let gmon = Gmon::of(&profile, &symbols)?;
-                let (path, percent) = (printable(&gmon.path), gmon.percent);
+                let (path, percent) = (&gmon.path, gmon.percent);
                 warn(format!(
                     "this is the profile of {path}, which has {percent:.1}% of the samples"
                 ));
-                return emit(output, |out| gmon.write(out));
+                return output.write(|out| gmon.write(out));
             }
         };
-        let _writing = output.map(|_| spinner("Writing"));
-        emit(output, |out| write(&profile, out))
+        let _writing = output.path().map(|_| spinner("Writing"));
+        output.write(|out| write(&profile, out))
     }
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::annotate::Sources;
-use super::input::{refuse_to_overwrite, spinner, warn, Detail, Input};
-use super::output::emit;
+use super::input::{spinner, warn, Detail, Input};
+use super::output::Destination;
 use crate::analysis::view::omissions;
 use crate::analysis::{write_page, Filter};
-use crate::model::{printable_path, Result};
+use crate::model::printable_path;
+use crate::service::verbs::Outcome;
 
 #[derive(clap::Args)]
 pub struct Html {
@@ -21,9 +22,9 @@ pub struct Html {
 }
 
 impl Html {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Outcome {
         let Input { files, mut reading } = self.input;
-        refuse_to_overwrite(&self.output, &files)?;
+        let (output, folders) = (Destination::new(Some(&self.output))?, self.sources.folders()?);
         let symbols = reading.naming.symbols()?;
         let profile = reading.load(&files, &symbols, Detail { addresses: true, samples: true })?;
         omissions(&profile).into_iter().for_each(warn);
@@ -35,11 +36,11 @@ impl Html {
             .then(|| reading.load(&captures, &symbols, Detail { addresses: false, samples: true }))
             .transpose()?;
 
-        let (folders, writing) = (self.sources.folders(), spinner("Writing the page"));
+        let writing = spinner("Writing the page");
         let unfiltered = unfiltered.as_ref().unwrap_or(&profile);
-        emit(Some(&self.output), |out| write_page(&profile, unfiltered, &symbols, &folders, out))?;
+        output.write(|out| write_page(&profile, unfiltered, &symbols, &folders, out))?;
         drop(writing);
-        warn(format!("wrote {}", printable_path(&self.output)));
+        output.path().into_iter().for_each(|path| warn(format!("wrote {}", printable_path(path))));
         Ok(())
     }
 }

@@ -1,14 +1,17 @@
 //! The flags that say what to read, which the analysis verbs share, and progress while it is read.
 
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::analysis::{captures_in, Filter, Profile, Request, Symbols};
-use crate::model::{printable_path, Error, ErrorKind, Result};
+use crate::model::{printable, Error, Result};
+
+/// What `record` writes unless it is told otherwise.
+pub const DEFAULT_FILE: &str = "perf.data";
 
 /// What a verb needs beyond each stack's sum.
 #[derive(Clone, Copy, Default)]
@@ -20,7 +23,7 @@ pub struct Detail {
 #[derive(clap::Args)]
 pub struct Input {
     /// perf.data files from profiler, perf or simpleperf, or folders of them; they are added up
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(default_value = DEFAULT_FILE, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub reading: Reading,
@@ -28,8 +31,8 @@ pub struct Input {
 
 #[derive(clap::Args)]
 pub struct Reading {
-    /// The event to read [default: the first file's first]
-    #[arg(long, value_name = "NAME")]
+    /// The event to read, or wall-clock for time on and off a CPU [default: the first file's first]
+    #[arg(short, long, value_name = "NAME")]
     pub event: Option<String>,
     #[command(flatten)]
     pub naming: Naming,
@@ -52,13 +55,6 @@ pub struct Naming {
     /// Keep the frames of ART's interpreter beside the Java methods that it runs
     #[arg(long)]
     pub show_art_frames: bool,
-}
-
-impl Input {
-    /// For a verb that has no further use for the symbols.
-    pub fn load(&self, detail: Detail) -> Result<Profile> {
-        self.reading.load(&self.files, &self.reading.naming.symbols()?, detail)
-    }
 }
 
 impl Naming {
@@ -98,8 +94,8 @@ impl Reading {
 }
 
 /// A closed stderr is no reason to withhold a result.
-pub fn warn(text: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "profiler: {text}");
+pub fn warn(text: impl AsRef<[u8]>) {
+    let _ = writeln!(io::stderr(), "profiler: {}", printable(text));
 }
 
 /// Draws only on a terminal, until it is dropped.
@@ -115,18 +111,6 @@ pub fn reading_bar(files: &[PathBuf]) -> ProgressBar {
     bar.set_length(files.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum());
     let style = ProgressStyle::with_template("{spinner} {msg} {bar:30} {bytes} of {total_bytes}");
     bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-}
-
-pub fn refuse_to_overwrite(output: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let target = identity(output);
-    if target.is_some() && captures_in(inputs)?.iter().any(|file| identity(file) == target) {
-        return Err(ErrorKind::InvalidArgument.because(format!(
-            "{} is one of the captures being read; give the output another path",
-            printable_path(output)
-        )));
-    }
-    Ok(())
 }
 
 /// Those that worked, and `skip` is told of the others. If none did, the first failure is the result.

@@ -11,6 +11,7 @@ mod export;
 pub mod fuzz;
 mod html;
 mod input;
+mod layout;
 mod output;
 mod pull;
 mod record;
@@ -113,7 +114,7 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
             clap_complete::generate(shell, &mut Arguments::command(), "profiler", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
-        Verb::Analysis(verb) => return Ok(verb.run()?),
+        Verb::Analysis(verb) => return verb.run(),
     }
     .map(|()| ExitCode::SUCCESS)
 }

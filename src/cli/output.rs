@@ -1,69 +1,106 @@
-//! Where and how the analysis verbs write.
+//! Writes results so that a failure, or a slip of the hand, spoils no older file.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-use crate::analysis::view::Style;
-use crate::model::{printable_path, ErrorKind, Result};
+use tempfile::NamedTempFile;
 
-const DEFAULT_TEXT_ROWS: usize = 20;
+use crate::capture::format::MAGIC;
+use crate::model::printable_path;
+use crate::service::verbs::{Failure, Outcome};
 
-/// The flags of a verb that prints a table.
-#[derive(clap::Args)]
-pub struct Layout {
-    /// Print at most this many rows, or all for 0 [default: 20, or all with --json or --csv]
-    #[arg(long, value_name = "ROWS")]
-    pub limit: Option<usize>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Print CSV
-    #[arg(long, conflicts_with = "json")]
-    csv: bool,
+pub struct Output {
+    path: PathBuf,
+    /// None where the path is a pipe or a device, which is written to and never replaced.
+    draft: Option<NamedTempFile>,
 }
 
-impl Layout {
-    pub fn style(&self) -> Style {
-        match (self.json, self.csv) {
-            (true, _) => Style::Json,
-            (_, true) => Style::Csv,
-            _ => Style::Text,
-        }
+impl Output {
+    /// Modes, before the umask.
+    pub const PRIVATE: u32 = 0o600;
+    const SHARED: u32 = 0o666;
+
+    pub fn prepare(given: &Path, mode: u32) -> Outcome<Self> {
+        let path = given.canonicalize().unwrap_or_else(|_| given.into());
+        let draft = match path.metadata() {
+            Ok(file) if file.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+            Ok(file) if !file.is_file() => Ok(None),
+            _ => tempfile::Builder::new()
+                .prefix(".profiler-")
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(path.parent().unwrap_or(&path))
+                .map(Some),
+        };
+        Ok(Self { draft: draft.map_err(|error| unwritable(given, error.kind().into()))?, path })
     }
 
-    pub fn max_rows(&self) -> usize {
-        match self.limit {
-            None if self.style() == Style::Text => DEFAULT_TEXT_ROWS,
-            None | Some(0) => usize::MAX,
-            Some(rows) => rows,
-        }
+    pub fn draft_path(&self) -> Option<PathBuf> {
+        self.draft.as_ref().map(|draft| draft.path().into())
+    }
+
+    pub fn fill(self, write: impl FnOnce(&mut File) -> Outcome) -> Outcome {
+        let fill = || match self.draft {
+            Some(mut draft) => {
+                write(draft.as_file_mut())?;
+                Ok(draft.persist(&self.path).map(drop).map_err(io::Error::from)?)
+            }
+            None => write(&mut File::create(&self.path)?),
+        };
+        fill().map_err(|failure| match failure {
+            Failure::Output(error) => unwritable(&self.path, error),
+            other => other,
+        })
     }
 }
 
-pub fn percentage(text: &str) -> std::result::Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').parse().ok();
-    number.filter(|it: &f64| it.is_finite() && *it >= 0.0).ok_or("give a percentage, such as 2.5")
+pub fn unwritable(path: &Path, error: io::Error) -> Failure {
+    Failure::Refused(format!("cannot write {}: {error}; give another -o", printable_path(path)))
 }
 
-/// Writes to the file at `path`, or else to stdout. A reader that has seen enough is no failure.
-pub fn emit(
-    path: Option<&Path>,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<()> {
-    let buffered = |out: &mut dyn Write| {
-        let mut out = BufWriter::new(out);
-        write(&mut out).and_then(|()| out.flush())
-    };
-    let written = match path {
-        Some(path) => File::create(path).and_then(|mut file| buffered(&mut file)),
-        None => buffered(&mut io::stdout().lock()),
-    };
-    match written {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            let place = path.map_or("the output".into(), printable_path);
-            Err(ErrorKind::Storage.because(format!("cannot write {place}: {cause}")))
+/// Where an analysis verb writes: a file, or else standard output.
+pub struct Destination(Option<PathBuf>);
+
+impl Destination {
+    pub const STDOUT: Self = Self(None);
+
+    /// `-o *.data` is a forgotten name, and no wish to replace the first capture.
+    pub fn new(path: Option<&Path>) -> Outcome<Self> {
+        let Some(path) = path.filter(|&path| path != Path::new("-")) else {
+            return Ok(Self::STDOUT);
+        };
+        let mut head = [0; MAGIC.len()];
+        let is_read =
+            path.is_file() && File::open(path).and_then(|mut it| it.read_exact(&mut head)).is_ok();
+        if is_read && (head == *MAGIC || head.starts_with(&elf::abi::ELFMAGIC)) {
+            return Err(Failure::Refused(format!(
+                "{} is a capture or a binary, and is not replaced; give the output another path",
+                printable_path(path)
+            )));
         }
-        _ => Ok(()),
+        Ok(Self(Some(path.into())))
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        self.0.as_deref()
+    }
+
+    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+        let buffered = |out: &mut dyn Write| {
+            let mut out = BufWriter::new(out);
+            write(&mut out).and_then(|()| out.flush())
+        };
+        let written = |result: io::Result<()>| match result {
+            // The reader has seen enough.
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => Ok(result?),
+        };
+        match &self.0 {
+            Some(path) => {
+                Output::prepare(path, Output::SHARED)?.fill(|file| written(buffered(file)))
+            }
+            None => written(buffered(&mut io::stdout().lock())),
+        }
     }
 }

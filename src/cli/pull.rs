@@ -106,7 +106,7 @@ impl Pull {
             None => Source::Daemon(transport.connect()?),
         };
         let captures = source.list()?;
-        let unwritable = |error| super::record::unwritable(&self.output, error);
+        let unwritable = |error| super::output::unwritable(&self.output, error);
         fs::create_dir_all(&self.output).map_err(unwritable)?;
         let (mut fetched, mut here, mut failed) = (0, 0, 0);
         for capture in &captures {

@@ -1,6 +1,7 @@
 //! `profiler record`: start, wait with progress, and fetch.
 
 use super::backend::{self, Backend};
+use super::output::Output;
 use super::{adb, Transport};
 use crate::model::printable_path;
 use crate::platform::binder::{CaptureInfo, IProfilerService, SessionInfo};
@@ -9,10 +10,9 @@ use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::ffi::OsString;
-use std::fs::File;
+
 use std::io;
-use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Record {
@@ -33,7 +33,7 @@ impl Record {
     pub fn run(self, transport: &Transport) -> Outcome {
         let signals = StopSignals::block()?;
         // First, so that a bad path costs no recording, and a failure spoils no older file.
-        let output = Output::prepare(&self.output)?;
+        let output = Output::prepare(&self.output, Output::PRIVATE)?;
         match transport.adb() {
             Some(_) if self.config.is_some() => {
                 return Err(Failure::Refused(
@@ -105,47 +105,4 @@ impl Progress {
         bar.set_length(duration_millis);
         bar.set_position(elapsed_millis);
     }
-}
-
-pub struct Output {
-    path: PathBuf,
-    /// None where the path is a pipe or a device, which is written to and never replaced.
-    draft: Option<NamedTempFile>,
-}
-
-impl Output {
-    fn prepare(given: &Path) -> Outcome<Self> {
-        let path = given.canonicalize().unwrap_or_else(|_| given.into());
-        let draft = match path.metadata() {
-            Ok(file) if file.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(file) if !file.is_file() => Ok(None),
-            _ => tempfile::Builder::new()
-                .prefix(".profiler-")
-                .tempfile_in(path.parent().unwrap_or(&path))
-                .map(Some),
-        };
-        Ok(Self { draft: draft.map_err(|error| unwritable(given, error.kind().into()))?, path })
-    }
-
-    pub fn draft_path(&self) -> Option<PathBuf> {
-        self.draft.as_ref().map(|draft| draft.path().into())
-    }
-
-    pub fn fill(self, write: impl FnOnce(&mut File) -> Outcome) -> Outcome {
-        let fill = || match self.draft {
-            Some(mut draft) => {
-                write(draft.as_file_mut())?;
-                Ok(draft.persist(&self.path).map(drop).map_err(io::Error::from)?)
-            }
-            None => write(&mut File::create(&self.path)?),
-        };
-        fill().map_err(|failure| match failure {
-            Failure::Output(error) => unwritable(&self.path, error),
-            other => other,
-        })
-    }
-}
-
-pub fn unwritable(path: &Path, error: io::Error) -> Failure {
-    Failure::Refused(format!("cannot write {}: {error}; give another -o", printable_path(path)))
 }

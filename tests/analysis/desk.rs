@@ -77,7 +77,10 @@ impl Desk {
     pub fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.0).args(arguments.split(' '));
-        command.env_remove("ANDROID_PRODUCT_OUT").env_remove("ANDROID_BUILD_TOP");
+        command
+            .env("HOME", self.0.path())
+            .env_remove("ANDROID_PRODUCT_OUT")
+            .env_remove("ANDROID_BUILD_TOP");
         command
     }
 

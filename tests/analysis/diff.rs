@@ -1,6 +1,7 @@
 //! `diff`, on draws from known distributions.
 
 use crate::desk::*;
+use crate::handmade::{Handmade, USER};
 
 /// Samples that fall on the functions at random, in proportion to `weights`.
 fn draw(weights: &[u64], samples: usize, random: &mut fastrand::Rng) -> Vec<u8> {
@@ -45,7 +46,7 @@ fn the_threshold_sets_the_exit_code_only_for_growth_beyond_the_noise() {
     for (arguments, code) in [
         ("diff a b", 0),
         ("diff a b --threshold 9%", 3),
-        ("diff a b --threshold 11", 0),
+        ("diff a --threshold 11 b", 0),
         ("diff a b --threshold 1 --sort thread", 0),
         ("diff a few --threshold 0", 0),
         ("diff a empty --threshold 1", 1),
@@ -109,4 +110,22 @@ fn the_flame_graph_colours_only_what_changed() {
         (red - blue).signum()
     };
     assert_eq!(["f0", "f1", "f2"].map(red_over_blue), [-1, 0, 1]);
+}
+
+#[test]
+fn another_build_of_the_same_code_is_no_change() {
+    let desk = Desk::new();
+    for (file, names) in
+        [("a", &[&b"work.llvm.479"[..]][..]), ("b", &[b"work.llvm.906"]), ("stripped", &[])]
+    {
+        let mut build = Handmade::new(&["cpu-clock"]);
+        build.elf_symbols(b"/bin/app", names).map(10, APP, 0x1000, b"/bin/app");
+        (0..500).for_each(|_| _ = build.sample(0, UI_THREAD, 1, &[USER, MAIN]));
+        desk.put(file, &build.bytes());
+    }
+    assert_eq!(
+        cells(&desk.json("diff a b --all")["rows"], &["symbol", "change_points"]),
+        ["work 0.0"]
+    );
+    assert!(desk.text("diff stripped b --threshold 1").contains("only one side has names in app"));
 }

@@ -32,7 +32,7 @@ fn figure(table: &str, name: &str, index: usize) -> f64 {
     line.split_whitespace().nth(index).unwrap().trim_end_matches('%').parse().unwrap()
 }
 
-/// The phone has slept for 100 s. Periods differ, so that a count of samples is no share.
+/// The phone has slept for 100 s, and sleeps for 5 s more near the end.
 fn eventful() -> Handmade {
     let mut file = app(&["cpu-clock", "asleep"]);
     file.at(2_000_000_000).sample(0, UI_THREAD, 3_000_000, &[USER, DRAW, MAIN]);
@@ -41,6 +41,7 @@ fn eventful() -> Handmade {
     file.manifest(
         "device { boot_id: 'one' } duration_ns: 2000000000
          start { monotonic_ns: 1000000000 boottime_ns: 101000000000 realtime_ns: 1700000000000000000 }
+         clock_changes { monotonic_ns: 2800000000 boottime_ns: 107800000000 realtime_ns: 1700000006800000000 }
          triggers { kind: 'jank' pid: 10 tag: '<img src=x>' lasted_ns: 500000000 ended_monotonic_ns: 2500000000 }
          timeline {
            polls_monotonic_ns: 1000000000 polls_monotonic_ns: 2000000000 polls_monotonic_ns: 3000000000
@@ -226,7 +227,7 @@ fn perfettos_schema_reads_the_split_and_the_timeline_on_the_boot_clock() {
             "102100 2 app asleep",
             "102500 2 app TYPE_SLICE_END",
             "102000 4 gpu frequency 300.0",
-            "103000 4 gpu frequency 585.0",
+            "108000 4 gpu frequency 585.0",
             "101100 5 Markers scroll",
             "101300 5 Markers TYPE_SLICE_END",
             "101200 6 Markers fling",

@@ -41,7 +41,7 @@ fn folded_stacks_begin_at_the_thread_and_add_up_across_files() {
     assert_eq!(desk.text("export --format folded a a"), expected);
     assert_eq!(desk.text("export --format folded a a -o out"), "");
     assert_eq!(std::fs::read_to_string(desk.0.path().join("out")).unwrap(), expected);
-    assert!(desk.error("export --format folded a -o ./a").contains("being read"));
+    assert!(desk.error("export --format folded a -o ./a").contains("is not replaced"));
     assert_eq!(desk.json("info a")["samples"], 4);
 }
 
@@ -132,8 +132,12 @@ fn simpleperfs_off_cpu_samples_last_until_their_threads_next() {
     file.metadata("trace_offcpu", "true").sample(0, UI_THREAD, 3, &[USER, DRAW]);
     file.sample(1, UI_THREAD, 1, &[USER, MAIN]).sample(0, WORKER, 90, &[USER, DRAW]);
     file.sample(0, UI_THREAD, 3, &[USER, DRAW]);
-    let folded = Desk::with("a", &file).text("export --format folded a");
-    assert_eq!(folded, "app;main 91\napp;ui::draw(int) 3\n");
+    let desk = Desk::with("a", &file);
+    assert_eq!(desk.text("export --format folded a"), "app;main 91\napp;ui::draw(int) 3\n");
+    assert!(desk.text("report a").contains("time off a CPU counts too"));
+    desk.put("running", &capture().bytes());
+    assert_eq!(desk.json("report running a")["weight"], 100);
+    assert!(desk.error("diff running a").contains("only one side"));
 }
 
 #[test]

@@ -99,6 +99,7 @@ fn filters_choose_samples_and_say_how_many_they_left_out() {
         ("--image app", 60),
         ("--image /lib/*", 15),
         ("--symbol ui::draw", 60),
+        ("--symbol _ZN2ui4drawEi", 60),
         ("--symbol main", 0),
         ("--through main", 85),
         ("--through main --image [kernel*", 25),
@@ -137,11 +138,14 @@ fn times_count_from_the_start_or_the_trigger_and_cut_a_sleep() {
         ("a --during-stall", 3),
         ("a --during-stall --event asleep", 50_000_000),
         ("a --from trigger --event asleep", 250_000_000),
+        ("a --during-stall --event wall-clock", 50_000_003),
         ("plain --to 2.5ms", 3_000_000),
     ] {
         assert_eq!(desk.json(&format!("report {arguments}"))["weight"], weight, "{arguments}");
     }
     assert!(desk.error("report plain --from trigger-1s").contains("plain has no trigger"));
+    assert!(desk.text("report a").contains("also: asleep, wall-clock\n"));
+    assert!(desk.error("report plain -e wall-clock").contains("record with --off-cpu"));
     assert!(desk.error("report a --from 2 --to 1").contains("--from is after --to"));
 }
 
@@ -187,6 +191,9 @@ fn a_folder_merges_by_build_id_and_its_bad_files_are_named_and_skipped() {
     desk.put("fleet/cut.data", &capture().bytes()[..300]);
     desk.put("fleet/00/empty.data", b"");
     desk.put("fleet/notes.txt", b"not a capture, and not named as one");
+    for (link, target) in [("zlatest.data", "update.data"), ("loop", "."), ("README", "gone")] {
+        std::os::unix::fs::symlink(target, desk.path("fleet").join(link)).unwrap();
+    }
 
     let report = desk.json("report fleet");
     assert_eq!(
@@ -207,7 +214,9 @@ fn a_folder_merges_by_build_id_and_its_bad_files_are_named_and_skipped() {
     assert!(warnings.contains("skipped: fleet/cut.data is cut short"), "{warnings}");
 
     assert!(desk.error("report fleet/cut.data fleet/notes.txt").contains("none of the 2 files"));
-    assert!(desk.error("export --format folded fleet -o fleet/update.data").contains("being read"));
+    assert!(desk
+        .error("export --format folded fleet -o fleet/update.data")
+        .contains("is not replaced"));
     desk.put("papers/notes.txt", b"");
     assert!(desk.error("report papers").contains("papers holds no captures"));
 }
@@ -246,4 +255,29 @@ fn every_command_offered_for_another_profilers_habit_is_understood() {
         desk.text(&format!("{} --help", command.replace(" -- COMMAND", "").replace("PID", "1")));
     }
     assert!(!desk.run("report FILE --tree sideways --help").status.success());
+}
+
+#[test]
+fn an_older_file_outlives_a_forgotten_name_and_a_failed_write() {
+    let desk = Desk::with("1.data", &capture());
+    desk.put("perf.data", &capture().bytes());
+    desk.put("program", b"\x7fELF and so on");
+    desk.put("page.html", b"older");
+    for arguments in [
+        "html -o 1.data perf.data",
+        "export --format gmon -o program",
+        "diff perf.data perf.data --svg 1.data",
+    ] {
+        assert!(desk.error(arguments).contains("is not replaced"), "{arguments}");
+    }
+    let limited = "ulimit -f 1; trap '' XFSZ; exec \"$0\" html -o page.html";
+    let output =
+        desk.command("sh", "-c").args([limited, env!("CARGO_BIN_EXE_profiler")]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write"), "{output:?}");
+    assert_eq!(std::fs::read(desk.path("page.html")).unwrap(), b"older");
+    assert_eq!(desk.path("").read_dir().unwrap().count(), 4);
+    assert_eq!(
+        desk.text("export --format folded -o -"),
+        desk.text("export --format folded 1.data")
+    );
 }

@@ -33,6 +33,12 @@ fn a_stripped_program_gets_names_inlined_frames_and_lines_from_its_own_build_onl
     assert_split("total", |name| row(rows, "symbol", name)["total_percent"].as_f64().unwrap());
     let rows = &desk.json("report a --symbols symbols --no-inline")["rows"];
     assert_split("self", |name| row(rows, "symbol", name)["self_percent"].as_f64().unwrap());
+    assert_eq!(
+        desk.json("report a --symbols symbols --symbol burn_60")["samples"],
+        row(rows, "symbol", "burn_60")["self_samples"]
+    );
+    assert!(desk.text("report a --symbols src").contains("holds no build that was sampled"));
+    assert!(desk.error("report a --sort line").contains("give --symbols"));
     let folded = desk.text("export --format folded a --symbols symbols");
     assert!(folded.contains(";main;work;one_round;burn_25;spin "), "{folded}");
     let hottest = &desk.json("report a --symbols symbols --sort line")["rows"][0];
@@ -79,7 +85,7 @@ fn annotate_puts_samples_on_the_loop_and_shares_on_the_calls() {
         objdumps_addresses(&desk, "objdump", "burn_60", "symbols/system/bin/split")
     );
 
-    let caller = &desk.json("annotate a one_round --symbols symbols")["functions"][0];
+    let caller = &desk.json("annotate a --symbols symbols one_round")["functions"][0];
     assert_split("calls", |name| {
         let mut instructions = caller["instructions"].as_array().unwrap().iter();
         let call =
@@ -172,6 +178,12 @@ fn perfs_recording_is_named_from_a_folder_once_its_program_is_gone() {
     std::fs::rename(desk.path("split"), desk.path("kept")).unwrap();
     assert!(in_place.contains("burn_60") && !desk.text("report a").contains("burn_60"));
     assert_eq!(desk.text("report a --image split --symbols . --no-inline"), in_place);
+
+    desk.put("apart/placeholder", b"");
+    desk.tool("objcopy", "--only-keep-debug kept apart/split.debug");
+    assert!(desk.text("report a --symbols apart").contains("put its stripped binary beside"));
+    desk.tool("perf", "buildid-cache --add kept");
+    assert_eq!(desk.text("report a --image split"), in_place);
 }
 
 #[test]
@@ -197,6 +209,10 @@ fn a_mapping_restores_java_names_and_no_others() {
     );
     assert_eq!(desk.json("report a --mapping mapping.txt --through *.draw")["samples"], 1);
     assert!(desk.text("report a --mapping other.txt").contains("changed no name"));
+    desk.put("rival.txt", b"com.other.App -> a.b:\n");
+    assert!(desk
+        .error("report a --mapping mapping.txt --mapping rival.txt")
+        .contains("both use the name a.b"));
     desk.put("notes", b"hello");
     assert!(desk.error("report a --mapping notes").contains("notes maps no class"));
 }

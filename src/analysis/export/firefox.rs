@@ -9,10 +9,9 @@ use fxprof_processed_profile as fx;
 
 use super::marks::{gauges, marks};
 use crate::analysis::catalog::{Catalog, StackId};
-use crate::analysis::profile::{Profile, Source};
+use crate::analysis::profile::{is_span, Profile, Source};
 use crate::analysis::read::{is_java, Thread};
 use crate::analysis::view::counts;
-use crate::capture::explain::State;
 use crate::model::{IntMap, Nanos, MILLISECOND};
 
 /// Needs the sources' samples. Each file's time counts from its own start.
@@ -189,7 +188,7 @@ impl Builder<'_> {
         let mut named = IntMap::default();
         for sample in &source.samples {
             let event = &source.events[sample.event];
-            let is_span = State::of_event(event) != State::Running;
+            let is_span = is_span(event);
             if sample.event != source.event && !is_span {
                 continue;
             }

@@ -11,8 +11,8 @@ use super::proto::perfetto::{
     self as proto, clock_snapshot, interned, perf_sample, track, Packet, Track,
 };
 use crate::analysis::catalog::{Catalog, FunctionId, StackId};
-use crate::analysis::profile::{Profile, Source};
-use crate::capture::explain::State;
+use crate::analysis::profile::{is_span, Profile, Source};
+use crate::model::proto::manifest::{Clocks, Manifest};
 use crate::model::{printable_path, ErrorKind, IntMap, IntSet, Nanos, Result};
 
 const REALTIME: u32 = 1;
@@ -40,7 +40,7 @@ pub fn write_perfetto(profile: &Profile, out: &mut dyn Write) -> io::Result<()> 
     sources.sort_by_key(|source| source.start);
     let (tracks, lanes, counts, known) = Default::default();
     let mut trace =
-        Trace { out, catalog: &profile.catalog, boot_offset: 0, tracks, lanes, counts, known };
+        Trace { out, catalog: &profile.catalog, clocks: Vec::new(), tracks, lanes, counts, known };
     let mut first = Packet { sequence_flags: Some(STATE_CLEARED), ..Packet::new() };
     first.timestamp = sources
         .first()
@@ -75,8 +75,8 @@ struct Known {
 struct Trace<'a> {
     out: &'a mut dyn Write,
     catalog: &'a Catalog,
-    /// What the boot clock is ahead of the samples' by.
-    boot_offset: Nanos,
+    /// The current source's: at its start, and after each suspend or step.
+    clocks: Vec<Clocks>,
     tracks: HashMap<TrackKey, u64>,
     /// When each track's last slice ends. Slices that overlap need a track each.
     lanes: IntMap<u64, Nanos>,
@@ -93,27 +93,32 @@ impl Trace<'_> {
     }
 
     fn at(&self, time: Nanos) -> Packet {
-        Packet { timestamp: Some(time.wrapping_add(self.boot_offset)), ..Packet::new() }
+        let clocks =
+            self.clocks.iter().rfind(|it| it.monotonic_ns() <= time).or(self.clocks.first());
+        let ahead = clocks.map_or(0, |it| it.boottime_ns().wrapping_sub(it.monotonic_ns()));
+        Packet { timestamp: Some(time.wrapping_add(ahead)), ..Packet::new() }
     }
 
     fn write_clocks(&mut self, source: &Source) -> io::Result<()> {
-        let Some(start) = source.manifest.as_ref().and_then(|it| it.start.as_ref()) else {
-            return Ok(());
-        };
-        self.boot_offset = start.boottime_ns().wrapping_sub(start.monotonic_ns());
-        let clocks = [
-            (BOOTTIME, start.boottime_ns),
-            (MONOTONIC, start.monotonic_ns),
-            (REALTIME, start.realtime_ns),
-        ];
-        let clock = |(id, timestamp)| clock_snapshot::Clock {
-            id: Some(id),
-            timestamp,
-            ..Default::default()
-        };
-        let mut packet = Packet::new();
-        packet.clock_snapshot.mut_or_insert_default().clocks = clocks.map(clock).into();
-        self.write(packet)
+        let of_manifest =
+            |it: &Manifest| it.start.iter().chain(&it.clock_changes).cloned().collect();
+        self.clocks = source.manifest.as_ref().map_or(Vec::new(), of_manifest);
+        for at in self.clocks.clone() {
+            let clocks = [
+                (BOOTTIME, at.boottime_ns),
+                (MONOTONIC, at.monotonic_ns),
+                (REALTIME, at.realtime_ns),
+            ];
+            let clock = |(id, timestamp)| clock_snapshot::Clock {
+                id: Some(id),
+                timestamp,
+                ..Default::default()
+            };
+            let mut packet = Packet::new();
+            packet.clock_snapshot.mut_or_insert_default().clocks = clocks.map(clock).into();
+            self.write(packet)?;
+        }
+        Ok(())
     }
 
     fn track(&mut self, key: TrackKey, describe: impl FnOnce(&mut Track)) -> io::Result<u64> {
@@ -193,7 +198,7 @@ impl Trace<'_> {
         for sample in &source.samples {
             let (event, pid, tid) =
                 (&source.events[sample.event], sample.thread.pid, sample.thread.tid);
-            if State::of_event(event) != State::Running {
+            if is_span(event) {
                 let track = self.tracks[&TrackKey::Thread(pid, tid)];
                 let floor = self.lanes.get(&track).copied().unwrap_or(0);
                 // Two captures may hold the same span.

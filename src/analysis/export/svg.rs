@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use inferno::flamegraph::{from_lines, Options};
 
 use super::folded::fold;
-use crate::analysis::diff::{function_subject, Compared, Method};
+use crate::analysis::diff::{Compared, Matcher, Method};
 use crate::analysis::profile::Profile;
+use crate::analysis::spelling::source_name;
 use crate::analysis::view::counts;
 
 pub fn write_svg(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
@@ -31,15 +32,19 @@ pub fn write_differential_svg(
         true => after.sources.len() as f64 / before.sources.len() as f64,
         false => after.total.weight as f64 / before.total.weight.max(1) as f64,
     };
-    let earlier = fold(before, spell);
-    let lines = fold(after, spell).into_iter().map(|(line, (weight, leaf))| {
-        let was = match changed.contains(&function_subject(leaf, &after.catalog)) {
+    let (earlier, matcher) = (fold(before, spell_across_builds), Matcher::new(profiles));
+    let lines = fold(after, spell_across_builds).into_iter().map(|(line, (weight, leaf))| {
+        let was = match changed.contains(&matcher.subject(leaf, &after.catalog)) {
             true => earlier.get(&line).map_or(0, |(was, _)| (*was as f64 * scale) as u64),
             false => weight,
         };
         format!("{line} {was} {weight}")
     });
     draw(after, "After, against before: red grew, blue shrank", lines.collect(), out)
+}
+
+fn spell_across_builds(name: String) -> String {
+    spell(source_name(&name).into())
 }
 
 /// Keeps the library from reading a name as a count or a comment, and XML from refusing it.

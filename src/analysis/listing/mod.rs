@@ -60,6 +60,11 @@ impl Listing {
             ErrorKind::NotFound
                 .because(format!("cannot list {name}: {} {why}", catalog.path(image)))
         };
+        if catalog.is_kernel(image) {
+            return Err(refuse(
+                "is the kernel's, and only programs and libraries can be listed".into(),
+            ));
+        }
         let binary = symbols.binary(image, catalog).ok_or_else(|| {
             refuse(match (catalog[image].build_id, symbols.namesake(image, catalog)) {
                 (None, _) => {
@@ -90,7 +95,10 @@ impl Listing {
             }
         }
         if stacks.is_empty() {
-            return Err(refuse("has no addresses that a file's can be matched with".into()));
+            return Err(refuse(
+                "was found without its code; put the stripped binary beside its debug information"
+                    .into(),
+            ));
         }
 
         let mut instructions = instructions(&binary, &sampled);

@@ -7,10 +7,10 @@ use serde_json::{json, Value};
 use super::code::Code;
 use super::pack::Column;
 use crate::analysis::catalog::{Catalog, FunctionId, ImageId, StackId};
-use crate::analysis::profile::{Profile, Source};
-use crate::analysis::read::{Sample, Thread};
-use crate::capture::explain::{length_of, State};
-use crate::model::{printable, IntMap, Nanos};
+use crate::analysis::profile::{is_timer, Profile, Source};
+use crate::analysis::read::Thread;
+use crate::capture::explain::State;
+use crate::model::{printable, IntMap};
 
 /// Numbers things in the order in which they are first seen.
 struct Numbering<T> {
@@ -83,7 +83,7 @@ impl<'a> Columns<'a> {
             |event| if event == source.event { &profile.event } else { &source.events[event] };
         let events: Vec<_> =
             (0..source.events.len()).map(|it| self.events.number(name(it))).collect();
-        let tells_time = events_that_tell_time(source);
+        let tells_time = source.events_that_tell_time();
         let mut previous = 0;
         for sample in &source.samples {
             let micros = sample.time.saturating_sub(source.start).div_ceil(1000);
@@ -93,7 +93,7 @@ impl<'a> Columns<'a> {
                 events[sample.event].into(),
                 self.leaf(sample.stack, &profile.catalog, code).into(),
                 sample.period,
-                if tells_time[sample.event] { length(source, sample) } else { 0 },
+                if tells_time[sample.event] { source.length(sample) } else { 0 },
             ];
             push_row(&mut self.sample_columns, values);
             previous = micros;
@@ -154,28 +154,4 @@ impl<'a> Columns<'a> {
 
 fn push_row<const N: usize>(columns: &mut [Column; N], values: [u64; N]) {
     columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
-}
-
-fn is_timer(event: &str) -> bool {
-    event.contains("-clock")
-}
-
-/// Whether each event's samples say what their thread did, and for how long. No moment may count
-/// twice: a session's events all sample the same time, whereas history's share it out.
-fn events_that_tell_time(source: &Source) -> Vec<bool> {
-    let manifest = source.manifest.as_ref();
-    let is_history = manifest.is_some_and(|it| !it.triggers.is_empty());
-    let has_rate = manifest.is_some_and(|it| it.settings.frequency_hz() > 0);
-    let timer = source.events.iter().position(|it| is_timer(it));
-    let cycles = source.events.iter().position(|it| has_rate && it.contains("cycles"));
-    let running = timer.or(cycles).filter(|_| !source.is_wall_clock);
-    let tells = |(index, name): (usize, &String)| {
-        is_history || running == Some(index) || State::of_event(name) != State::Running
-    };
-    source.events.iter().enumerate().map(tells).collect()
-}
-
-fn length(source: &Source, sample: &Sample) -> Nanos {
-    let event = &source.events[sample.event];
-    source.manifest.as_ref().map_or(sample.period, |it| length_of(event, sample.period, it))
 }

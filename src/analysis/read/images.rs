@@ -147,7 +147,7 @@ impl Images {
             catalog.name([basename(path), format!("[+{offset:x}]").as_bytes()].concat())
         });
         let known = self.by_path.get(path);
-        let (path, build_id) = (catalog.name(path), known.and_then(|it| it.build_id));
+        let (path, build_id) = (catalog.name(image_path(path)), known.and_then(|it| it.build_id));
         let image = catalog.image(catalog::Image { path, build_id });
         if known.is_some_and(|it| it.is_rebuilt == Some(true)) {
             self.rebuilt.insert(image);
@@ -165,11 +165,9 @@ impl Images {
     fn symbols(&mut self, path: &[u8]) -> Option<&mut SymbolTable> {
         let image = self.by_path.get_mut(path)?;
         if let (None, None, Some(build_id)) = (&image.symbols, image.is_rebuilt, image.build_id) {
-            let found = local::binary(path);
-            let is_same = found.as_ref().map(|elf| BuildId::new(&elf.build_id) == Some(build_id));
-            image.is_rebuilt = Some(is_same == Some(false));
-            image.symbols =
-                found.filter(|_| is_same == Some(true)).and_then(|it| SymbolTable::of_elf(&it));
+            let found = local::symbols(path, build_id);
+            image.is_rebuilt = Some(matches!(found, Err(true)));
+            image.symbols = found.ok();
         }
         image.symbols.as_mut()
     }
@@ -189,6 +187,18 @@ pub fn rebuilt_note(
         "frames in {first}{others} are unnamed: the build id on disk differs from the recorded \
          one; give --symbols the build that was sampled"
     ))
+}
+
+/// simpleperf gives each piece of the JIT's code a path of its own.
+fn image_path(path: &[u8]) -> &[u8] {
+    let file = path.split(|&byte| byte == b':').next().unwrap_or(path);
+    if file.ends_with(b"_jit_app_cache") {
+        b"[JIT app cache]"
+    } else if file.ends_with(b"_jit_zygote_cache") {
+        b"[JIT zygote cache]"
+    } else {
+        path
+    }
 }
 
 fn basename(path: &[u8]) -> &[u8] {

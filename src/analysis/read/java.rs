@@ -31,7 +31,7 @@ enum Role {
 /// Whether the image at this path holds Java methods, compiled or not.
 pub fn is_java(image: &str) -> bool {
     // simpleperf's names for the JIT's code, and for a DEX file that ART has unpacked.
-    let is_simpleperfs = ["[JIT ", "jit_app_cache", "jit_zygote_cache", "!/classes"];
+    let is_simpleperfs = ["[JIT ", "!/classes"];
     MappedFile::may_hold_dex(image.as_bytes())
         || [MappedFile::JIT, MappedFile::DEX].contains(&image.as_bytes())
         || [".oat", ".odex"].iter().any(|suffix| image.ends_with(suffix))

@@ -23,6 +23,7 @@ pub use self::images::rebuilt_note;
 use self::images::Images;
 pub use self::java::is_java;
 use self::java::Folder;
+pub use self::local::places;
 use self::replay::Replay;
 pub use self::symbols::SymbolTable;
 use super::catalog::{Catalog, ImageId, NameId, StackId};

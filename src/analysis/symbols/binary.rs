@@ -34,9 +34,8 @@ pub struct Binary {
 impl Binary {
     /// Of the files at `paths`, only those of this build are looked at.
     pub fn open(paths: &[PathBuf], build_id: BuildId) -> Option<Self> {
-        // A recording chooses one of the paths, and opening a pipe or a device could wait or do harm.
         let files = paths.iter().filter_map(|path| {
-            let size = path.metadata().ok().filter(|file| file.is_file())?.len();
+            let size = path.metadata().ok()?.len();
             let elf = Elf::from_file(File::open(path).ok()?)?;
             (BuildId::new(&elf.build_id) == Some(build_id)).then_some((path, size, elf))
         });

@@ -14,7 +14,7 @@ use self::folders::Folders;
 use self::r8::Mappings;
 use super::catalog::{Address, Catalog, Frame, FrameId, Function, ImageId, Line};
 use super::profile::Profile;
-use super::read::is_java;
+use super::read::{is_java, places};
 use crate::model::{printable_path, Result};
 
 #[derive(Default)]
@@ -36,11 +36,11 @@ impl Symbols {
         self.folders.were_given()
     }
 
-    /// The build that was sampled, from the folders or from the recorded path.
+    /// The build that was sampled, from the folders or from where this machine keeps it.
     pub fn binary(&self, image: ImageId, catalog: &Catalog) -> Option<Binary> {
         let build_id = catalog[image].build_id?;
         let mut paths = self.folders.with(build_id).to_vec();
-        paths.push(catalog.path(image).into());
+        paths.extend(places(catalog.path(image).as_bytes(), build_id));
         Binary::open(&paths, build_id)
     }
 
@@ -79,6 +79,14 @@ impl Symbols {
                     " was".into()
                 }
             ));
+        } else if self.has_folders() && found.is_empty() {
+            profile.notes.push("the folder of symbols holds no build that was sampled".into());
+        }
+        if let Some((&image, _)) = found.iter().find(|(_, frames)| frames.is_empty()) {
+            profile.notes.push(format!(
+                "only the debug information of {} was found; put its stripped binary beside that",
+                catalog.path(image)
+            ));
         }
         if !self.mappings.is_empty() && !has_restored {
             let note = "--mapping changed no name; check that it is of the build that was sampled";
@@ -92,11 +100,10 @@ impl Symbols {
         let mut wanted = BTreeMap::<ImageId, Vec<(FrameId, Address)>>::new();
         for frame in catalog.frames() {
             let image = catalog.image_of(frame);
-            if catalog[image].build_id.is_some_and(|it| !self.folders.with(it).is_empty()) {
-                wanted
-                    .entry(image)
-                    .or_default()
-                    .extend(catalog[frame].address.map(|at| (frame, at)));
+            let is_there =
+                catalog[image].build_id.is_some_and(|it| !self.folders.with(it).is_empty());
+            if let Some(address) = catalog[frame].address.filter(|_| is_there) {
+                wanted.entry(image).or_default().push((frame, address));
             }
         }
         let look_up = |(image, frames): (ImageId, Vec<(FrameId, Address)>)| {

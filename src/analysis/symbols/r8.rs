@@ -9,7 +9,7 @@ use crate::model::{printable_path, ErrorKind, Result, MB};
 
 const MAX_FILE_BYTES: u64 = 2048 * MB;
 
-#[derive(Default)]
+#[derive(PartialEq)]
 struct Class {
     original: String,
     /// By short name. Overloads may share one, and a profile does not tell them apart.
@@ -24,7 +24,14 @@ impl Mappings {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut all = Self::default();
         for path in paths {
-            all.0.extend(Self::read_file(path)?.0);
+            let own = Self::read_file(path)?.0;
+            let clashes =
+                own.iter().filter(|&(short, class)| all.0.get(short).is_some_and(|it| it != class));
+            if let Some(short) = clashes.map(|(short, _)| short).min() {
+                return Err(ErrorKind::InvalidArgument.because(format!(
+"{} and an earlier mapping both use the name {short}; give one app's, and choose it with --process", printable_path(path))));
+            }
+            all.0.extend(own);
         }
         Ok(all)
     }

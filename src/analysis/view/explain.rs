@@ -118,6 +118,12 @@ impl Explained {
             let normal = 100.0 * it.evidence_normal_share;
             writeln!(out, "  Evidence:   {} of the thread's {} samples in the stall; {normal:.1}% of its other time is like them", it.evidence_samples, it.samples)?;
         }
+        if it.cause == Cause::Running
+            && it.evidence > it.in_stall[0].saturating_add(it.evidence / 10)
+            && it.sees_off_cpu
+        {
+            writeln!(out, "              That time includes the thread's waits for a CPU there")?;
+        }
         if let Cause::Starved(Some((holder, pid, share))) = &it.cause {
             writeln!(
                 out,

@@ -31,7 +31,8 @@ impl Gprof {
             };
             (Reverse(heat), profile.catalog.symbol(function), function)
         });
-        ranked.retain(|(_, it)| profile.percent(it.total) >= min_percent);
+        let size = |it: &Shares| if self == Self::Flat { it.own } else { it.total };
+        ranked.retain(|(_, it)| profile.percent(size(it)) >= min_percent);
         let hidden = ranked.len().saturating_sub(max_rows);
         match self {
             Self::Flat => flat(profile, &ranked[..ranked.len() - hidden]),

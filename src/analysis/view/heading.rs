@@ -6,7 +6,7 @@ use serde_json::{json, Value};
 
 use super::table::{Style, Table};
 use super::write_json;
-use crate::analysis::profile::Profile;
+use crate::analysis::profile::{is_span, Profile, WALL_CLOCK};
 use crate::model::printable;
 
 /// A CSV file has no place for the heading: see `omissions`.
@@ -39,7 +39,8 @@ pub fn heading_json(profile: &Profile) -> Value {
         .map(|(path, error)| json!({"file": path.to_string_lossy(), "error": error.message}));
     json!({
         "event": profile.event,
-        "samples": profile.total.samples,
+        "other_events": profile.other_events,
+    "samples": profile.total.samples,
         "weight": profile.total.weight,
         "lost_samples": profile.lost_samples,
         "truncated_stacks": profile.truncated_stacks,
@@ -53,6 +54,17 @@ pub fn heading_json(profile: &Profile) -> Value {
 
 pub fn write_heading(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", counts(profile))?;
+    if !profile.other_events.is_empty() {
+        let sees_sleep =
+            profile.event != WALL_CLOCK && profile.other_events.iter().any(|it| is_span(it));
+        let others =
+            profile.other_events.iter().map(String::as_str).chain(sees_sleep.then_some(WALL_CLOCK));
+        writeln!(
+            out,
+            "For --event, there is also: {}",
+            printable(Vec::from_iter(others).join(", "))
+        )?;
+    }
     profile.notes.iter().try_for_each(|note| writeln!(out, "Note: {}", printable(note)))?;
     profile.empty_reason.iter().try_for_each(|why| writeln!(out, "No samples: {}", printable(why)))
 }

@@ -110,7 +110,7 @@ pub fn by_keys<'a>(
             ids.chain(names).chain(line.into_iter().flatten()).chain(image).chain(function),
         )
     };
-    let large = shares.into_iter().filter(|(_, it)| profile.percent(it.total) >= min_percent);
+    let large = shares.into_iter().filter(|(_, it)| profile.percent(it.own) >= min_percent);
     let mut rows: Vec<_> = large.map(|(subject, shares)| (shares, cells(subject))).collect();
     rows.sort_unstable_by(|(a, a_cells), (b, b_cells)| {
         b.heat()

@@ -1,8 +1,9 @@
 //! `profiler --adb record`: start, wait with progress, and fetch.
 
 use super::{on_signals, Adb, Words};
+use crate::cli::output::Output;
 use crate::cli::pull::Source;
-use crate::cli::record::{Output, Progress};
+use crate::cli::record::Progress;
 use crate::service::verbs::{Failure, Outcome};
 use crate::sys::signal::StopSignals;
 use std::io;
