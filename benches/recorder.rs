@@ -1,6 +1,6 @@
 //! What recording costs, beside perf and simpleperf on the same work in the same run.
 //!
-//!     cargo bench --bench recorder -- [--simpleperf PATH] [--runs N] [cost|start|idle|long|app]...
+//!     cargo bench --bench recorder -- [--simpleperf PATH] [--runs N] [cost|rings|start|idle|long|app]...
 
 #[path = "recorder/others.rs"]
 mod others;
@@ -21,6 +21,8 @@ use support::{compile, number_after, verdict, Daemon, Process, Result};
 
 const BUSY_HZ: i32 = 4000;
 const BUSY_THREADS: u32 = 2;
+/// Threads for each CPU, as while a phone starts a large app.
+const CROWD: u32 = 8;
 const SESSION: Duration = Duration::from_secs(5);
 /// What the other recorders are given when ours takes its default.
 const DEFAULT_HZ: i32 = 1000;
@@ -53,6 +55,8 @@ struct Options {
 enum Part {
     /// CPU, loss, peak memory, the time to a readable file, and its size
     Cost,
+    /// What rings of half the size save, and what they lose on crowded CPUs
+    Rings,
     /// The time from the call to sampling
     Start,
     /// The daemon with nothing to do
@@ -193,6 +197,22 @@ impl Bench {
         });
     }
 
+    fn rings(&self) -> Result<()> {
+        let cpus = std::thread::available_parallelism()?.get() as u32;
+        // Rings take at most half of the limit, and their usual size at this rate is 16 MB.
+        let limit = format!("limits {{ memory_mb {{ default: {} }}", 20 * cpus);
+        let (halved, target) = (CONFIG.replace("limits {", &limit), self.busy(CROWD * cpus)?);
+        println!("\n{CROWD} busy threads for each CPU, {BUSY_HZ} Hz, DWARF, {SESSION:?}");
+        for (name, config) in [("usual rings", CONFIG), ("halved", &halved)] {
+            let run = |_| record(Session::start(&Daemon::start(config)?, &target, BUSY_HZ)?, SESSION);
+            let runs = (0..self.runs).map(run).collect::<Result<Vec<_>>>()?;
+            let lost: Vec<_> = runs.iter().map(|run| run.lost_samples).collect();
+            let peak = median(runs.iter().map(|run| run.peak_megabytes));
+            println!("  {name:<13}{peak:.1} MB at the peak; samples lost in each run: {lost:?}");
+        }
+        Ok(())
+    }
+
     fn start(&self) -> Result<()> {
         fn latency(mut recording: impl Recording) -> Result<Duration> {
             sleep(Duration::from_millis(100));
@@ -297,6 +317,7 @@ fn run(options: Options, directory: &Path) -> Result<()> {
     for part in if options.parts.is_empty() { all } else { &options.parts } {
         match part {
             Part::Cost => bench.cost()?,
+            Part::Rings => bench.rings()?,
             Part::Start => bench.start()?,
             Part::Idle => bench.idle()?,
             Part::Long => bench.long()?,

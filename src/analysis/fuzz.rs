@@ -35,6 +35,7 @@ pub fn profile(path: &Path) -> bool {
         // An export may refuse a profile that it cannot express.
         let _ = write(&profile, &mut sink());
     }
+    super::write_page(&profile, &profile, request.symbols, &[], &mut sink()).unwrap();
     true
 }
 

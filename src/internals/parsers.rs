@@ -6,7 +6,7 @@ use crate::platform::packages;
 use crate::pmu::{self, Catalog};
 use crate::store::Store;
 use crate::sys::{cpu, procfs};
-use crate::{analysis, capture, cli, image, sampler, triggers, unwind};
+use crate::{analysis, capture, cli, image, sampler, timeline, triggers, unwind};
 use nix::sys::memfd::{memfd_create, MemFdCreateFlag};
 use std::fs::{self, File};
 use std::io::Write;
@@ -32,6 +32,7 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("logd", triggers::fuzz::log_packet),
     ("packages", |bytes| as_path(bytes, |it| packages::read(it).is_ok_and(|it| !it.is_empty()))),
     ("proc", proc_text),
+    ("gauges", |bytes| timeline::fuzz::gauges(bytes, &memory_file(bytes))),
     ("config", config),
     ("budgets", triggers::fuzz::budgets),
     ("loan", |bytes| pmu::read_journal(bytes).is_some()),

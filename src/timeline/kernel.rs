@@ -1,5 +1,8 @@
 //! The gauges that the kernel keeps in /proc. Reading them waits for no driver.
 
+#[cfg(all(feature = "internals", feature = "host"))]
+pub mod fuzz;
+
 use super::gauges::{Gauges, Group, Slot};
 use super::series::Poll;
 use crate::model::{Nanos, MB, SECOND};

@@ -14,6 +14,8 @@ mod sensors;
 mod series;
 
 pub use excerpt::Excerpt;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub use kernel::fuzz;
 pub use marks::{Audience, Mark};
 pub use parts::Parts;
 

@@ -125,7 +125,7 @@ impl Node {
 }
 
 /// kgsl follows its number with a percent sign.
-fn first_number(file: &File) -> Option<i64> {
+pub(super) fn first_number(file: &File) -> Option<i64> {
     let mut bytes = [0; 32];
     let length = file.read_at(&mut bytes, 0).ok()?;
     std::str::from_utf8(&bytes[..length]).ok()?.split_ascii_whitespace().next()?.parse().ok()

@@ -44,6 +44,6 @@ busy=$!
 "$PROGRAMS/profilerd" --socket socket --data-dir data 2>log &
 until grep -q serving log; do kill -0 $! && sleep 0.02; done
 "$PROGRAMS/profiler" --socket socket start -p $busy -f 100 --duration 60 >/dev/null
-"$PROGRAMS/profiler" --socket socket record -p $busy -f 100 --duration 0.2 -o today.data 2>log
+"$PROGRAMS/profiler" --socket socket record -p $busy -f 100 --duration 0.3 -o today.data 2>log
 until grep -qa /bash data/captures/1.journal; do sleep 0.02; done
 cp data/captures/1.journal journal

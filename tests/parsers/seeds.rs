@@ -101,6 +101,13 @@ impl Built {
                 "some avg10=0.00 avg60=0.00 avg300=0.00 total=12\nfull avg10=0.00 total=0\n",
                 "0-3,6\n",
             ]),
+            "gauges" => texts(&[
+                "cpu 9\ncpu0 1 0 1 8 0 0 0 0\n\0cpu 9\ncpu0 5 0 2 9 0 0 0 0\n",
+                "MemTotal: 900 kB\nMemAvailable: 500 kB\nCached: 9 kB\nSwapTotal: 9 kB\nSwapFree: 1 kB\n",
+                "8 0 sda 1 0 8 0 1 0 8\n8 1 sda1 1 0 8 0 1 0 8\n\x008 0 sda 2 0 90 0 2 0 70\n",
+                "some avg10=0.00 total=12\n\0some avg10=0.00 total=9000\n",
+                "37 %\n",
+            ]),
             "config" => {
                 let shipped = std::fs::read(repository("init/profilerd.textproto")).unwrap();
                 vec![released("config.textproto"), shipped]
