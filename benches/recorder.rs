@@ -204,7 +204,8 @@ impl Bench {
         let (halved, target) = (CONFIG.replace("limits {", &limit), self.busy(CROWD * cpus)?);
         println!("\n{CROWD} busy threads for each CPU, {BUSY_HZ} Hz, DWARF, {SESSION:?}");
         for (name, config) in [("usual rings", CONFIG), ("halved", &halved)] {
-            let run = |_| record(Session::start(&Daemon::start(config)?, &target, BUSY_HZ)?, SESSION);
+            let run =
+                |_| record(Session::start(&Daemon::start(config)?, &target, BUSY_HZ)?, SESSION);
             let runs = (0..self.runs).map(run).collect::<Result<Vec<_>>>()?;
             let lost: Vec<_> = runs.iter().map(|run| run.lost_samples).collect();
             let peak = median(runs.iter().map(|run| run.peak_megabytes));

@@ -13,7 +13,7 @@ const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 pub struct KernelSymbols {
     /// Addresses in order, each with where its name starts.
     starts: Vec<(u64, u32)>,
-    /// Each name ends with a NUL.
+    /// The rest of each line, in which white space ends the name. Few are ever looked at.
     names: Vec<u8>,
     /// The address of `_text`, by which perf finds the kernel's random offset.
     pub text: u64,
@@ -60,12 +60,11 @@ impl KernelSymbols {
                 // Code is never at zero, unless every address is hidden.
                 Some((0, _)) => break,
                 Some((address, name)) => {
-                    if name == b"_text" || (name == b"_stext" && symbols.text == 0) {
+                    if name == b"_text\n" || (name == b"_stext\n" && symbols.text == 0) {
                         symbols.text = address;
                     }
                     symbols.starts.push((address, symbols.names.len() as u32));
                     symbols.names.extend_from_slice(name);
-                    symbols.names.push(0);
                 }
                 None => {}
             }
@@ -93,7 +92,7 @@ impl KernelSymbols {
         let (address, name) = self.starts[after.checked_sub(1)?];
         let length = self.starts.get(after).map_or(u64::MAX, |next| next.0 - address);
         let length = length.min(MAX_FUNCTION_BYTES);
-        let name = self.names.get(name as usize..)?.split(|&byte| byte == 0).next()?.to_vec();
+        let name = self.names.get(name as usize..)?.split(u8::is_ascii_whitespace).next()?.to_vec();
         (at - address < length).then_some(Symbol { address, length, name })
     }
 }
@@ -105,8 +104,9 @@ fn parse_code_line(line: &[u8]) -> Option<(u64, &[u8])> {
     if name.starts_with(b"__pfx_") {
         return None;
     }
-    let address = u64::from_str_radix(std::str::from_utf8(address).ok()?, 16).ok()?;
-    Some((address, name.split(u8::is_ascii_whitespace).next()?))
+    // The kernel wrote these digits. A branch on each would be mispredicted half of the time.
+    let digit = |byte: u8| u64::from((byte & 0xf) + 9 * (byte >> 6));
+    Some((address.iter().fold(0, |address, &byte| (address << 4) | digit(byte)), name))
 }
 
 #[cfg(test)]

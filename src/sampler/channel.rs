@@ -308,6 +308,9 @@ impl Lane {
             ring.release(head);
             return None;
         };
+        // The registers and the top of the stack; then the copy's length, and the next record's time.
+        ring.prefetch(at, 640.min(header.bytes as u64));
+        ring.prefetch(at + header.bytes as u64 - 8, 64);
         let (at, length) = (at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES);
         let time = match header.kind {
             SAMPLE => {

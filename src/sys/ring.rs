@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// Offsets in `perf_event_mmap_page`.
 const HEAD: usize = 1024;
 const TAIL: usize = 1032;
+const LINE_BYTES: u64 = 64;
 
 /// Positions count bytes since the ring was made, and never wrap.
 pub struct Ring {
@@ -68,6 +69,22 @@ impl Ring {
         self.tail = position.clamp(self.tail, self.head);
         // Release: our reads are over before the kernel writes there again.
         self.control_word(TAIL).store(self.tail, Ordering::Release);
+    }
+
+    /// Starts to bring bytes into the cache. Another CPU wrote them, so a read would wait for each line.
+    pub fn prefetch(&self, at: u64, length: u64) {
+        for at in (at & !(LINE_BYTES - 1)..self.head.min(at + length)).step_by(LINE_BYTES as usize)
+        {
+            let offset = self.page_bytes + (at as usize & (self.data_bytes - 1));
+            let line = self.map.as_ptr().wrapping_byte_add(offset);
+            // SAFETY: a prefetch is a hint. It cannot fault, and changes no register or memory.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            }
+        }
     }
 
     /// Published bytes, in place unless they wrap round the end; then `scratch` joins them.
