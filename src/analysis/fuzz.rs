@@ -2,15 +2,12 @@
 
 use super::export::{write_firefox, write_folded, write_perfetto, write_pprof, write_svg};
 use super::view::{self, Explained, Gprof, Info, Key, Style, Tree};
-use super::{Filter, Request, Symbols};
+use super::{Filter, Profile, Request, Symbols};
 use clap::ValueEnum;
 use std::io::sink;
 use std::path::Path;
 
-pub fn profile(path: &Path) -> bool {
-    if let Ok(info) = Info::load(path) {
-        info.write_text(&mut sink()).and_then(|()| info.write_json(&mut sink())).unwrap();
-    }
+fn load(path: &Path) -> Option<Profile> {
     let request = Request {
         event: None,
         filter: &Filter::default(),
@@ -20,10 +17,21 @@ pub fn profile(path: &Path) -> bool {
         keeps_samples: true,
         progress: &|_| {},
     };
-    let Ok(profile) = request.load(&[path.into()]) else { return false };
-    if let Ok(explained) = Explained::of(&profile.sources[0], &profile.catalog) {
+    request.load(&[path.into()]).ok()
+}
+
+/// Apart from the views, which take many times as long.
+pub fn perf_data(path: &Path) -> bool {
+    let Ok(info) = Info::load(path) else { return false };
+    info.write_text(&mut sink()).and_then(|()| info.write_json(&mut sink())).unwrap();
+    if let Some(Ok(explained)) = load(path).map(|it| Explained::of(&it.sources[0], &it.catalog)) {
         view::write_explanations(&[explained], false, &mut sink()).unwrap();
     }
+    true
+}
+
+pub fn views(path: &Path) -> bool {
+    let Some(profile) = load(path) else { return false };
     let trees = Tree::value_variants().iter().map(|it| it.table(&profile, &[], 50, 0.0));
     let gprof = Gprof::value_variants().iter().map(|it| it.table(&profile, 50, 0.0));
     let rows = view::by_keys(&profile, Key::value_variants(), 50, 0.0);
@@ -35,7 +43,7 @@ pub fn profile(path: &Path) -> bool {
         // An export may refuse a profile that it cannot express.
         let _ = write(&profile, &mut sink());
     }
-    super::write_page(&profile, &profile, request.symbols, &[], &mut sink()).unwrap();
+    super::write_page(&profile, &profile, &Symbols::default(), &[], &mut sink()).unwrap();
     true
 }
 

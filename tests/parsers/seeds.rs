@@ -115,7 +115,7 @@ impl Built {
             "budgets" | "loan" | "processes" => vec![released(&format!("data/{parser}"))],
             "store" => vec![released("data/captures/2.perf.data")],
             "journal" => self.files(&["journal"]),
-            "profile" => [self.files(&["today.data"]), self.seeds("store"), vec![released("data/captures/3.perf.data")]].concat(),
+            "perf_data" | "views" => [self.files(&["today.data"]), self.seeds("store"), vec![released("data/captures/3.perf.data")]].concat(),
             "r8" => texts(&[
                 "com.Main -> a:\n    1:2:void b.C.in():7:8 -> b\n    1:2:void run(int):9 -> b\n    int x -> c\n",
             ]),
