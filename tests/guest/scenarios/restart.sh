@@ -21,3 +21,15 @@ rm /dev/profilerd/*
 start_daemon
 record "$pid" 100
 expect_stacks 0 0 burn_
+
+step 'a session that a crash interrupts is recovered with its names, under the policy'
+spawn audioserver split 900
+begin_session -p "$pid" -f 199
+wait_until 'some samples on the disk' sh -c "[ \$(stat -c %s /data/misc/profilerd/captures/$id.partial) -gt 20000 ]"
+stop_daemon KILL
+kill -KILL "$pid"
+start_daemon
+wait_until 'its recovery' grep -q "recovered the interrupted capture $id" /tmp/profilerd.log
+as system_server profiler --binder cat "$id" >"$CAPTURE"
+expect_info '.stop_reason == "interrupted"'
+expect_stacks 90 100 '^split;_start;.*;main;work[; ]'
