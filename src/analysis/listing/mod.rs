@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use self::disassemble::disassemble;
 pub use self::source::SourceFile;
-use super::catalog::FunctionId;
+use super::catalog::{Catalog, FrameId, FunctionId};
 use super::profile::{Profile, Tally};
 use super::shares::Shares;
 use super::symbols::{Binary, Symbols};
@@ -54,7 +54,17 @@ impl Listing {
         symbols: &Symbols,
         source_folders: &[PathBuf],
     ) -> Result<Self> {
-        let catalog = &profile.catalog;
+        let stacks = profile.distinct_stacks();
+        Self::of_stacks(&profile.catalog, stacks, function, symbols, source_folders)
+    }
+
+    pub fn of_stacks<'a>(
+        catalog: &Catalog,
+        all_stacks: impl Iterator<Item = (&'a [FrameId], Tally)>,
+        function: FunctionId,
+        symbols: &Symbols,
+        source_folders: &[PathBuf],
+    ) -> Result<Self> {
         let (image, name) = (catalog[function].image, catalog.symbol(function));
         let refuse = |why: String| {
             ErrorKind::NotFound
@@ -82,7 +92,7 @@ impl Listing {
 
         // Each stack's addresses in the function. A leaf elsewhere is None.
         let (mut stacks, mut sampled) = (Vec::new(), BTreeSet::new());
-        for (frames, tally) in profile.distinct_stacks() {
+        for (frames, tally) in all_stacks {
             let frames = frames.iter().map(|&frame| catalog[frame]).filter(|it| !it.is_inlined);
             let addresses: Vec<_> = frames
                 .map(|it| {

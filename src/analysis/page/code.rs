@@ -10,7 +10,7 @@ use serde_json::{json, Value};
 
 use crate::analysis::catalog::{FrameId, FunctionId};
 use crate::analysis::listing::Listing;
-use crate::analysis::profile::Profile;
+use crate::analysis::profile::{Profile, Tally};
 use crate::analysis::shares::Shares;
 use crate::analysis::symbols::Symbols;
 use crate::model::{printable, IntMap, Result};
@@ -35,10 +35,17 @@ struct Excerpt {
 
 impl Code {
     pub fn of_hottest(profile: &Profile, symbols: &Symbols, source_folders: &[PathBuf]) -> Self {
-        let list = |function| (function, Listing::of(profile, function, symbols, source_folders));
+        let catalog = &profile.catalog;
+        let frames: Vec<_> = catalog.frames().collect();
+        // Only the sampled places matter here, and there are far fewer of them than of stacks.
+        let list = |function| {
+            let own = frames.chunks(1).filter(|it| catalog.function_of(it[0]) == function);
+            let places = own.map(|frame| (frame, Tally::of(1)));
+            (function, Listing::of_stacks(catalog, places, function, symbols, source_folders))
+        };
         let listings: Vec<_> = hottest(profile).into_par_iter().map(list).collect();
 
-        let (catalog, mut binaries) = (&profile.catalog, IntMap::default());
+        let mut binaries = IntMap::default();
         let mut instructions = IntMap::default();
         let mut excerpt = |listing: Listing| {
             let image = catalog[listing.function].image;

@@ -7,6 +7,10 @@ import { amount, imageOf, percent } from './format.js';
 import { ROW_HEIGHT, boxName, paintBoxes } from './paint.js';
 import { matchesOf } from './search.js';
 
+/** The graph's window leaves rows of narrower boxes, in pixels, to be scrolled to. */
+const LEAST_LEGIBLE = 12;
+const SPARE_ROWS = 2;
+
 /**
  * @param {Store} store
  * @param {Box} box
@@ -69,7 +73,8 @@ export function showFlame(store) {
     part('flame-empty').hidden = root.weight > 0;
     rows = root.weight > 0 ? layOut(store, zoomed, scroller.clientWidth) : [];
     // It never shrinks, or a click in a table would move that table from under the pointer.
-    scroller.style.minHeight = `${scroller.clientHeight}px`;
+    const legible = rows.filter((row) => row.some(({ width }) => width >= LEAST_LEGIBLE)).length;
+    scroller.style.height = `${Math.max(scroller.clientHeight, (legible + SPARE_ROWS) * ROW_HEIGHT)}px`;
     part('flame-extent').style.height = `${rows.length * ROW_HEIGHT}px`;
     reset.disabled = zoomed === root;
     point(box);

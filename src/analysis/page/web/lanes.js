@@ -29,6 +29,7 @@ export function laneOwners({ profile, state }, busy) {
     const owners = profile.captures.map(({ name, explanation }, capture) => ({
       label: fileName(name),
       detail: '',
+      title: name,
       choice: { capture, range: null },
       isChosen: false,
       stall: explanation?.stall ?? null,
@@ -46,6 +47,7 @@ export function laneOwners({ profile, state }, busy) {
       return {
         label: party.label,
         detail: String(profile.threads[index].tid),
+        title: `${party.label} in ${profile.threads[index].process}`,
         choice: { thread: toggled(state.thread, party) },
         isChosen: state.thread?.key === party.key,
         stall: null,

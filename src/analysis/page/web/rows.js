@@ -24,8 +24,8 @@ const GROUP_TITLES = new Map([
  * @param {string} name
  * @param {string} detail
  */
-function caption(name, detail) {
-  return [titled(element('span', '', name), name), element('small', '', detail)];
+function caption(name, detail, title = name) {
+  return [titled(element('span', '', name), title), element('small', '', detail)];
 }
 
 /**
@@ -74,15 +74,16 @@ export function overviewRow({ state }, { bins: [values], hasTime }, view) {
  * @param {number} full The value that fills it.
  * @param {Span} view
  */
-export function laneRow(store, { label, detail, choice, isChosen, stall, bins, hasTime, isTall }, full, view) {
-  const choose = button('label', () => store.set(choice), ...caption(label, detail));
+export function laneRow(store, lane, full, view) {
+  const { label, detail, title, choice, isChosen, stall, bins, hasTime, isTall } = lane;
+  const choose = button('label', () => store.set(choice), ...caption(label, detail, title));
   choose.setAttribute('aria-pressed', String(isChosen));
   const chart = activityChart(bins, full, isTall ? TALL_LANE_HEIGHT : LANE_HEIGHT);
   const contents = [chart, spread(element('div', 'stall'), stall, view)];
   const row = timelineRow(choose, contents, view, (_, x) => {
-    if (!hasTime) return [label, amount(bins[0][x], store.state.measure)];
+    if (!hasTime) return [title, amount(bins[0][x], store.state.measure)];
     const seen = [...bins.keys()].filter((index) => bins[index][x] > 0);
-    return [label, ...seen.map((i) => swatch(ACTIVITIES[i], `${ACTIVITY_NAMES[i]} ${percent(bins[i][x], 1)}`))];
+    return [title, ...seen.map((i) => swatch(ACTIVITIES[i], `${ACTIVITY_NAMES[i]} ${percent(bins[i][x], 1)}`))];
   });
   row.classList.toggle('faded', store.state.thread !== null && store.state.capture !== null && !isChosen);
   return row;

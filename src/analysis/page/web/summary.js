@@ -1,13 +1,14 @@
 // The top of the page: the explanation or a plain summary, and what the captures lack.
 
 import { button, element, fill, part, swatch, titled } from './dom.js';
-import { ACTIVITIES, ACTIVITY_NAMES, amount, counted, duration, percent } from './format.js';
+import { ACTIVITIES, ACTIVITY_NAMES, amount, counted, duration, fileName, percent, whole } from './format.js';
 import { isStalled, threadParty } from './parties.js';
 import { UNFILTERED } from './store.js';
 import { tallyOf } from './tally.js';
 
 /** The end of a call path says most. */
 const SHOWN_FRAMES = 10;
+const SHOWN_CAPTURES = 3;
 const SHOWN_NOTES = 4;
 const SHOWN_HOTTEST = 5;
 /** So small a share is stated without a warning's colour. */
@@ -105,7 +106,9 @@ function explained(store, { trigger }, { verdict, path, evidence, states, stall 
   const showStall = () => {
     const stalled = profile.threads.findLast((it) => it.capture === state.capture && isStalled(profile, it));
     const thread = stalled ? threadParty(profile, stalled) : null;
-    store.set({ ...UNFILTERED, range: stall, thread, measure: stallMeasure(store) });
+    const cause = profile.functions.names.indexOf(path.find(({ isCause }) => isCause)?.name ?? '');
+    const picked = cause < 0 ? null : cause;
+    store.set({ ...UNFILTERED, range: stall, thread, picked, measure: stallMeasure(store) });
   };
   const words = lead(
     trigger ?? 'Explanation',
@@ -144,18 +147,27 @@ function stateBar(title, sizes, labels) {
 /** @param {Store} store */
 function causes(store) {
   const { captures } = store.profile;
-  /** @type {Map<string, number>} */
-  const counts = new Map();
-  for (const { explanation } of captures) {
-    if (explanation) counts.set(explanation.cause, (counts.get(explanation.cause) ?? 0) + 1);
-  }
-  const sorted = [...counts].sort((a, b) => b[1] - a[1]);
-  const [first, ...rest] = sorted.map(([cause, n]) => `In ${n} of ${captures.length}, the thread ${cause}.`);
-  const others = element('ul', 'causes', ...rest.map((line) => element('li', '', line)));
+  /** @type {Map<string, number[]>} */
+  const groups = new Map();
+  captures.forEach(({ explanation }, capture) => {
+    if (explanation) groups.set(explanation.cause, [...(groups.get(explanation.cause) ?? []), capture]);
+  });
+  const sorted = [...groups].sort((a, b) => b[1].length - a[1].length);
+  const opener = (/** @type {number} */ capture) => {
+    const { name, explanation } = captures[capture];
+    const open = button('link', () => store.set({ ...UNFILTERED, capture }), fileName(name));
+    return titled(open, `${name}: ${explanation?.verdict}`);
+  };
+  const rows = sorted.map(([cause, members]) => {
+    const openers = members.slice(0, SHOWN_CAPTURES).map(opener);
+    const more = members.length > SHOWN_CAPTURES && '…';
+    return element('li', '', element('b', '', whole(members.length)), element('span', '', cause), ...openers, more);
+  });
+  const [cause, { length }] = sorted[0];
   const showStalls = () => store.set({ ...UNFILTERED, onlyStalls: true, measure: stallMeasure(store) });
   const hasStall = captures.some(({ explanation }) => explanation?.stall);
   return [
-    lead('Causes', first, others),
+    lead('Causes', `In ${length} of ${captures.length}, the thread ${cause}.`, element('ul', 'causes', ...rows)),
     element('div', 'side', hasStall && button('primary', showStalls, 'Show only the stalls')),
   ];
 }

@@ -82,7 +82,10 @@ export function showTimeline(store) {
   const seen = ACTIVITIES.filter((activity) => profile.events.some((it) => it.activity === activity));
   const keys = seen.map((activity) => swatch(activity, ACTIVITY_NAMES[ACTIVITIES.indexOf(activity)]));
   if (keys.length > 1) fill(part('activity-legend'), ...keys);
-  store.watch(['capture'], () => (zoom = null));
+  store.watch(['capture'], () => {
+    zoom = null;
+    part('activity-legend').hidden = state.capture === null;
+  });
   store.watch(['capture', 'measure', 'process', 'thread'], draw);
   store.watch(['range'], showZoom);
   whenStale(part('tracks'), draw);

@@ -204,6 +204,7 @@ interface Column<Row> {
 interface Lane {
   label: string;
   detail: string;
+  title: string;
   /** What a click on its label does. */
   choice: Partial<State>;
   isChosen: boolean;
