@@ -22,7 +22,8 @@ use support::aidl::{Anomaly::Anomaly, WatchConfig::WatchConfig};
 use support::{compile, poll, verdict, Connection, Daemon, Process, Result};
 
 const HISTORY: &str = "history { system_wide: true }";
-const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 per_hour: 999 per_day: 999 } }";
+const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 \
+                     per_hour: 999 per_day: 999 } }";
 const PATIENCE: Duration = Duration::from_secs(30);
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -192,8 +193,11 @@ fn timeline(scratch: &Path) -> Result<()> {
             plain = cost(&daemons[1], || with_nodes = cost(&daemons[2], || sleep(30 * SECOND)));
         })?;
         println!(
-            "{work}: {off:.3}% of a core with no timeline, {:.3}% with it, {:.3}% with {} nodes more",
-            plain?, with_nodes?, nodes.len()
+            "{work}: {off:.3}% of a core with no timeline, {:.3}% with it, {:.3}% with {} nodes \
+             more",
+            plain?,
+            with_nodes?,
+            nodes.len()
         );
     }
     Ok(())

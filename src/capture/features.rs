@@ -131,7 +131,8 @@ impl Names {
             }
         }
         if incomplete {
-            let note = "Some frames have no names, for want of room. Record for less time, or raise the size limit.";
+            let note = "Some frames have no names, for want of room. Record for less time, or \
+                        raise the size limit.";
             manifest.notes.push(note.into());
         }
         let mut command_line = Vec::new();

@@ -73,7 +73,10 @@ impl Diff {
         }
         let half_named = Vec::from_iter(Matcher::new([&before, &after]).half_named).join(", ");
         if !half_named.is_empty() {
-            after.notes.push(format!("only one side has names in {half_named}, so no function there is compared; give --symbols both builds"));
+            after.notes.push(format!(
+                "only one side has names in {half_named}, so no function there is compared; give \
+                 --symbols both builds"
+            ));
         }
 
         let profiles = [&before, &after];

@@ -25,7 +25,8 @@ impl Limit {
             Ok(0) => Ok(self.default),
             Ok(asked) if asked <= self.ceiling => Ok(asked),
             Ok(_) => Err(refuse(format!(
-                "is past the ceiling of {}; ask for less, or raise limits.{setting}.ceiling in the config",
+                "is past the ceiling of {}; ask for less, or raise limits.{setting}.ceiling in \
+                 the config",
                 self.ceiling
             ))),
             Err(_) => Err(refuse(format!("is negative; ask for 1 to {}", self.ceiling))),

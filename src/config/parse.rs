@@ -168,7 +168,11 @@ mod tests {
     #[test]
     fn the_letter_case_of_a_word_does_not_matter() {
         let with = |build, resource, kind| {
-            parse(&format!("access {{ build_type: {build:?} }} triggers {{ pressure {{ resource: {resource:?} }} rule {{ kind: {kind:?} }} }}")).unwrap()
+            parse(&format!(
+                "access {{ build_type: {build:?} }} triggers {{ pressure {{ resource: \
+                 {resource:?} }} rule {{ kind: {kind:?} }} }}"
+            ))
+            .unwrap()
         };
         assert_eq!(with("UserDebug", " Memory", "ANR"), with("userdebug", "memory", "anr"));
         assert_eq!(parse("store {\n dropbox: TRUE }").unwrap_err().line, 2);
@@ -186,8 +190,13 @@ mod tests {
                 5,
                 "ceiling of 2",
             ),
-            ("triggers {\nrule { kind: \"rule\" per_day: 1 }\nrule { kind: \"anr\"\nper_day: -1 } }", 4, "rule.per_day is"),
-("access {\n  build_type: \"retail\"\n}\n", 2, "build_type"),
+            (
+                "triggers {\nrule { kind: \"rule\" per_day: 1 }\nrule { kind: \"anr\"\nper_day: \
+                 -1 } }",
+                4,
+                "rule.per_day is",
+            ),
+            ("access {\n  build_type: \"retail\"\n}\n", 2, "build_type"),
         ] {
             let fault = parse(text).unwrap_err();
             assert_eq!(fault.line, line, "{text:?}: {fault:?}");

@@ -129,7 +129,8 @@ impl Lenders {
         let nodes = self.holding();
         if nodes.is_empty() && self.owed.is_empty() {
             return Err(ErrorKind::Unsupported.because(format!(
-                "no lender was found: under {}, the daemon can read no mem_latency governor and no enabled pmu_lib (docs/counters.md)",
+                "no lender was found: under {}, the daemon can read no mem_latency governor and \
+                 no enabled pmu_lib (docs/counters.md)",
                 printable_path(&self.sysfs)
             )));
         }
@@ -145,8 +146,13 @@ impl Lenders {
         nodes.iter().try_for_each(|node| {
             lender_of(node).lent.set(node).map_err(|error| {
                 let refused = error.kind() == io::ErrorKind::PermissionDenied;
-                let kind = if refused { ErrorKind::PermissionDenied } else { ErrorKind::Unsupported };
-                kind.because(format!("cannot write {}: {error}; check its owner and SELinux label (docs/counters.md)", printable_path(node)))
+                let kind =
+                    if refused { ErrorKind::PermissionDenied } else { ErrorKind::Unsupported };
+                kind.because(format!(
+                    "cannot write {}: {error}; check its owner and SELinux label \
+                     (docs/counters.md)",
+                    printable_path(node)
+                ))
             })
         })
     }

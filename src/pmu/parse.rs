@@ -94,7 +94,8 @@ impl Catalog {
         });
         found.ok_or_else(|| match arm::EVENTS.iter().find(|(name, _)| folded(name) == own) {
             Some((name, _)) => ErrorKind::Unsupported.because(format!(
-                "no core of this device implements the Arm event {name}; `profiler events` lists what there is"
+                "no core of this device implements the Arm event {name}; `profiler events` lists \
+                 what there is"
             )),
             None => self.unknown(name, own),
         })
@@ -125,11 +126,22 @@ impl Catalog {
         let before_colon = name.split_once(':').map(|(before, _)| before);
         let tracepoints = before_colon.map_or(Vec::new(), |_| self.tracepoints());
         let fix = match before_colon {
-            Some(before) if self.find(before).is_ok() => "only :u and :k may follow an event".into(),
-            Some(_) if tracepoints.is_empty() => "no tracepoint is readable in /sys/kernel/tracing; mount tracefs, and let the daemon read it".into(),
+            Some(before) if self.find(before).is_ok() => {
+                "only :u and :k may follow an event".into()
+            }
+            Some(_) if tracepoints.is_empty() => "no tracepoint is readable in \
+                                                  /sys/kernel/tracing; mount tracefs, and let the \
+                                                  daemon read it"
+                .into(),
             _ => {
-                let nearest = known.iter().chain(&tracepoints).min_by_key(|known| distance(&folded(known), wanted));
-                format!("the nearest is {}, and `profiler events` lists them all", nearest.map_or("", String::as_str))
+                let nearest = known
+                    .iter()
+                    .chain(&tracepoints)
+                    .min_by_key(|known| distance(&folded(known), wanted));
+                format!(
+                    "the nearest is {}, and `profiler events` lists them all",
+                    nearest.map_or("", String::as_str)
+                )
             }
         };
         Error::invalid(format!("unknown event \"{name:.64}\"; {fix}"))

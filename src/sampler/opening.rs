@@ -88,7 +88,8 @@ pub fn open(plan: &Plan) -> Result<Opened> {
     let max_rate = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
     if plan.frequency_hz > max_rate {
         return Err(ErrorKind::InvalidArgument.because(format!(
-            "{} Hz is more than the kernel allows; ask for at most {max_rate}, or raise the sysctl kernel.perf_event_max_sample_rate",
+            "{} Hz is more than the kernel allows; ask for at most {max_rate}, or raise the \
+             sysctl kernel.perf_event_max_sample_rate",
             plan.frequency_hz
         )));
     }
@@ -163,7 +164,8 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     let sizes = std::iter::successors(Some(wanted), |bytes| Some(bytes / 2))
         .take_while(|&bytes| bytes >= least);
     let mut refused = ErrorKind::InvalidArgument.because(format!(
-        "{} MB is too little memory for rings on {cpus} CPUs; allow at least {} MB, or copy less stack",
+        "{} MB is too little memory for rings on {cpus} CPUs; allow at least {} MB, or copy less \
+         stack",
         plan.memory_bytes / MB,
         (2 * total(least)).div_ceil(MB)
     ));
@@ -310,19 +312,28 @@ pub(super) fn explain(error: io::Error, events: &[Event], descriptors: u64) -> E
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => refusal(None),
         Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
-            "the events need {descriptors} descriptors, and the limit for the whole daemon is {}; raise it (ulimit -n)",
+            "the events need {descriptors} descriptors, and the limit for the whole daemon is {}; \
+             raise it (ulimit -n)",
             raise_limit(Resource::Descriptors)
         )),
         Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
-        Some(libc::ENOSYS) => ErrorKind::Unsupported.because("this kernel has no perf_event_open; build it with CONFIG_PERF_EVENTS, or allow the call in the container"),
-        _ if events.iter().all(Event::is_timer) => ErrorKind::Unsupported.because(format!("the kernel cannot sample {names}: {error}; Linux 5.4 or later is needed")),
-        _ => ErrorKind::Unsupported.because(format!("this machine has no counter that can sample {names}: {error}; use cpu-clock")),
+        Some(libc::ENOSYS) => ErrorKind::Unsupported.because(
+            "this kernel has no perf_event_open; build it with CONFIG_PERF_EVENTS, or allow the \
+             call in the container",
+        ),
+        _ if events.iter().all(Event::is_timer) => ErrorKind::Unsupported.because(format!(
+            "the kernel cannot sample {names}: {error}; Linux 5.4 or later is needed"
+        )),
+        _ => ErrorKind::Unsupported.because(format!(
+            "this machine has no counter that can sample {names}: {error}; use cpu-clock"
+        )),
     }
 }
 
 pub(super) fn locked_memory_refusal(error: io::Error, needed: u64) -> Error {
     ErrorKind::Resources.because(format!(
-        "cannot lock {} KB for the kernel's rings: {error}; raise the locked-memory limit (ulimit -l, now {} KB) or the sysctl kernel.perf_event_mlock_kb (now {} a CPU)",
+        "cannot lock {} KB for the kernel's rings: {error}; raise the locked-memory limit (ulimit \
+         -l, now {} KB) or the sysctl kernel.perf_event_mlock_kb (now {} a CPU)",
         needed / KB,
         raise_limit(Resource::LockedMemory) / KB,
         procfs::kernel_setting::<u64>("perf_event_mlock_kb").unwrap_or(0)
@@ -339,11 +350,17 @@ fn refusal(pid: Option<u32>) -> Error {
     let (what, fix) = match (paranoia > needed && !is_root, procfs::selinux_domain()) {
         (true, _) => (
             if is_own { "perf events" } else { "perf events on other users' processes" },
-            format!("the sysctl kernel.perf_event_paranoid is {paranoia}; set it to {needed} or less, or run as root"),
+            format!(
+                "the sysctl kernel.perf_event_paranoid is {paranoia}; set it to {needed} or less, \
+                 or run as root"
+            ),
         ),
         (false, Some(domain)) => (
             "perf events",
-            format!("check that SELinux policy has `allow {domain} self:perf_event {{ open cpu kernel read write }}`"),
+            format!(
+                "check that SELinux policy has `allow {domain} self:perf_event {{ open cpu kernel \
+                 read write }}`"
+            ),
         ),
         (false, None) if is_own && !is_root => (
             "perf events on this process, which may not be dumpable",
@@ -351,7 +368,9 @@ fn refusal(pid: Option<u32>) -> Error {
         ),
         (false, None) => (
             "perf events",
-            "grant CAP_PERFMON, allow perf_event_open in the container, or lower the sysctl kernel.perf_event_paranoid".into(),
+            "grant CAP_PERFMON, allow perf_event_open in the container, or lower the sysctl \
+             kernel.perf_event_paranoid"
+                .into(),
         ),
     };
     ErrorKind::PermissionDenied.because(format!("the kernel refused {what}: {fix}"))

@@ -28,11 +28,14 @@ impl Plan {
     /// Refuses a target that the gate would keep every sample of from the caller with this uid.
     pub fn check_target(&self, uid: u32) -> Result<()> {
         match self.target.zip(self.gate.as_ref()) {
-Some((target, gate)) if gate(target.pid) != Some(true) => Err(ErrorKind::PermissionDenied.because(format!(
-"uid {uid} may not profile process {} on a user build; make the app debuggable or profileable, or use a userdebug build",
-target.pid
-))),
-_ => Ok(()),
-}
+            Some((target, gate)) if gate(target.pid) != Some(true) => {
+                Err(ErrorKind::PermissionDenied.because(format!(
+                    "uid {uid} may not profile process {} on a user build; make the app \
+                     debuggable or profileable, or use a userdebug build",
+                    target.pid
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -27,7 +27,8 @@ impl Loans {
     fn accept(&self, pid: u32, name: &str, file: File) -> Result<()> {
         if !procfs::is_file_of(&file, pid, name) {
             return Err(ErrorKind::InvalidArgument.because(format!(
-                "the descriptor is not the caller's own {name}; open /proc/self/{name}, and make a two-way call"
+                "the descriptor is not the caller's own {name}; open /proc/self/{name}, and make \
+                 a two-way call"
             )));
         }
         let lender = PidFd::open(pid).map_err(|error| Error::exhausted("a pidfd", error))?;

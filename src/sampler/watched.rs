@@ -45,16 +45,24 @@ impl Watched {
 
     pub(super) fn open(&self, plan: &Plan, pid: u32) -> Result<Opened> {
         let tid = Some(procfs::living_thread(pid));
-        match [true, false].into_iter().find(|&with_kernel| opening::probe(Event::CPU_CLOCK, tid, with_kernel).is_ok()) {
+        match [true, false]
+            .into_iter()
+            .find(|&with_kernel| opening::probe(Event::CPU_CLOCK, tid, with_kernel).is_ok())
+        {
             Some(with_kernel) => open_per_thread(plan, pid, with_kernel),
             None if self.may_go_cpu_wide => {
-                let mut opened = opening::open(&Plan { frequency_hz: CPU_WIDE_HZ, off_cpu: false, ..plan.clone() })?;
+                let mut opened = opening::open(&Plan {
+                    frequency_hz: CPU_WIDE_HZ,
+                    off_cpu: false,
+                    ..plan.clone()
+                })?;
                 opened.setup.add_off_cpu();
                 opened.setup.off_cpu_is_polled = true;
                 Ok(opened)
             }
             None => Err(ErrorKind::PermissionDenied.because(
-                "per-thread events on it are refused; use the privileged SELinux tier, or set history.watch_cpu_wide in the config",
+                "per-thread events on it are refused; use the privileged SELinux tier, or set \
+                 history.watch_cpu_wide in the config",
             )),
         }
     }

@@ -23,12 +23,47 @@ pub fn find() -> Vec<Ability> {
     let reaches = |try_on: &dyn Fn(u32) -> bool| strangers.iter().any(|&pid| try_on(pid));
     let abilities = [
         ("cpu_wide_events", refusal(probe(Event::CPU_CLOCK, None, false))),
-        ("per_thread_events", given(reaches(&|pid| probe(Event::CPU_CLOCK, Some(pid), false).is_ok()), privileged("run as root to reach other users' threads"))),
-        ("hardware_counters", refusal(probe(Event::CYCLES, None, false).or_else(|_| on_self(Event::CYCLES, false)))),
-        ("kernel_frames", given(on_self(Event::CPU_CLOCK, true).is_ok(), "set the sysctl kernel.perf_event_paranoid to 1 or less, and allow `perf_event kernel` in SELinux".into())),
-        ("kernel_symbols", given(KernelSymbols::text_address().is_some(), privileged("run as root, with the sysctl kernel.kptr_restrict below 2"))),
-        ("proc_mappings", given(reaches(&|pid| procfs::maps(pid).is_ok()), privileged("run as root to read other users' mappings"))),
-        ("target_memory", given(reaches(&|pid| File::open(format!("/proc/{pid}/mem")).is_ok()), privileged("run as root to read other users' memory"))),
+        (
+            "per_thread_events",
+            given(
+                reaches(&|pid| probe(Event::CPU_CLOCK, Some(pid), false).is_ok()),
+                privileged("run as root to reach other users' threads"),
+            ),
+        ),
+        (
+            "hardware_counters",
+            refusal(probe(Event::CYCLES, None, false).or_else(|_| on_self(Event::CYCLES, false))),
+        ),
+        (
+            "kernel_frames",
+            given(
+                on_self(Event::CPU_CLOCK, true).is_ok(),
+                "set the sysctl kernel.perf_event_paranoid to 1 or less, and allow `perf_event \
+                 kernel` in SELinux"
+                    .into(),
+            ),
+        ),
+        (
+            "kernel_symbols",
+            given(
+                KernelSymbols::text_address().is_some(),
+                privileged("run as root, with the sysctl kernel.kptr_restrict below 2"),
+            ),
+        ),
+        (
+            "proc_mappings",
+            given(
+                reaches(&|pid| procfs::maps(pid).is_ok()),
+                privileged("run as root to read other users' mappings"),
+            ),
+        ),
+        (
+            "target_memory",
+            given(
+                reaches(&|pid| File::open(format!("/proc/{pid}/mem")).is_ok()),
+                privileged("run as root to read other users' memory"),
+            ),
+        ),
         ("vendor_files", given(reads_vendor_files(), privileged("let the daemon read /vendor"))),
     ];
     let ability = |(name, found): (&str, std::result::Result<(), String>)| Ability {

@@ -48,7 +48,8 @@ impl Caller {
     pub fn may_count_cpus(self) -> Result<()> {
         (!self.restricted).then_some(()).ok_or_else(|| {
             ErrorKind::PermissionDenied.because(format!(
-                "uid {} may not count the whole system on a user build; name a profileable app, or use a userdebug build",
+                "uid {} may not count the whole system on a user build; name a profileable app, \
+                 or use a userdebug build",
                 self.uid
             ))
         })
@@ -90,7 +91,8 @@ impl Access {
         let allowed =
             if on_android { "root, system or shell" } else { "root or the daemon's own user" };
         Err(ErrorKind::PermissionDenied.because(format!(
-            "uid {uid} may not use profilerd; call as {allowed}, or add it to access.allow_uid in the config"
+            "uid {uid} may not use profilerd; call as {allowed}, or add it to access.allow_uid in \
+             the config"
         )))
     }
 

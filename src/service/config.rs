@@ -73,7 +73,10 @@ pub fn request(
 pub fn check_for_sampling(request: &Request) -> Result<()> {
     match request.plan.events.len() {
         ..=MAX_SAMPLED_EVENTS => Ok(()),
-        count => Err(Error::invalid(format!("cannot sample {count} events at once; name at most {MAX_SAMPLED_EVENTS}, or count them with stat"))),
+        count => Err(Error::invalid(format!(
+            "cannot sample {count} events at once; name at most {MAX_SAMPLED_EVENTS}, or count \
+             them with stat"
+        ))),
     }
 }
 

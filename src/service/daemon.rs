@@ -92,7 +92,11 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
     let socket = arguments.socket.or_else(|| (!binder::has_kernel_binder()).then(default_socket));
     match &socket {
         Some(path) => binder::publish_on_socket(service.clone(), path).map_err(|error| {
-            format!("cannot listen on {}: {error}; stop the daemon that is there, or give another --socket", printable_path(path))
+            format!(
+                "cannot listen on {}: {error}; stop the daemon that is there, or give another \
+                 --socket",
+                printable_path(path)
+            )
         })?,
         None => binder::publish(service.clone())?,
     }

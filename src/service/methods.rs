@@ -397,7 +397,10 @@ impl IProfilerService for Service {
         self.answer("getCounts", |caller| {
             let page = self.counts(caller, id, first_row.try_into().unwrap_or(0));
             page.map(counting::report).ok_or_else(|| {
-                ErrorKind::NotFound.because(format!("there are no counts of session {id}; only the latest are kept, until the daemon stops"))
+                ErrorKind::NotFound.because(format!(
+                    "there are no counts of session {id}; only the latest are kept, until the \
+                     daemon stops"
+                ))
             })
         })
     }

@@ -148,7 +148,8 @@ impl Counters {
             purpose == Purpose::Sampling || starved.len() == planner::groups(events).count();
         match starved.iter().find(|group| is_hopeless || group.len() > 1) {
             Some(group) => Err(ErrorKind::Busy.because(format!(
-                "{} could never run: {reason}. Name fewer events in a group, borrow counters, or use cpu-clock",
+                "{} could never run: {reason}. Name fewer events in a group, borrow counters, or \
+                 use cpu-clock",
                 Event::names(*group)
             ))),
             None => Ok(("multiplexed", reason)),
@@ -160,7 +161,10 @@ impl Counters {
         // First, since a loan that nothing would end must not begin.
         self.start_keeper(state)?;
         let loans = state.loans.as_mut().ok_or_else(|| {
-            ErrorKind::Unsupported.because("only a daemon borrows counters, since it can return them after a kill; start profilerd, and give --socket or --binder")
+            ErrorKind::Unsupported.because(
+                "only a daemon borrows counters, since it can return them after a kill; start \
+                 profilerd, and give --socket or --binder",
+            )
         })?;
         loans.take()
     }

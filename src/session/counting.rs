@@ -12,7 +12,8 @@ use crate::sys::{clock, wait};
 use std::os::fd::AsFd;
 
 /// Less those that the device lacks.
-const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branch-instructions,branch-misses";
+const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,\
+                              instructions,branch-instructions,branch-misses";
 /// How soon a process's new thread is found; and a CPU's return, or any process's new thread.
 const THREAD_UPKEEP: Nanos = 10 * MILLISECOND;
 const SYSTEM_UPKEEP: Nanos = 200 * MILLISECOND;
@@ -137,16 +138,26 @@ impl Counting {
             });
             Some(Event::names(events.map(|(event, _)| event))).filter(|names| !names.is_empty())
         };
-        notes.extend(uncounted(true).map(|names| format!("{names} never got a counter. Count for longer, count fewer events, or borrow counters.")));
+        notes.extend(uncounted(true).map(|names| {
+            format!(
+                "{names} never got a counter. Count for longer, count fewer events, or borrow \
+                 counters."
+            )
+        }));
         notes.extend(uncounted(false).map(|names| {
             format!("{names} had nothing to count: the target did not run where they work.")
         }));
         if !meters.counts_kernel() {
-            notes.push("Nothing in the kernel was counted. Root, or kernel.perf_event_paranoid at 1, allows it.".into());
+            notes.push(
+                "Nothing in the kernel was counted. Root, or kernel.perf_event_paranoid at 1, \
+                 allows it."
+                    .into(),
+            );
         }
         if meters.late_threads > 0 {
             notes.push(format!(
-                "{} new threads were counted from when they were found, about {} ms after they began; briefer ones were missed. Totals are exact without --per-thread.",
+                "{} new threads were counted from when they were found, about {} ms after they \
+                 began; briefer ones were missed. Totals are exact without --per-thread.",
                 meters.late_threads,
                 self.upkeep() / MILLISECOND
             ));

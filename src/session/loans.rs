@@ -117,12 +117,17 @@ fn wait_for_release(before: &Census) -> Census {
 /// What a result says of a loan that was out while it ran.
 pub fn notes(loan: &proto::Loan) -> Vec<String> {
     let mut notes = vec![format!(
-        "Counters were on loan from {}, which freed {} a core. Memory-latency scaling was off meanwhile, so memory timing differs from normal.",
+        "Counters were on loan from {}, which freed {} a core. Memory-latency scaling was off \
+         meanwhile, so memory timing differs from normal.",
         loan.nodes.join(", "),
         loan.freed()
     )];
     if loan.ending() == "time_limit" {
-        notes.push("The loan reached its time limit and was returned early. Raise counters.max_loan_seconds in the config.".into());
+        notes.push(
+            "The loan reached its time limit and was returned early. Raise \
+             counters.max_loan_seconds in the config."
+                .into(),
+        );
     }
     notes.extend(
         loan.left_alone.iter().map(|node| {

@@ -90,7 +90,10 @@ fn clocks(reading: Reading) -> proto::Clocks {
 pub fn descriptor_note(images: &Images) -> Option<String> {
     let files = Some(images.starved.load(Relaxed)).filter(|&files| files > 0)?;
     let limit = raise_limit(Resource::Descriptors);
-    Some(format!("{files} files could not be opened, since the daemon's {limit} descriptors were all in use. Raise the limit (ulimit -n)."))
+    Some(format!(
+        "{files} files could not be opened, since the daemon's {limit} descriptors were all in \
+         use. Raise the limit (ulimit -n)."
+    ))
 }
 
 pub fn device() -> proto::Device {
@@ -156,14 +159,39 @@ impl Outcome<'_> {
         let offline = tally.gaps.iter().filter(|gap| gap.cause == Gap::CPU_OFFLINE).count() as u64;
         let counted = [
             (tally.lost_samples, "samples were lost. Lower the rate or copy less stack."),
-            (tally.lost_records, "fork and mmap records were lost, so some children or names may be missing."),
+            (
+                tally.lost_records,
+                "fork and mmap records were lost, so some children or names may be missing.",
+            ),
             (offline, "times, a CPU came online or woke and went unsampled for a moment."),
-            (tally.throttles, "times, the kernel paused sampling to limit its cost. Lower the rate."),
-            (tally.withheld_samples, "samples were left out, of processes that the caller may not profile."),
-            (tally.blind_samples, "stacks stop at code whose mapping was missed. Restart the target while the daemon follows, have it call lendMappings, or use the privileged SELinux tier."),
-            (tally.samples_without_memory, "stacks stop at JIT code, or hold Java frames without names, since their process's memory is closed to the daemon. Have it call lendMemory, or use the privileged SELinux tier."),
-            (cut(Cut::UnreadableImage), "stacks stop in files that are deleted, not ELF, or closed to the daemon. The privileged SELinux tier opens vendor files."),
-            (cut(Cut::MemoryLimit), "stacks stop in files whose unwind tables did not fit. Raise the memory limit."),
+            (
+                tally.throttles,
+                "times, the kernel paused sampling to limit its cost. Lower the rate.",
+            ),
+            (
+                tally.withheld_samples,
+                "samples were left out, of processes that the caller may not profile.",
+            ),
+            (
+                tally.blind_samples,
+                "stacks stop at code whose mapping was missed. Restart the target while the \
+                 daemon follows, have it call lendMappings, or use the privileged SELinux tier.",
+            ),
+            (
+                tally.samples_without_memory,
+                "stacks stop at JIT code, or hold Java frames without names, since their \
+                 process's memory is closed to the daemon. Have it call lendMemory, or use the \
+                 privileged SELinux tier.",
+            ),
+            (
+                cut(Cut::UnreadableImage),
+                "stacks stop in files that are deleted, not ELF, or closed to the daemon. The \
+                 privileged SELinux tier opens vendor files.",
+            ),
+            (
+                cut(Cut::MemoryLimit),
+                "stacks stop in files whose unwind tables did not fit. Raise the memory limit.",
+            ),
         ];
         let mut notes: Vec<_> = counted
             .iter()
@@ -180,10 +208,18 @@ impl Outcome<'_> {
             }
         }
         if setup.per_thread {
-            notes.push("Events were per thread, which misreports threads that live only a few periods. Root, or kernel.perf_event_paranoid at 0, gives per-CPU events.".into());
+            notes.push(
+                "Events were per thread, which misreports threads that live only a few periods. \
+                 Root, or kernel.perf_event_paranoid at 0, gives per-CPU events."
+                    .into(),
+            );
         }
         if !setup.with_kernel {
-            notes.push("Time in the kernel was not sampled. Root, or kernel.perf_event_paranoid at 1, allows it.".into());
+            notes.push(
+                "Time in the kernel was not sampled. Root, or kernel.perf_event_paranoid at 1, \
+                 allows it."
+                    .into(),
+            );
         }
         if setup.rings_shrunk {
             notes.push(format!(

@@ -183,14 +183,21 @@ impl Meters {
         let name = &event.name;
         match error.raw_os_error() {
             Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
-                "each event needs a descriptor for each thread or CPU, and the daemon's limit is {}; count fewer, or raise it (ulimit -n)",
+                "each event needs a descriptor for each thread or CPU, and the daemon's limit is \
+                 {}; count fewer, or raise it (ulimit -n)",
                 raise_limit(Resource::Descriptors)
             )),
             Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
-            Some(libc::EACCES | libc::EPERM) if !self.is_cpu_wide() && trial::opens(event) => ErrorKind::PermissionDenied.because(
-                "the kernel refused events on another user's threads; run as root, use the privileged SELinux tier, or count the whole system with -a",
-            ),
-            _ => ErrorKind::Unsupported.because(format!("this machine has no counter that can count {name} like this: {error}; `profiler events` lists what there is")),
+            Some(libc::EACCES | libc::EPERM) if !self.is_cpu_wide() && trial::opens(event) => {
+                ErrorKind::PermissionDenied.because(
+                    "the kernel refused events on another user's threads; run as root, use the \
+                     privileged SELinux tier, or count the whole system with -a",
+                )
+            }
+            _ => ErrorKind::Unsupported.because(format!(
+                "this machine has no counter that can count {name} like this: {error}; `profiler \
+                 events` lists what there is"
+            )),
         }
     }
 

@@ -118,7 +118,8 @@ impl Sessions {
             );
         } else if state.admitted >= limit {
             return Err(ErrorKind::Busy.because(format!(
-                "the limit of {limit} sessions at once is reached; wait, stop one, or raise limits.sessions in the config"
+                "the limit of {limit} sessions at once is reached; wait, stop one, or raise \
+                 limits.sessions in the config"
             )));
         }
         state.admitted += 1;

@@ -38,7 +38,8 @@ impl Target {
         }
         let stat = stat.map_err(|error| {
             ErrorKind::PermissionDenied.because(format!(
-                "cannot read /proc/{pid}/stat: {error}; the daemon needs the readproc group, and SELinux must let it read the target's files"
+                "cannot read /proc/{pid}/stat: {error}; the daemon needs the readproc group, and \
+                 SELinux must let it read the target's files"
             ))
         })?;
         let name = procfs::full_name(pid, &stat.comm);

@@ -54,7 +54,11 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
         .iter()
         .any(|moment| moment.pid == pid && moment.time.saturating_sub(moment.length) < stall_ended)
     {
-        manifest.notes.push("There is no history of the process from before the trigger. Watch it, or turn on history.system_wide in the config.".into());
+        manifest.notes.push(
+            "There is no history of the process from before the trigger. Watch it, or turn on \
+             history.system_wide in the config."
+                .into(),
+        );
     }
     if samples.is_empty() {
         manifest.set_empty_reason(

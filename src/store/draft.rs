@@ -167,7 +167,8 @@ impl Draft {
         let free = disk::free_bytes(&self.file).map_err(|error| self.fault(error))?;
         if free.saturating_sub(more) < config.keep_free_bytes {
             return Err(ErrorKind::Storage.because(format!(
-                "only {} MB are free, and {} MB are to be kept free; make room, or lower store.keep_free_mb in the config",
+                "only {} MB are free, and {} MB are to be kept free; make room, or lower \
+                 store.keep_free_mb in the config",
                 free / MB,
                 config.keep_free_bytes / MB
             )));
@@ -183,7 +184,8 @@ impl Draft {
         let kept = index.captures.values().filter(|capture| !evictable.contains(&capture.id));
         if quota_is_full(index.reserved_bytes + kept.map(|capture| capture.bytes).sum::<u64>()) {
             return Err(ErrorKind::Storage.because(format!(
-                "running sessions and graver captures fill the quota of {} KB; raise store.quota_mb in the config",
+                "running sessions and graver captures fill the quota of {} KB; raise \
+                 store.quota_mb in the config",
                 config.quota_bytes / KB
             )));
         }

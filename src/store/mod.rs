@@ -164,7 +164,8 @@ fn remove(path: &Path) -> io::Result<()> {
 
 fn unwritable(root: &Path, error: io::Error) -> Error {
     ErrorKind::Storage.because(format!(
-        "cannot write to the data directory {}: {error}; check its owner, mode and free space, or give another --data-dir",
+        "cannot write to the data directory {}: {error}; check its owner, mode and free space, or \
+         give another --data-dir",
         printable_path(root)
     ))
 }

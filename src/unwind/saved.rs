@@ -35,7 +35,8 @@ pub struct SavedFiles {
 
 fn flaw(path: &Path, what: impl std::fmt::Display) -> Error {
     ErrorKind::InvalidArgument.because(format!(
-        "{}: {what}; a saved stack is a folder with regs.txt, maps.txt, stack.data and the binaries",
+        "{}: {what}; a saved stack is a folder with regs.txt, maps.txt, stack.data and the \
+         binaries",
         printable_path(path)
     ))
 }

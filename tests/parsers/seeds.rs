@@ -82,28 +82,31 @@ impl Built {
             "ring" => vec![ring()],
             "elf" | "cfi" => self.files(&["native.so", "arm64.so", "debug_frame.so", "mini.so"]),
             "saved_stack" => texts(&[
-                "rip: 1010\nrsp: 4100\nrbp: 4108\n\x001000-2000 r-xp 0 00:00 0 a.so\n\0b.so a.so\n\0\0A\0\0\0\0\0\0stack",
-                "pc: 1010\nsp: 4100\nlr: 1020\nx29: 4100\n\x001000-2000 r-xp 1000 00:00 0 a.apk\n\0\0\0A\0\0\0\0\0\0",
+                "rip: 1010\nrsp: 4100\nrbp: 4108\n\x001000-2000 r-xp 0 00:00 0 a.so\n\0b.so \
+                 a.so\n\0\0A\0\0\0\0\0\0stack",
+                "pc: 1010\nsp: 4100\nlr: 1020\nx29: 4100\n\x001000-2000 r-xp 1000 00:00 0 \
+                 a.apk\n\0\0\0A\0\0\0\0\0\0",
             ]),
             "zip" => self.files(&["library.apk"]),
             "xz" => self.files(&["blocks.xz", "whole.xz"]),
             "dex" => self.files(&["classes.dex", "classes.jar"]),
             "jit" => self.files(&["debug_frame.so", "mini.so"]).into_iter().map(jit_list).collect(),
             "perf_map" => texts(&["100 80 old\n0x200 0x40 void a.B.c(int, long)\n108 80 new\n"]),
-            "kallsyms" => texts(&[
-                "ffffffff81000000 T _text\nffffffff81000100 t schedule\nffffffffc0000000 t probe\t[wifi]\n",
-            ]),
+            "kallsyms" => texts(&["ffffffff81000000 T _text\nffffffff81000100 t \
+                                   schedule\nffffffffc0000000 t probe\t[wifi]\n"]),
             "logd" => log_packets(),
             "packages" => texts(&["com.a 10001 1 /data/user/0/com.a default 3003 0 1 1 @null\n"]),
             "proc" => texts(&[
-                "1000-3000 r-xp 00001000 fe:01 9   /lib/a b.so (deleted)\n2000-6000 rwxp 00000000 00:00 0 \n",
+                "1000-3000 r-xp 00001000 fe:01 9   /lib/a b.so (deleted)\n2000-6000 rwxp 00000000 \
+                 00:00 0 \n",
                 "7 (a) R 9 (b) S 1 7 7 0 -1 0 0 0 0 0 30 12 0 0 20 0 1 0 555 0 0\n",
                 "some avg10=0.00 avg60=0.00 avg300=0.00 total=12\nfull avg10=0.00 total=0\n",
                 "0-3,6\n",
             ]),
             "gauges" => texts(&[
                 "cpu 9\ncpu0 1 0 1 8 0 0 0 0\n\0cpu 9\ncpu0 5 0 2 9 0 0 0 0\n",
-                "MemTotal: 900 kB\nMemAvailable: 500 kB\nCached: 9 kB\nSwapTotal: 9 kB\nSwapFree: 1 kB\n",
+                "MemTotal: 900 kB\nMemAvailable: 500 kB\nCached: 9 kB\nSwapTotal: 9 kB\nSwapFree: \
+                 1 kB\n",
                 "8 0 sda 1 0 8 0 1 0 8\n8 1 sda1 1 0 8 0 1 0 8\n\x008 0 sda 2 0 90 0 2 0 70\n",
                 "some avg10=0.00 total=12\n\0some avg10=0.00 total=9000\n",
                 "37 %\n",
@@ -115,11 +118,17 @@ impl Built {
             "budgets" | "loan" | "processes" => vec![released(&format!("data/{parser}"))],
             "store" => vec![released("data/captures/2.perf.data")],
             "journal" => self.files(&["journal"]),
-            "perf_data" | "views" => [self.files(&["today.data"]), self.seeds("store"), vec![released("data/captures/3.perf.data")]].concat(),
-            "r8" => texts(&[
-                "com.Main -> a:\n    1:2:void b.C.in():7:8 -> b\n    1:2:void run(int):9 -> b\n    int x -> c\n",
-            ]),
-            "events" => texts(&["cycles:u,{instructions,cs}:k,r1b", "dTLB-load-misses, task-clock"]),
+            "perf_data" | "views" => [
+                self.files(&["today.data"]),
+                self.seeds("store"),
+                vec![released("data/captures/3.perf.data")],
+            ]
+            .concat(),
+            "r8" => texts(&["com.Main -> a:\n    1:2:void b.C.in():7:8 -> b\n    1:2:void \
+                             run(int):9 -> b\n    int x -> c\n"]),
+            "events" => {
+                texts(&["cycles:u,{instructions,cs}:k,r1b", "dTLB-load-misses, task-clock"])
+            }
             "verbs" => {
                 let lines = String::from_utf8(released("command-lines")).unwrap();
                 lines.lines().filter(|line| line.starts_with("profiler ")).map(Into::into).collect()

@@ -18,6 +18,8 @@ fn every_heading_is_in_the_source() {
         fs::read_to_string(root.join("docs/troubleshooting.md")).unwrap(),
         sources(&root.join("src")),
     );
+    // A long string is continued over several lines.
+    let sources: String = sources.split("\\\n").map(str::trim_start).collect();
     let lines: Vec<_> = sources
         .lines()
         .filter(|line| line.contains('"') && !line.trim().starts_with("//"))

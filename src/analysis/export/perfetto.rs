@@ -26,7 +26,8 @@ pub fn check_one_boot(profile: &Profile) -> Result<()> {
     let boot = |source: &Source| source.manifest.as_ref().and_then(|it| it.device.boot_id.clone());
     match profile.sources.windows(2).find(|pair| boot(&pair[0]) != boot(&pair[1])) {
         Some([first, second]) => Err(ErrorKind::InvalidArgument.because(format!(
-            "{} and {} are not of one boot of one device, and a trace has one clock; export them apart",
+            "{} and {} are not of one boot of one device, and a trace has one clock; export them \
+             apart",
             printable_path(&first.path),
             printable_path(&second.path)
         ))),

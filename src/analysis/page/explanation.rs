@@ -42,8 +42,8 @@ fn evidence(it: &Explanation) -> Vec<String> {
     let mut lines = Vec::new();
     if !it.path.is_empty() {
         lines.push(format!(
-            "This rests on {} of the thread's {} samples in the stall. {:.1}% of its other time is \
-             like them.",
+            "This rests on {} of the thread's {} samples in the stall. {:.1}% of its other time \
+             is like them.",
             it.evidence_samples,
             it.samples,
             100.0 * it.evidence_normal_share

@@ -102,13 +102,15 @@ impl Flaw {
             }
             .because(format!("cannot read {path}: {cause}")),
             Self::Foreign => invalid.because(format!(
-                "{path} is not a perf.data file; give one from `profiler record`, perf or simpleperf"
+                "{path} is not a perf.data file; give one from `profiler record`, perf or \
+                 simpleperf"
             )),
             Self::Cut => invalid.because(format!(
                 "{path} is cut short: its recording or its copy did not finish; fetch it again"
             )),
-            Self::Damaged(what) => invalid
-                .because(format!("{path} is damaged ({}); fetch it again", printable(what))),
+            Self::Damaged(what) => {
+                invalid.because(format!("{path} is damaged ({}); fetch it again", printable(what)))
+            }
             Self::Unsupported(why) => ErrorKind::Unsupported.because(format!("{path} {why}")),
         }
     }

@@ -152,7 +152,8 @@ pub fn write_listings(
         writeln!(out, "\n{} in {}", printable(symbol), printable(image))?;
         writeln!(
             out,
-            "{} samples ({:.2}%), and {} ({:.2}%) with its callees; shares below are of those. Read from {}",
+            "{} samples ({:.2}%), and {} ({:.2}%) with its callees; shares below are of those. \
+             Read from {}",
             own.samples,
             profile.percent(own),
             total.samples,

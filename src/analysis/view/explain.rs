@@ -116,7 +116,12 @@ impl Explained {
                 printable(names[hidden..].join(" > "))
             )?;
             let normal = 100.0 * it.evidence_normal_share;
-            writeln!(out, "  Evidence:   {} of the thread's {} samples in the stall; {normal:.1}% of its other time is like them", it.evidence_samples, it.samples)?;
+            writeln!(
+                out,
+                "  Evidence:   {} of the thread's {} samples in the stall; {normal:.1}% of its \
+                 other time is like them",
+                it.evidence_samples, it.samples
+            )?;
         }
         if it.cause == Cause::Running
             && it.evidence > it.in_stall[0].saturating_add(it.evidence / 10)
@@ -135,11 +140,24 @@ impl Explained {
         let ([running, asleep, runnable], normal) =
             (it.in_stall.map(millis), it.normal_shares.map(|share| 100.0 * share));
         if it.sees_off_cpu && it.stall.length() > 0 {
-            writeln!(out, "  In stall:   running {running:.0} ms, asleep {asleep:.0} ms, waiting for a CPU {runnable:.0} ms")?;
+            writeln!(
+                out,
+                "  In stall:   running {running:.0} ms, asleep {asleep:.0} ms, waiting for a CPU \
+                 {runnable:.0} ms"
+            )?;
             let seconds = millis(it.normal_length) / 1000.0;
-            writeln!(out, "  Normally:   running {:.0}%, asleep {:.0}%, waiting for a CPU {:.0}%, over {seconds:.1} s", normal[0], normal[1], normal[2])?;
+            writeln!(
+                out,
+                "  Normally:   running {:.0}%, asleep {:.0}%, waiting for a CPU {:.0}%, over \
+                 {seconds:.1} s",
+                normal[0], normal[1], normal[2]
+            )?;
         } else if !it.sees_off_cpu {
-            writeln!(out, "  The thread was not watched, so its time off a CPU is unknown. `profiler watch` keeps it.")?;
+            writeln!(
+                out,
+                "  The thread was not watched, so its time off a CPU is unknown. `profiler watch` \
+                 keeps it."
+            )?;
         }
         match self.lost_samples {
             0 => Ok(()),

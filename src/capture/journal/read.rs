@@ -116,7 +116,8 @@ impl Salvage {
         counts.truncations = kept.truncations;
         let cause = if self.is_of_this_boot() { "daemon died" } else { "device restarted" };
         self.manifest.notes.push(format!(
-            "The {cause} before this capture was finished. It was recovered, and may lack its last second or two."
+            "The {cause} before this capture was finished. It was recovered, and may lack its \
+             last second or two."
         ));
     }
 
@@ -133,7 +134,8 @@ impl Salvage {
         let gone = survivors.gone.get();
         if gone > 0 {
             self.manifest.notes.push(format!(
-                "{gone} files have no names, since they had changed or were out of reach when the capture was recovered. Read the capture where their builds are."
+                "{gone} files have no names, since they had changed or were out of reach when the \
+                 capture was recovered. Read the capture where their builds are."
             ));
         }
         Ok(names)

@@ -46,8 +46,8 @@ pub fn recognise(
             return lines.find_map(own).map(|cause| of_adb(cause, serial));
         }
         CMD_FOUND_NO_SERVICE if said.contains("Can't find service") => {
-            "profilerd is not running on the device; add it to the build, or start it with \
-             `adb shell setprop persist.profilerd.enabled 1`"
+            "profilerd is not running on the device; add it to the build, or start it with `adb \
+             shell setprop persist.profilerd.enabled 1`"
         }
         SHELL_FOUND_NO_PROGRAM => "the device has no `cmd` program; boot it into Android",
         DISCONNECTED => "the device was disconnected; check its cable, and `adb devices`",

@@ -46,7 +46,11 @@ pub fn summary(err: &mut dyn Write, ending: &CaptureInfo) -> Outcome {
         ..
     } = ending;
     let time = seconds(ending.durationMillis);
-    writeln!(err, "Recorded {samples} samples of {event} in {time}: {lost} lost, {cut} truncated. Stop reason: {reason}.")?;
+    writeln!(
+        err,
+        "Recorded {samples} samples of {event} in {time}: {lost} lost, {cut} truncated. Stop \
+         reason: {reason}."
+    )?;
     if !ending.emptyReason.is_empty() {
         writeln!(err, "There are no samples: {}.", printable(&ending.emptyReason))?;
     }
@@ -58,7 +62,11 @@ pub fn captures(out: &mut dyn Write, captures: &[CaptureInfo]) -> io::Result<()>
         return writeln!(out, "No captures.");
     }
     let mut row = |[id, started, length, samples, size, trigger, reason, subject]: [&str; 8]| {
-        writeln!(out, "{id:>5}  {started:<12} {length:>8} {samples:>8} {size:>9}  {trigger:<9} {reason:<14} {subject}")
+        writeln!(
+            out,
+            "{id:>5}  {started:<12} {length:>8} {samples:>8} {size:>9}  {trigger:<9} {reason:<14} \
+             {subject}"
+        )
     };
     row(["ID", "STARTED", "LENGTH", "SAMPLES", "SIZE", "TRIGGER", "STOP REASON", "TARGET"])?;
     for info in captures {
