@@ -196,7 +196,8 @@ fn a_process_is_followed_past_the_exit_of_its_main_thread() {
 #[test]
 fn every_start_succeeds_while_threads_die_and_a_killed_target_ends_them_all() {
     for launcher in both_ways() {
-        let daemon = Daemon::start_through(launcher, "");
+        // At this rate, two sessions' rings fit in what a plain user may lock.
+        let daemon = Daemon::start_through(launcher, "limits { frequency_hz { default: 61 } }");
         let (mut target, _) = launch(launcher, &hazards(&daemon.scratch), "churns", "");
         let (client, pid) = (daemon.client(), target.pid().to_string());
         target.go();
