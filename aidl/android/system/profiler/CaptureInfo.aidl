@@ -8,8 +8,8 @@ parcelable CaptureInfo {
     /** "request" for an ordinary session, else the kind of its gravest trigger. */
     @utf8InCpp String trigger = "";
     /**
-     * "duration", "requested", "target_exited", "size_limit", "overhead_limit", "storage_full",
-     * "preempted" or "interrupted".
+     * "duration", "requested", "target_exited", "size_limit", "overhead_limit", "storage_full"
+     * or "interrupted". "preempted" is reserved, and never given.
      */
     @utf8InCpp String stopReason = "";
     /** The target's pid, or 0 for the whole system. */
@@ -17,7 +17,7 @@ parcelable CaptureInfo {
     @utf8InCpp String processName = "";
     @utf8InCpp String tag = "";
     int callerUid = 0;
-    /** The event that was sampled. */
+    /** The events that were sampled; for an automatic capture, the first. */
     @utf8InCpp String event = "";
     long startUnixMillis = 0;
     long durationMillis = 0;

@@ -4,7 +4,7 @@ package android.system.profiler;
 parcelable EventInfo {
     /** As SessionConfig.event takes it. */
     @utf8InCpp String name = "";
-    /** "hardware", "cache", "software", "pmu", "arm", or "arm-unconfirmed" where sysfs is closed. */
+    /** "hardware", "cache", "software", "pmu", "arm", or with sysfs closed, "arm-unconfirmed". */
     @utf8InCpp String kind = "";
     @utf8InCpp String description = "";
 }

@@ -27,7 +27,10 @@ interface IProfilerService {
     const int ERROR_NO_SUCH_TARGET = 2;
     /** The caller may not do this, or the kernel or SELinux refused the daemon. */
     const int ERROR_PERMISSION_DENIED = 3;
-    /** Too many sessions are running, or this one has not finished. Try again later. */
+    /**
+     * Sessions, watches or counters are all taken, or this capture is not finished or recovered
+     * yet. Try again later.
+     */
     const int ERROR_BUSY = 4;
     /** No session or capture has this id. */
     const int ERROR_NOT_FOUND = 5;
@@ -46,7 +49,8 @@ interface IProfilerService {
     long record(int pid, int durationSeconds);
 
     /**
-     * Starts a session. The callback is told exactly once, unless this call fails.
+     * Starts a session. The callback is told exactly once, unless this call fails or the daemon
+     * dies. The next daemon recovers the capture, and lists it as "interrupted".
      *
      * @return the session's id, which is also its capture's. Sampling has begun.
      */
@@ -109,7 +113,7 @@ interface IProfilerService {
     /** The same, and says what became of it. */
     TriggerResult trigger(in Anomaly anomaly);
 
-    /** Keeps the last seconds of a process's chosen threads, on and off CPU, for anomalies to capture. */
+    /** Keeps the last seconds of a process's chosen threads, on and off CPU, for anomalies. */
     void watch(in WatchConfig config);
 
     /** Ends a watch, and drops its history. */
@@ -117,7 +121,8 @@ interface IProfilerService {
 
     /**
      * Names a moment or a span on the timeline of the captures that cover it, and never blocks.
-     * Another uid's capture gets it only if that may hold this uid's samples. A refusal is only logged.
+     * Another uid's capture gets it only if that may hold this uid's samples. A refusal is only
+     * logged.
      */
     oneway void mark(in Marker marker);
 

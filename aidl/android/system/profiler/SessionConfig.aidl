@@ -45,7 +45,7 @@ parcelable SessionConfig {
 
     /** A sample for every this many events, in place of frequencyHz. */
     long period = 0;
-    /** When to borrow the counters that the kernel holds: "auto" (the default), "never" or "always". */
+    /** When to borrow the kernel's own counters: "auto" (the default), "never" or "always". */
     @utf8InCpp String borrowCounters = "";
 
     /** Also records where threads wait, as the events "asleep" and "runnable". */
