@@ -59,7 +59,7 @@ pub fn unwritable(path: &Path, error: io::Error) -> Failure {
     Failure::Refused(format!("cannot write {}: {error}; give another -o", printable_path(path)))
 }
 
-/// Where an analysis verb writes: a file, or else standard output.
+/// Where a verb writes its results: a file, or else standard output.
 pub struct Destination(Option<PathBuf>);
 
 impl Destination {
@@ -86,6 +86,14 @@ impl Destination {
         self.0.as_deref()
     }
 
+    /// For results that are read as they come. An older file lasts until the first of them.
+    pub fn stream(&self) -> Outcome<Box<dyn Write>> {
+        let Some(path) = &self.0 else { return Ok(Box::new(io::stdout())) };
+        let file = File::options().write(true).create(true).truncate(false).open(path);
+        let file = file.map_err(|error| unwritable(path, error))?;
+        Ok(Box::new(Stream { file, holds_older: path.is_file() }))
+    }
+
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
         let buffered = |out: &mut dyn Write| {
             let mut out = BufWriter::new(out);
@@ -102,5 +110,23 @@ impl Destination {
             }
             None => written(buffered(&mut io::stdout().lock())),
         }
+    }
+}
+
+struct Stream {
+    file: File,
+    holds_older: bool,
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if std::mem::take(&mut self.holds_older) {
+            self.file.set_len(0)?;
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }

@@ -1,6 +1,7 @@
 //! `profiler pull`: fetches the captures that a folder lacks.
 
 use super::adb::{self, Adb};
+use super::output::{unwritable, Output};
 use super::Transport;
 use crate::model::{checksum, printable_path};
 use crate::platform::binder::Connection;
@@ -10,6 +11,7 @@ use nix::fcntl::{Flock, FlockArg};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -106,7 +108,7 @@ impl Pull {
             None => Source::Daemon(transport.connect()?),
         };
         let captures = source.list()?;
-        let unwritable = |error| super::output::unwritable(&self.output, error);
+        let unwritable = |error| unwritable(&self.output, error);
         fs::create_dir_all(&self.output).map_err(unwritable)?;
         let (mut fetched, mut here, mut failed) = (0, 0, 0);
         for capture in &captures {
@@ -141,7 +143,7 @@ fn fetch_to(source: &Source, capture: &Listed, path: &Path) -> Outcome<bool> {
         return Ok(false);
     }
     let draft = path.with_file_name(format!(".{}.partial", capture.file_name));
-    let file = File::options().append(true).create(true).open(&draft)?;
+    let file = File::options().append(true).create(true).mode(Output::PRIVATE).open(&draft)?;
     // Another run may be fetching the same capture.
     let mut file =
         Flock::lock(file, FlockArg::LockExclusive).map_err(|it| io::Error::from(it.1))?;

@@ -2,14 +2,13 @@
 
 use super::adb::{self, Words};
 use super::backend::{self, Backend};
+use super::output::Destination;
 use super::Transport;
-use crate::model::printable_path;
-use crate::service::verbs::{Failure, Outcome, StatOptions};
+use crate::service::verbs::{Outcome, StatOptions};
 use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -28,15 +27,7 @@ impl Stat {
     pub fn run(self, transport: &Transport) -> Outcome {
         let signals = StopSignals::block()?;
         transport.adb().map_or(Ok(()), |_| backend::refuse_command(&self.command))?;
-        let mut out: Box<dyn Write> = match &self.output {
-            Some(path) => Box::new(File::create(path).map_err(|error| {
-                Failure::Refused(format!(
-                    "cannot write {}: {error}; give another -o",
-                    printable_path(path)
-                ))
-            })?),
-            None => Box::new(io::stdout()),
-        };
+        let mut out = Destination::new(self.output.as_deref())?.stream()?;
         if let Some(adb) = transport.adb() {
             let mut words = Words::of_program();
             adb::on_signals(signals, adb.stopper(&mut words), || {})?;

@@ -86,7 +86,7 @@ describe('the page', () => {
 
   it('does not take the place of its capture', () => {
     const capture = record('kept.data', '--', split, '0.1');
-    assert.throws(() => profiler('html', capture, '-o', capture), /one of the captures being read/);
+    assert.throws(() => profiler('html', capture, '-o', capture), /is a capture or a binary/);
     assert.ok(report(capture).samples > 0);
   });
 });

@@ -253,3 +253,22 @@ fn a_bad_request_gets_its_fix() {
     }
     profiler().args(["stat", "--", "/no/such/program"]).fails(&["cannot run"]);
 }
+
+#[test]
+fn an_older_file_is_replaced_only_by_counts_and_never_if_it_is_a_capture() {
+    let (scratch, older) = (Scratch::new(), "older\n".repeat(500));
+    let stat = |words: &str| {
+        let mut command = profiler();
+        command.current_dir(scratch.path("")).args(words.split(' ')).args(["--", "true"]);
+        command
+    };
+    let read = |name| std::fs::read_to_string(scratch.path(name)).unwrap();
+    scratch.write("counts", &older);
+    stat("stat -e instrutcions -o counts").fails(&["nearest is"]);
+    assert_eq!(read("counts"), older);
+    stat("stat -e task-clock --json -o counts").ok();
+    assert!(read("counts").contains("task-clock") && !read("counts").contains("older"));
+    scratch.write("perf.data", "PERFILE2");
+    stat("stat -e task-clock -o perf.data").fails(&["is a capture"]);
+    assert_eq!(read("perf.data"), "PERFILE2");
+}

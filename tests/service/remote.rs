@@ -150,6 +150,9 @@ fn pull_fetches_only_what_is_new_and_equal_ids_do_not_collide() {
             let path = pull(serial);
             assert!(path.starts_with(&format!("a/b/{id}-request-sleep-")), "{path}");
             assert_eq!(read(&path), stored(&daemon, id));
+            let mode =
+                std::os::unix::fs::MetadataExt::mode(&host.0.path(path.trim()).metadata().unwrap());
+            assert_eq!(mode & 0o777, 0o600);
         }
         let folder = host.0.path("a/b");
         let local = daemon.verb(&["pull", "-o", folder.to_str().unwrap()]).ok();
