@@ -8,7 +8,7 @@ use super::record::{Header, RawSample, HEADER_BYTES};
 use super::scope::Subject;
 use super::stacks::Stacks;
 use super::table::Process;
-use super::{opening, watched, Gap, MapSources, Plan, Tally};
+use super::{opening, refusal, Gap, MapSources, Plan, Tally};
 use crate::image::Images;
 use crate::model::{CallGraph, IntMap, Nanos, Result, Sample, Tick, MB, SECOND};
 use crate::pmu::Event;
@@ -54,7 +54,7 @@ impl Background {
             .clamp(MB / 16, 8 * MB);
         let channel = Channel::open(vec![attr.into()], Reach::PerCpu, ring_bytes)
             .and_then(|mut channel| channel.enable().map(|()| channel).map_err(OpenFault::Event));
-        let channel = channel.map_err(watched::explain)?;
+        let channel = channel.map_err(|fault| refusal::of_cpu_channel(fault, ring_bytes))?;
         Ok(Self { event, attr, channel, gaps: VecDeque::new(), seconds, earlier: None })
     }
 

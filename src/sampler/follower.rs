@@ -6,9 +6,8 @@ use super::channel::{OpenFault, Reach};
 use super::past::{Era, Past};
 use super::record::ChangeKind;
 use super::table::{Process, ProcessTable, Thread};
-use super::{checkpoint, opening, Tally};
+use super::{checkpoint, refusal, Tally};
 use crate::model::{lock, Error, IntMap, Nanos, Result, KB, SECOND};
-use crate::pmu::Event;
 use crate::sys::cpu::CpuChanges;
 use crate::sys::{clock, procfs, wait};
 use std::os::fd::{AsFd, OwnedFd};
@@ -170,8 +169,7 @@ impl State {
                 (self.changes, self.fault) = (Some(changes), None);
                 return;
             }
-            Err(OpenFault::Event(error)) => opening::explain(error, &[Event::CPU_CLOCK], 2),
-            Err(OpenFault::Ring(error)) => opening::locked_memory_refusal(error, RING_BYTES),
+            Err(fault) => refusal::of_cpu_channel(fault, RING_BYTES),
         };
         if self.fault.as_ref() != Some(&fault) {
             log::warn!("not following mappings yet: {fault}");

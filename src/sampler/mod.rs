@@ -17,10 +17,12 @@ mod opening;
 mod past;
 mod plan;
 mod record;
+mod refusal;
 mod rewrites;
 #[cfg(test)]
 mod ring_tests;
 mod scope;
+mod setup;
 mod sources;
 mod stacks;
 mod stream;
@@ -29,11 +31,12 @@ mod tally;
 mod views;
 mod watched;
 
+pub use crate::model::Gate;
 pub use background::{Background, Reader, Snapshot};
 pub use follower::Follower;
-pub use opening::{probe, Setup};
+pub use opening::probe;
 pub use plan::Plan;
-pub use scope::Gate;
+pub use setup::Setup;
 pub use sources::MapSources;
 pub use stream::Sampler;
 pub use tally::{Gap, Tally};

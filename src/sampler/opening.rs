@@ -1,14 +1,12 @@
-//! Opens the best events that the kernel allows, or says what stands in the way.
+//! Opens the best events that the kernel allows.
 
 use super::changes::Changes;
 use super::channel::{Channel, OpenFault, Reach};
 use super::feed::Feed;
-use super::{Plan, Watched};
-use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
-use crate::capture::{EventInfo, Layout};
+use super::{refusal, Plan, Setup};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::pmu::Event;
-use crate::sys::memory::{page_bytes, raise_limit, try_descriptors, Resource};
+use crate::sys::memory::{page_bytes, try_descriptors};
 use crate::sys::perf::{
     field, flag, Attr, PerfEvent, SOFTWARE_SWITCHES, TYPE_SOFTWARE, TYPE_TRACEPOINT,
 };
@@ -25,58 +23,8 @@ const SWITCHES_A_SECOND: u64 = 3000;
 const CHANGE_RING_BYTES: u64 = 256 * KB;
 /// A target that starts threads for ever cannot hold up the start.
 const MAX_THREAD_LISTINGS: usize = 8;
-
 /// For the capture, and for the files that a small program has mapped.
 const SPARE_DESCRIPTORS: usize = 24;
-
-/// What was opened.
-#[derive(Clone, Default)]
-pub struct Setup {
-    /// In the order of `Tick::event`.
-    pub events: Vec<(Event, Attr)>,
-    pub per_thread: bool,
-    pub with_kernel: bool,
-    pub ring_bytes: u64,
-    /// Whether a limit made the rings smaller than the rate calls for.
-    pub rings_shrunk: bool,
-    /// Whether off-CPU time comes from the scheduler's totals, and not from context switches.
-    pub off_cpu_is_polled: bool,
-}
-
-impl Setup {
-    /// The events of every watch.
-    pub fn of_history() -> Self {
-        let timer = Attr { period_or_frequency: SECOND / Watched::HZ, ..Event::CPU_CLOCK.attr() };
-        let mut setup =
-            Self { events: vec![(Event::CPU_CLOCK, timer)], with_kernel: true, ..Self::default() };
-        setup.add_off_cpu();
-        setup
-    }
-
-    /// Two events for one feed: its samples are sorted into them when their threads come back.
-    pub(super) fn add_off_cpu(&mut self) {
-        for (name, config) in [ASLEEP, RUNNABLE].into_iter().zip(OFF_CPU_CONFIG..) {
-            let attr =
-                Attr { kind: TYPE_SOFTWARE, config, period_or_frequency: 1, ..Attr::default() };
-            self.events.push((Event { name: name.into(), ..Event::CPU_CLOCK }, attr));
-        }
-    }
-
-    /// The index of the first of those two.
-    pub(super) fn asleep(&self) -> Option<u8> {
-        self.events.iter().position(|(event, _)| event.name == ASLEEP).map(|index| index as u8)
-    }
-    /// That of a capture of these events.
-    pub fn layout(&self) -> Layout {
-        let describe =
-            |(event, attr): &(Event, Attr)| EventInfo { name: event.name.to_string(), attr: *attr };
-        Layout { events: self.events.iter().map(describe).collect() }
-    }
-
-    pub fn event_names(&self) -> String {
-        Event::names(self.events.iter().map(|(event, _)| event))
-    }
-}
 
 pub struct Opened {
     pub setup: Setup,
@@ -119,7 +67,6 @@ fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
                 continue;
             }
             // A refusal should not cost the mapping of rings.
-
             let is_refused = |error: Error| error.kind == ErrorKind::PermissionDenied;
             if reach == Reach::PerThread
                 && events
@@ -134,7 +81,7 @@ fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
             }
         }
     }
-    Err(refusal(plan.target.map(|target| target.pid)))
+    Err(refusal::of_permission(plan.target.map(|target| target.pid)))
 }
 
 fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Result<Opened> {
@@ -191,11 +138,9 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
                 return opened.begin(plan, events).map(|()| opened);
             }
             Err(OpenFault::Event(error)) => {
-                return Err(explain(error, events, (3 + events.len() as u64) * cpus))
+                return Err(refusal::of_events(error, events, (3 + events.len() as u64) * cpus))
             }
-            Err(OpenFault::Ring(error)) => {
-                refused = locked_memory_refusal(error, total(ring_bytes))
-            }
+            Err(OpenFault::Ring(error)) => refused = refusal::of_rings(error, total(ring_bytes)),
         }
     }
     Err(refused)
@@ -256,7 +201,7 @@ impl Opened {
         let per_thread = self.setup.per_thread;
         let Some(target) = plan.target.filter(|_| per_thread) else {
             let enabled = self.changes.channel.enable().and_then(|()| self.samples.enable());
-            return enabled.map_err(|error| explain(error, events, 0));
+            return enabled.map_err(|error| refusal::of_events(error, events, 0));
         };
         let each = (1 + events.len()) * self.samples.lanes.len();
         let attach = |tid| self.changes.channel.attach(tid).and_then(|()| self.samples.attach(tid));
@@ -276,7 +221,7 @@ pub(super) fn attach_to_threads(
     for _ in 0..MAX_THREAD_LISTINGS {
         let mut threads = match procfs::threads(pid) {
             Err(error) if procfs::has_thread(pid, pid) => {
-                return Err(explain(error, events, descriptors))
+                return Err(refusal::of_events(error, events, descriptors))
             }
             listed => listed.unwrap_or_default(),
         };
@@ -292,7 +237,7 @@ pub(super) fn attach_to_threads(
                     if error.raw_os_error() != Some(libc::ESRCH)
                         && procfs::has_thread(pid, tid) =>
                 {
-                    return Err(explain(error, events, descriptors));
+                    return Err(refusal::of_events(error, events, descriptors));
                 }
                 _ => {}
             }
@@ -304,76 +249,7 @@ pub(super) fn attach_to_threads(
 /// Events that took the last descriptors would give stacks with no callers and no names.
 pub(super) fn leave_descriptors(taken: usize) -> Result<()> {
     let needed = (taken + SPARE_DESCRIPTORS) as u64;
-    try_descriptors(SPARE_DESCRIPTORS).map_err(|error| explain(error, &[], needed))
-}
-
-pub(super) fn explain(error: io::Error, events: &[Event], descriptors: u64) -> Error {
-    let names = Event::names(events);
-    match error.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => refusal(None),
-        Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
-            "the events need {descriptors} descriptors, and the limit for the whole daemon is {}; \
-             raise it (ulimit -n)",
-            raise_limit(Resource::Descriptors)
-        )),
-        Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
-        Some(libc::ENOSYS) => ErrorKind::Unsupported.because(
-            "this kernel has no perf_event_open; build it with CONFIG_PERF_EVENTS, or allow the \
-             call in the container",
-        ),
-        _ if events.iter().all(Event::is_timer) => ErrorKind::Unsupported.because(format!(
-            "the kernel cannot sample {names}: {error}; Linux 5.4 or later is needed"
-        )),
-        _ => ErrorKind::Unsupported.because(format!(
-            "this machine has no counter that can sample {names}: {error}; use cpu-clock"
-        )),
-    }
-}
-
-pub(super) fn locked_memory_refusal(error: io::Error, needed: u64) -> Error {
-    ErrorKind::Resources.because(format!(
-        "cannot lock {} KB for the kernel's rings: {error}; raise the locked-memory limit (ulimit \
-         -l, now {} KB) or the sysctl kernel.perf_event_mlock_kb (now {} a CPU)",
-        needed / KB,
-        raise_limit(Resource::LockedMemory) / KB,
-        procfs::kernel_setting::<u64>("perf_event_mlock_kb").unwrap_or(0)
-    ))
-}
-
-/// The kernel gives one error for every kind of refusal, so the settings must tell which.
-fn refusal(pid: Option<u32>) -> Error {
-    let paranoia = procfs::kernel_setting::<i32>("perf_event_paranoid").unwrap_or(i32::MIN);
-    let is_root = nix::unistd::geteuid().is_root();
-    let is_own = pid
-        .is_some_and(|pid| procfs::uid(pid).is_ok_and(|uid| uid == nix::unistd::getuid().as_raw()));
-    let needed = if is_own { 2 } else { 0 };
-    let (what, fix) = match (paranoia > needed && !is_root, procfs::selinux_domain()) {
-        (true, _) => (
-            if is_own { "perf events" } else { "perf events on other users' processes" },
-            format!(
-                "the sysctl kernel.perf_event_paranoid is {paranoia}; set it to {needed} or less, \
-                 or run as root"
-            ),
-        ),
-        (false, Some(domain)) => (
-            "perf events",
-            format!(
-                "check that SELinux policy has `allow {domain} self:perf_event {{ open cpu kernel \
-                 read write }}`"
-            ),
-        ),
-        (false, None) if is_own && !is_root => (
-            "perf events on this process, which may not be dumpable",
-            "set the sysctl kernel.perf_event_paranoid to 0 or less, or run as root".into(),
-        ),
-        (false, None) => (
-            "perf events",
-            "grant CAP_PERFMON, allow perf_event_open in the container, or lower the sysctl \
-             kernel.perf_event_paranoid"
-                .into(),
-        ),
-    };
-    ErrorKind::PermissionDenied.because(format!("the kernel refused {what}: {fix}"))
+    try_descriptors(SPARE_DESCRIPTORS).map_err(|error| refusal::of_events(error, &[], needed))
 }
 
 /// Whether an event could be opened now, on one thread or else CPU-wide.
@@ -381,5 +257,7 @@ pub fn probe(event: Event, tid: Option<u32>, with_kernel: bool) -> Result<()> {
     let flags = flag::DISABLED | if with_kernel { 0 } else { flag::EXCLUDE_KERNEL };
     let attr = Attr { period_or_frequency: SECOND, flags, ..event.attr() };
     let cpu = cpu::online().ok().and_then(|cpus| cpus.first().copied()).unwrap_or(0);
-    PerfEvent::open(attr, tid, cpu).map(drop).map_err(|error| explain(error, &[event], 1))
+    PerfEvent::open(attr, tid, cpu)
+        .map(drop)
+        .map_err(|error| refusal::of_events(error, &[event], 1))
 }

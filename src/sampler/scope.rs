@@ -5,11 +5,9 @@ use super::record::{Change, ChangeKind};
 use super::rewrites;
 use super::table::{Process, ProcessTable};
 use super::{MapSources, Tally};
-use crate::model::{AddressSpace, Nanos, ProcessId, Tick};
+use crate::model::{AddressSpace, Gate, Nanos, ProcessId, Tick};
 use crate::sys::{clock, procfs};
 use std::sync::Arc;
-
-pub use crate::model::Gate;
 
 pub struct Scope {
     pub changes: Changes,

@@ -3,14 +3,13 @@
 use super::channel::{Channel, OpenFault};
 use super::loader::Loader;
 use super::off_cpu::{OffCpu, Switch};
-use super::opening::{self, Opened, Setup};
+use super::opening::{self, Opened};
 use super::record::{self, RawSample};
 use super::scope::Scope;
 use super::stacks::Stacks;
-use super::{MapSources, Plan, Tally, Watched};
+use super::{MapSources, Plan, Setup, Tally, Watched};
 use crate::image::Images;
 use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
-
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::cpu::CpuChanges;
 use crate::sys::perf::record::{
@@ -108,7 +107,7 @@ impl Sampler {
                 Some(Err(OpenFault::Event(error))) if error.raw_os_error() == Some(libc::ESRCH) => {
                 }
                 Some(Err(fault)) if procfs::has_thread(pid, tid) => {
-                    return Err(super::watched::explain(fault))
+                    return Err(super::watched::thread_refusal(fault))
                 }
                 _ => scope
                     .subject(tick, tally)

@@ -2,12 +2,11 @@
 
 use super::changes::Changes;
 use super::channel::{Channel, OpenFault, Reach};
-use super::opening::{self, Opened, Setup};
-use super::Plan;
+use super::opening::{self, Opened};
+use super::{refusal, Plan, Setup};
 use crate::model::{Error, ErrorKind, IntSet, Result, KB, MB};
 use crate::pmu::Event;
 use crate::sys::procfs;
-use std::io;
 
 /// Holds 32 ms of a busy thread's stacks.
 const RING_BYTES: u64 = 2 * MB;
@@ -26,8 +25,9 @@ pub struct Watched {
 
 impl Watched {
     pub const HZ: u64 = 997;
+
     /// The kernel keeps 15 bytes of a name.
-    pub(super) fn names(&self, comm: &[u8]) -> bool {
+    fn wants_name(&self, comm: &[u8]) -> bool {
         self.thread_names.iter().any(|name| name.as_bytes().iter().take(15).eq(comm))
     }
 
@@ -36,8 +36,9 @@ impl Watched {
         let mut threads = procfs::threads(pid).unwrap_or_default();
         known.retain(|tid| threads.contains(tid));
         threads.retain(|&tid| {
-            let is_wanted =
-                || tid == pid || procfs::thread_name(pid, tid).is_ok_and(|comm| self.names(&comm));
+            let is_wanted = || {
+                tid == pid || procfs::thread_name(pid, tid).is_ok_and(|comm| self.wants_name(&comm))
+            };
             known.len() < MAX_THREADS && !known.contains(&tid) && is_wanted() && known.insert(tid)
         });
         threads
@@ -69,12 +70,13 @@ impl Watched {
 }
 
 fn open_per_thread(plan: &Plan, pid: u32, with_kernel: bool) -> Result<Opened> {
+    let refused = |fault| refusal::of_cpu_channel(fault, CHANGE_RING_BYTES);
     let mut changes = Changes::open(Reach::PerCpu, CHANGE_RING_BYTES).or_else(|_| {
-        let mut changes = Changes::open(Reach::PerThread, CHANGE_RING_BYTES).map_err(explain)?;
+        let mut changes = Changes::open(Reach::PerThread, CHANGE_RING_BYTES).map_err(refused)?;
         let (each, attach) = (changes.channel.lanes.len(), |tid| changes.channel.attach(tid));
         opening::attach_to_threads(pid, &[Event::CPU_CLOCK], each, attach).map(|()| changes)
     })?;
-    changes.channel.enable().map_err(OpenFault::Event).map_err(explain)?;
+    changes.channel.enable().map_err(OpenFault::Event).map_err(refused)?;
     let timer = opening::sampling_attr(plan, &Event::CPU_CLOCK, with_kernel);
     let feeds = vec![timer.into(), opening::switch_attr(timer).into()];
     let events = vec![(Event::CPU_CLOCK, timer)];
@@ -83,15 +85,12 @@ fn open_per_thread(plan: &Plan, pid: u32, with_kernel: bool) -> Result<Opened> {
     setup.add_off_cpu();
     Ok(Opened {
         setup,
-        samples: Channel::open(feeds, Reach::Listed, RING_BYTES).map_err(explain)?,
+        samples: Channel::open(feeds, Reach::Listed, RING_BYTES).map_err(thread_refusal)?,
         changes,
     })
 }
 
-pub(super) fn explain(fault: OpenFault) -> Error {
-    let event = |error: io::Error| opening::explain(error, &[Event::CPU_CLOCK], 3);
-    match fault {
-        OpenFault::Event(error) => event(error),
-        OpenFault::Ring(error) => opening::locked_memory_refusal(error, RING_BYTES),
-    }
+/// Why a thread could not be watched. Each takes a ring, the ring's owner and two events.
+pub(super) fn thread_refusal(fault: OpenFault) -> Error {
+    refusal::of_channel(fault, 3, RING_BYTES)
 }

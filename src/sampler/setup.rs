@@ -1,0 +1,57 @@
+//! The events that a sampler has opened, as a capture describes them.
+
+use super::Watched;
+use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
+use crate::capture::{EventInfo, Layout};
+use crate::model::SECOND;
+use crate::pmu::Event;
+use crate::sys::perf::{Attr, TYPE_SOFTWARE};
+
+#[derive(Clone, Default)]
+pub struct Setup {
+    /// In the order of `Tick::event`.
+    pub events: Vec<(Event, Attr)>,
+    pub per_thread: bool,
+    pub with_kernel: bool,
+    pub ring_bytes: u64,
+    /// Whether a limit made the rings smaller than the rate calls for.
+    pub rings_shrunk: bool,
+    /// Whether off-CPU time comes from the scheduler's totals, and not from context switches.
+    pub off_cpu_is_polled: bool,
+}
+
+impl Setup {
+    /// The events of every watch.
+    pub fn of_history() -> Self {
+        let timer = Attr { period_or_frequency: SECOND / Watched::HZ, ..Event::CPU_CLOCK.attr() };
+        let mut setup =
+            Self { events: vec![(Event::CPU_CLOCK, timer)], with_kernel: true, ..Self::default() };
+        setup.add_off_cpu();
+        setup
+    }
+
+    /// Two events for one feed: its samples are sorted into them when their threads come back.
+    pub(super) fn add_off_cpu(&mut self) {
+        for (name, config) in [ASLEEP, RUNNABLE].into_iter().zip(OFF_CPU_CONFIG..) {
+            let attr =
+                Attr { kind: TYPE_SOFTWARE, config, period_or_frequency: 1, ..Attr::default() };
+            self.events.push((Event { name: name.into(), ..Event::CPU_CLOCK }, attr));
+        }
+    }
+
+    /// The index of the first of those two.
+    pub(super) fn asleep(&self) -> Option<u8> {
+        self.events.iter().position(|(event, _)| event.name == ASLEEP).map(|index| index as u8)
+    }
+
+    /// That of a capture of these events.
+    pub fn layout(&self) -> Layout {
+        let describe =
+            |(event, attr): &(Event, Attr)| EventInfo { name: event.name.to_string(), attr: *attr };
+        Layout { events: self.events.iter().map(describe).collect() }
+    }
+
+    pub fn event_names(&self) -> String {
+        Event::names(self.events.iter().map(|(event, _)| event))
+    }
+}
