@@ -205,14 +205,14 @@ impl Channel {
         online.into_iter().filter_map(&mut revive).collect()
     }
 
-    /// Records that found no room, those that no ring has had room to report included.
-    pub fn lost(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.lost_reported.max(lane.lost_counted())).sum()
+    /// Records that found no room, and that no ring has had room to report.
+    pub fn unreported_losses(&self) -> u64 {
+        self.lanes.iter().map(Lane::unreported_losses).sum()
     }
 
-    /// The losses that no ring has reported yet, as gaps that run until now.
+    /// The same, as gaps that run until now.
     pub fn open_gaps(&self) -> impl Iterator<Item = Gap> + '_ {
-        let losing = self.lanes.iter().filter(|lane| lane.lost_counted() > lane.lost_reported);
+        let losing = self.lanes.iter().filter(|lane| lane.unreported_losses() > 0);
         losing.map(|lane| lane.gap_until(clock::monotonic()))
     }
 
@@ -251,6 +251,7 @@ impl Lane {
             Buffer::History(_) => 0,
         }
     }
+
     fn enable(&mut self) -> io::Result<()> {
         self.enabled_at = clock::monotonic();
         self.events.iter().try_for_each(PerfEvent::enable)
@@ -274,6 +275,10 @@ impl Lane {
     fn lost_counted(&self) -> u64 {
         let open = self.events.iter().filter_map(|event| event.read().ok());
         open.fold(self.lost_by_closed, |lost, read| lost.saturating_add(read.lost))
+    }
+
+    fn unreported_losses(&self) -> u64 {
+        self.lost_counted().saturating_sub(self.lost_reported)
     }
 
     fn gap_until(&self, to: Nanos) -> Gap {
@@ -354,5 +359,19 @@ impl Lane {
             self.lost_reported = self.lost_reported.saturating_add(lost);
             lost
         })
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_loss_that_the_ring_has_reported_is_not_counted_again() {
+    let (file, page) = (tempfile::tempfile().unwrap(), crate::sys::memory::page_bytes());
+    file.set_len(2 * page).unwrap();
+    let mut channel = Channel::over(file, page);
+    // Before Linux 6.0 the events count none.
+    for (counted, reported, unreported) in [(10, 4, 6), (10, 10, 0), (0, 4, 0)] {
+        (channel.lanes[0].lost_by_closed, channel.lanes[0].lost_reported) = (counted, reported);
+        assert_eq!(channel.unreported_losses(), unreported);
+        assert_eq!(channel.open_gaps().count(), usize::from(unreported > 0));
     }
 }

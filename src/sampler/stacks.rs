@@ -80,11 +80,12 @@ impl Stacks {
         self.is_waiting() && (self.is_overdue || self.loader.is_loading_images())
     }
 
+    /// Adds its counts to those of any snapshot that was replayed before it, and has been freed.
     pub fn count_in(&self, tally: &mut Tally) {
-        tally.blind_samples = self.blind_samples;
-        tally.samples_without_memory = self.samples_without_memory;
-        tally.joined_stacks = self.joiner.joined;
-        tally.table_bytes = self.loader.memory_bytes;
+        tally.blind_samples += self.blind_samples;
+        tally.samples_without_memory += self.samples_without_memory;
+        tally.joined_stacks += self.joiner.joined;
+        tally.table_bytes = tally.table_bytes.max(self.loader.memory_bytes);
     }
 
     pub fn add(&mut self, raw: &RawSample, subject: Subject, sink: &mut dyn FnMut(&Sample)) {
@@ -257,4 +258,17 @@ fn join(
         *unfinished = None;
     }
     unfinished.is_none()
+}
+
+#[cfg(test)]
+#[test]
+fn a_second_snapshot_adds_to_the_counts_of_the_first() {
+    let mut tally = Tally::default();
+    for (blind_samples, table_bytes) in [(3, 900), (4, 100)] {
+        let loader = Loader::start(Default::default(), Default::default(), 0, Default::default());
+        let mut stacks = Stacks::new(CallGraph::FramePointers, loader.unwrap(), 0);
+        (stacks.blind_samples, stacks.loader.memory_bytes) = (blind_samples, table_bytes);
+        stacks.count_in(&mut tally);
+    }
+    assert_eq!((tally.blind_samples, tally.table_bytes), (7, 900));
 }

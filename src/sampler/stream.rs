@@ -269,8 +269,8 @@ impl Sampler {
         let Self { samples, scope, .. } = self;
         let mut tally = self.tally.clone();
         samples.open_gaps().for_each(|gap| tally.add_gap(gap));
-        tally.lost_samples = tally.lost_samples.max(samples.lost());
-        tally.lost_records = tally.lost_records.max(scope.changes.channel.lost());
+        tally.lost_samples += samples.unreported_losses();
+        tally.lost_records += scope.changes.channel.unreported_losses();
         tally.shares_run =
             (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
         tally.command_name.clone_from(&scope.command_name);
