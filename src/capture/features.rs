@@ -1,6 +1,6 @@
 //! The feature sections that follow the data: build ids, sampled symbols, and the manifest.
 
-use super::format::{feature, TRUNCATED};
+use super::format::{feature, KERNEL_IMAGE, TRUNCATED};
 use super::inventory::{sorted, SampledImage};
 use super::records::{event_id, Put};
 use super::{EventInfo, Inventory};
@@ -41,27 +41,38 @@ pub(super) enum Found {
     },
 }
 
+impl Found {
+    pub fn among(images: &Images, image: &SampledImage) -> Option<Self> {
+        let SampledImage { pid, mapping, .. } = image;
+        match mapping.file.contents {
+            Contents::Bytecode => images.bytecode(*pid, mapping).map(Self::Bytecode),
+            _ if mapping.file.is_generated() => {
+                Some(Self::Listed(images.listed_symbols(*pid, &image.sorted_offsets())))
+            }
+            _ => images.open(*pid, mapping).map(Self::Elf),
+        }
+    }
+}
+
 pub(super) trait NameSource {
     /// In address order. The addresses are sorted too.
     fn kernel_symbols(&self, addresses: &[u64]) -> Vec<Symbol>;
     fn find(&self, image: &SampledImage) -> Option<Found>;
 }
 
-/// That of a session that is still running.
-impl NameSource for (&Images, &KernelSymbols) {
+/// The names of a session that is still running.
+struct Running<'a> {
+    images: &'a Images,
+    kernel: &'a KernelSymbols,
+}
+
+impl NameSource for Running<'_> {
     fn kernel_symbols(&self, addresses: &[u64]) -> Vec<Symbol> {
-        self.1.symbols_at(addresses)
+        self.kernel.symbols_at(addresses)
     }
 
     fn find(&self, image: &SampledImage) -> Option<Found> {
-        let (SampledImage { pid, mapping, .. }, images) = (image, self.0);
-        match mapping.file.contents {
-            Contents::Bytecode => images.bytecode(*pid, mapping).map(Found::Bytecode),
-            _ if mapping.file.is_generated() => {
-                Some(Found::Listed(images.listed_symbols(*pid, &image.sorted_offsets())))
-            }
-            _ => images.open(*pid, mapping).map(Found::Elf),
-        }
+        Found::among(self.images, image)
     }
 }
 
@@ -80,10 +91,10 @@ impl Names {
         images: &Images,
         kernel: &KernelSymbols,
     ) -> io::Result<Self> {
-        Self::from(inventory, &(images, kernel))
+        Self::look_up_in(inventory, &Running { images, kernel })
     }
 
-    pub(super) fn from(inventory: &Inventory, source: &impl NameSource) -> io::Result<Self> {
+    pub(super) fn look_up_in(inventory: &Inventory, source: &impl NameSource) -> io::Result<Self> {
         let marker = |address, name: &str| vec![Symbol { address, length: 8, name: name.into() }];
         let mut entries =
             vec![(Vec::new(), embed(TRUNCATED.as_bytes(), Kind::BY_OFFSET, marker(0, TRUNCATED))?)];
@@ -92,7 +103,7 @@ impl Names {
                 true => marker(Stack::HIDDEN_KERNEL, "[kernel]"),
                 false => source.kernel_symbols(&sorted(inventory.kernel_addresses.iter().copied())),
             };
-            entries.push((Vec::new(), embed(b"[kernel.kallsyms]", Kind::Kernel, symbols)?));
+            entries.push((Vec::new(), embed(KERNEL_IMAGE, Kind::Kernel, symbols)?));
         }
         let mut sampled: Vec<_> = inventory.images.iter().collect();
         sampled.sort_by_key(|image| std::cmp::Reverse(image.offsets.len()));
@@ -100,6 +111,12 @@ impl Names {
             entries.push(entry(image, source)?);
         }
         Ok(Self { entries, incomplete: inventory.overflowed })
+    }
+
+    /// Each image's symbols, as a reader will find them.
+    pub(super) fn symbols(&self) -> impl Iterator<Item = ImageSymbols> + '_ {
+        let messages = self.entries.iter().filter_map(|(_, entry)| entry.get(size_of::<u32>()..));
+        messages.filter_map(|message| ImageSymbols::parse_from_bytes(message).ok())
     }
 
     /// The most that all the sections can take, with every name.

@@ -23,6 +23,9 @@ pub const TRUNCATED: &str = "[truncated]";
 /// Below `vm.mmap_min_addr`, so that no real code can be there.
 pub const TRUNCATED_ADDRESS: u64 = 0x800;
 
+/// The image that holds the kernel's symbols, as perf spells it.
+pub const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";
+
 /// The events for time off a CPU. A sample's period is the length of the span that ends at its time.
 pub const ASLEEP: &str = "asleep";
 pub const RUNNABLE: &str = "runnable";

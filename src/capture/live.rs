@@ -1,8 +1,10 @@
 //! Names frames while a session runs. A file is read again only for an address that is new, and in
 //! no function that has been seen.
 
-use super::features::{Found, NameSource};
+use super::features::Found;
+use super::format::KERNEL_IMAGE;
 use super::inventory::{sorted, SampledImage};
+use super::naming::text;
 use crate::image::{methods_at, symbols_at, Images, KernelSymbols, Symbol};
 use crate::model::{Contents, IntSet, Kept, MappedFile, Mapping, Stack};
 use std::collections::{BTreeMap, HashMap};
@@ -67,7 +69,7 @@ impl Known {
 
 impl LiveNames {
     pub fn new(images: Arc<Images>) -> Self {
-        let kernel = Known::of(b"[kernel.kallsyms]");
+        let kernel = Known::of(KERNEL_IMAGE);
         Self { images, files: HashMap::new(), kernel, kernel_symbols: None, bytes: 0 }
     }
 
@@ -101,7 +103,6 @@ impl LiveNames {
             let path = &image.mapping.file.path;
             self.bytes += if self.files.contains_key(&key) { 0 } else { ENTRY_BYTES + path.len() };
             let known = self.files.entry(key).or_insert_with(|| Known::of(path));
-
             self.bytes += known.add(&image.offsets, symbols_by_offset(&image, &self.images));
         }
         if in_kernel.contains(&Stack::HIDDEN_KERNEL) {
@@ -138,7 +139,7 @@ impl LiveNames {
 fn symbols_by_offset(image: &SampledImage, images: &Images) -> Vec<Symbol> {
     // This also finds the perf map of generated code.
     images.open(image.pid, &image.mapping);
-    match (images, &KernelSymbols::default()).find(image) {
+    match Found::among(images, image) {
         Some(Found::Bytecode(file)) => methods_at(&file, &image.sorted_offsets()),
         Some(Found::Listed(symbols)) => symbols,
         Some(Found::Elf(elf)) if !elf.was_overwritten() => {
@@ -166,8 +167,4 @@ fn place(pid: u32, mapping: &Mapping, address: u64) -> (Key, u64) {
 
 fn unknown() -> Name {
     Name { symbol: Arc::default(), image: "[unknown]".into() }
-}
-
-fn text(bytes: &[u8]) -> Arc<str> {
-    String::from_utf8_lossy(bytes).into()
 }

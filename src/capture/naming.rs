@@ -1,68 +1,104 @@
 //! Names frames from the symbols that a capture is about to embed, for its verdict.
 
 use super::explain::Function;
-use super::format::{feature, TRUNCATED};
+use super::format::{KERNEL_IMAGE, TRUNCATED};
 use super::Names;
-use crate::model::proto::manifest::Manifest;
+use crate::image::PerfMap;
 use crate::model::proto::symbols::ImageSymbols;
 use crate::model::{Contents, Sample};
-use protobuf::Message;
 use std::collections::HashMap;
 use std::sync::Arc;
-
-const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 pub struct Namer(HashMap<Vec<u8>, ImageSymbols>);
 
 impl Namer {
     pub fn new(names: &Names) -> Self {
-        let sections = names.sections(&[], &mut Manifest::new(), u64::MAX).unwrap_or_default();
-        let section = sections.iter().find(|&&(bit, _)| bit == feature::SYMBOLS);
-        let mut rest = section.map_or(&[][..], |(_, bytes)| bytes);
-        let entries = std::iter::from_fn(|| {
-            let (length, after) = rest.split_first_chunk()?;
-            let (entry, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-            rest = after;
-            ImageSymbols::parse_from_bytes(entry).ok()
-        });
-        Self(entries.map(|image| (image.path().to_vec(), image)).collect())
+        Self(names.symbols().map(|image| (image.path().to_vec(), image)).collect())
     }
 
     /// From the root.
     pub fn stack(&self, sample: &Sample) -> Arc<[Function]> {
-        let marker = |name: &str| Function { name: name.into(), image: name.into() };
-        let user =
-            sample.stack.user.iter().rev().map(|&address| match sample.space.find(address) {
-                Some(mapping) => match &mapping.file.contents {
-                    Contents::Function(name) => {
-                        Function { name: text(name), image: text(&mapping.file.path) }
-                    }
-                    _ => self.function(&mapping.file.path, mapping.file_offset(address)),
-                },
-                None => marker("[unknown]"),
-            });
-        let kernel =
-            sample.stack.kernel.iter().rev().map(|&address| self.function(KERNEL, address));
-        sample.stack.cut.map(|_| marker(TRUNCATED)).into_iter().chain(user).chain(kernel).collect()
+        let stack = sample.stack;
+        let cut = stack.cut.map(|_| marker(TRUNCATED));
+        let user = stack.user.iter().rev().map(|&address| self.user_frame(sample, address));
+        let in_kernel = |&address: &u64| function(self.symbol(KERNEL_IMAGE, address), KERNEL_IMAGE);
+        cut.into_iter().chain(user).chain(stack.kernel.iter().rev().map(in_kernel)).collect()
     }
 
-    /// A frame with no symbol is named after its file.
-    fn function(&self, path: &[u8], offset: u64) -> Function {
-        let symbol = self.0.get(path).and_then(|image| {
-            let address =
-                offset.wrapping_sub(image.elf.code_offset()).wrapping_add(image.code_address());
-            let before = &image.symbols
-                [..image.symbols.partition_point(|symbol| symbol.address() <= address)];
-            before
-                .last()
-                .filter(|symbol| address.wrapping_sub(symbol.address()) < symbol.length().into())
-        });
-        let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    fn user_frame(&self, sample: &Sample, address: u64) -> Function {
+        let Some(mapping) = sample.space.find(address) else { return marker("[unknown]") };
+        let symbol = match &mapping.file.contents {
+            Contents::Function(name) => Some(&**name),
+            _ if mapping.file.is_generated() => {
+                self.symbol(PerfMap::path(sample.tick.pid).as_bytes(), address)
+            }
+            _ => self.symbol(&mapping.file.path, mapping.file_offset(address)),
+        };
+        function(symbol, &mapping.file.path)
+    }
 
-        Function { name: text(symbol.map_or(file, |symbol| symbol.name())), image: text(path) }
+    /// The kernel and a perf map count no offset, so theirs is the address itself.
+    fn symbol(&self, image: &[u8], offset: u64) -> Option<&[u8]> {
+        let image = self.0.get(image)?;
+        let address =
+            offset.wrapping_sub(image.elf.code_offset()).wrapping_add(image.code_address());
+        let after = image.symbols.partition_point(|symbol| symbol.address() <= address);
+        let symbol = image.symbols.get(after.checked_sub(1)?)?;
+        (address.wrapping_sub(symbol.address()) < symbol.length().into()).then(|| symbol.name())
     }
 }
 
-fn text(bytes: &[u8]) -> Arc<str> {
+/// A frame with no symbol is named after its file.
+fn function(symbol: Option<&[u8]>, path: &[u8]) -> Function {
+    let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    Function { name: text(symbol.unwrap_or(file)), image: text(path) }
+}
+
+fn marker(name: &str) -> Function {
+    Function { name: name.into(), image: name.into() }
+}
+
+pub(super) fn text(bytes: &[u8]) -> Arc<str> {
     String::from_utf8_lossy(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::features::{Found, NameSource};
+    use crate::capture::inventory::SampledImage;
+    use crate::capture::Encoder;
+    use crate::image::Symbol;
+    use crate::model::{AddressSpace, Cut, MappedFile, Mapping, Stack, Tick, MB};
+
+    const CODE: u64 = 0x7000_0000;
+    const KERNEL: u64 = 0xffff_ffff_8100_0000;
+
+    struct OneOfEach;
+
+    impl NameSource for OneOfEach {
+        fn kernel_symbols(&self, _: &[u64]) -> Vec<Symbol> {
+            vec![Symbol { address: KERNEL, length: 8, name: "schedule".into() }]
+        }
+
+        fn find(&self, _: &SampledImage) -> Option<Found> {
+            Some(Found::Listed(vec![Symbol { address: CODE, length: 8, name: "render".into() }]))
+        }
+    }
+
+    #[test]
+    fn generated_code_is_named_from_its_perf_map() {
+        let (mut space, file) = (AddressSpace::default(), MappedFile::named(MappedFile::ANONYMOUS));
+        space.insert(Mapping { start: CODE, end: CODE + 0x1000, offset: CODE, file: file.into() });
+        let (kernel, user) = (vec![KERNEL + 4], vec![CODE + 4, CODE + 8]);
+        let stack = &Stack { kernel, user, cut: Some(Cut::NoUnwindInfo) };
+        let tick = Tick { pid: 7, tid: 7, ..Tick::default() };
+        let sample = Sample { tick, process_name: b"js", thread_name: b"js", space: &space, stack };
+        let mut encoder = Encoder::new(Some(KERNEL));
+        assert!(encoder.push(&sample, MB));
+        let names = Names::look_up_in(&encoder.into_inventory(), &OneOfEach).unwrap();
+        let frames = Namer::new(&names).stack(&sample);
+        let frames: Vec<_> = frames.iter().map(|function| &*function.name).collect();
+        assert_eq!(frames, [TRUNCATED, "anon", "render", "schedule"]);
+    }
 }

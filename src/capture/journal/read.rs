@@ -130,7 +130,7 @@ impl Salvage {
         self.kernel_functions.sort_by_key(|symbol| symbol.address);
         let is_of_this_boot = self.is_of_this_boot();
         let survivors = Survivors { salvage: self, may_open, is_of_this_boot, gone: Cell::new(0) };
-        let names = Names::from(&self.inventory, &survivors)?;
+        let names = Names::look_up_in(&self.inventory, &survivors)?;
         let gone = survivors.gone.get();
         if gone > 0 {
             self.manifest.notes.push(format!(
