@@ -54,7 +54,6 @@ pub struct Chunk {
 pub struct Encoder {
     chunk: Chunk,
     inventory: Inventory,
-
     /// The address of `_text`, unless kernel addresses are hidden.
     kernel_text: Option<u64>,
     told_kernel: bool,
@@ -73,7 +72,6 @@ impl Encoder {
         Self {
             chunk: Chunk::default(),
             inventory: Inventory::default(),
-
             kernel_text,
             told_kernel: false,
             told_threads: IntMap::default(),

@@ -15,6 +15,7 @@ const ATTR_ENTRY_BYTES: u64 = Attr::BYTES as u64 + 16;
 const DATA_PLACE: usize = 40;
 const FEATURE_MASK: usize = 72;
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+/// Its number in proto/manifest.proto.
 const TIMELINE_FIELD: u64 = 22;
 
 #[derive(Clone)]
@@ -31,7 +32,8 @@ impl EventInfo {
             | flag::MMAP2
             | flag::COMM;
         let Attr { kind, config, period_or_frequency, .. } = self.attr;
-        // perf refuses a file that has a tracepoint and lacks its format. The name still says what it is.
+        // perf refuses a file that has a tracepoint and lacks its format. The name still says what
+        // it is.
         let kind = if kind == TYPE_TRACEPOINT { TYPE_RAW } else { kind };
         Attr {
             kind,
@@ -63,22 +65,11 @@ impl Layout {
     pub fn head(&self, data_end: u64, features: impl Iterator<Item = u32>) -> Vec<u8> {
         let (attrs, data) = (self.attrs_start(), self.data_start());
         let mut head = MAGIC.to_vec();
-        for word in [
-            HEADER_BYTES,
-            ATTR_ENTRY_BYTES,
-            attrs,
-            data - attrs,
-            data,
-            data_end - data,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-        ] {
+        for word in [HEADER_BYTES, ATTR_ENTRY_BYTES, attrs, data - attrs, data, data_end - data] {
             head.u64(word);
         }
+        // The rest is the place of a section that perf no longer uses, and the feature mask.
+        head.resize(HEADER_BYTES as usize, 0);
         features.for_each(|bit| head[FEATURE_MASK + bit as usize / 8] |= 1 << (bit % 8));
         (0..self.events.len()).for_each(|index| head.u64(event_id(index)));
         for (index, event) in self.events.iter().enumerate() {

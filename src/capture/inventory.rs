@@ -19,7 +19,7 @@ pub struct SampledImage {
     pub mapping: Mapping,
     /// Addresses themselves, for code that only a perf map can name.
     pub offsets: IntSet<u64>,
-    /// Those that came with their names.
+    /// The functions that came with their names, from ART.
     pub functions: Vec<Symbol>,
 }
 

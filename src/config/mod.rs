@@ -4,10 +4,12 @@ mod history;
 mod limit;
 mod parse;
 mod timeline;
+mod triggers;
 
-pub use history::{HistoryConfig, Pressure, Rule, TriggerConfig, ANY_KIND};
+pub use history::HistoryConfig;
 pub use limit::Limit;
 pub use timeline::TimelineConfig;
+pub use triggers::{Pressure, Rule, TriggerConfig, ANY_KIND};
 
 use crate::model::{printable_path, ErrorKind, Result, MB};
 use crate::platform::{properties, ON_ANDROID};

@@ -45,8 +45,8 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
 
     let (access, given) = (&mut config.access, &file.access);
     access.allow_uids.clone_from(&given.allow_uid);
-    access.allow_packages = given.allow_package.iter().map(|name| name.trim().into()).collect();
-    access.never_profile = given.never_profile.iter().map(|name| name.trim().into()).collect();
+    access.allow_packages = trimmed(&given.allow_package);
+    access.never_profile = trimmed(&given.never_profile);
     for (name, is_set) in
         [("build_type", given.has_build_type()), ("packages_list", given.has_packages_list())]
     {
@@ -73,6 +73,10 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
         file.follow.enabled.unwrap_or(config.follow || config.history.system_wide_hz > 0);
     config.checkpoint_dir = file.follow.checkpoint_dir.as_ref().map(Into::into);
     Ok(config)
+}
+
+pub(super) fn trimmed(names: &[String]) -> Vec<String> {
+    names.iter().map(|name| name.trim().into()).collect()
 }
 
 /// The parser gives its position only in its message, as `LINE:COLUMN: CAUSE`.

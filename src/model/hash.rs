@@ -12,7 +12,12 @@ pub struct IntHasher(u64);
 
 impl Hasher for IntHasher {
     fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+        // A slice of addresses, such as a stack, comes this way too.
+        let words = bytes.chunks_exact(8);
+        words.remainder().iter().for_each(|&byte| self.write_u64(byte.into()));
+        for word in words.filter_map(<[u8]>::first_chunk) {
+            self.write_u64(u64::from_ne_bytes(*word));
+        }
     }
 
     fn write_u32(&mut self, word: u32) {

@@ -50,7 +50,7 @@ impl Mapping {
 /// Mappings in address order, none overlapping.
 #[derive(Clone, Debug)]
 pub struct AddressSpace {
-    /// None is empty.
+    /// No chunk is empty.
     chunks: Vec<Arc<Vec<Mapping>>>,
     epoch: u64,
     /// An address in ART, or zero.

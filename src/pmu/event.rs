@@ -1,6 +1,8 @@
 //! An event, as the kernel knows it on each CPU.
 
 use crate::sys::perf::{flag, Attr, TYPE_HARDWARE, TYPE_SOFTWARE};
+use crate::sys::perf::{SOFTWARE_CPU_CLOCK, SOFTWARE_TASK_CLOCK};
+use crate::sys::perf::{SOFTWARE_MIGRATIONS, SOFTWARE_SWITCHES};
 use std::borrow::Cow;
 
 /// The numbers that select an event.
@@ -34,7 +36,8 @@ pub struct Event {
 
 impl Event {
     pub const CYCLES: Self = Self::named("cpu-cycles", Code::new(TYPE_HARDWARE, 0), true);
-    pub const CPU_CLOCK: Self = Self::named("cpu-clock", Code::new(TYPE_SOFTWARE, 0), false);
+    pub const CPU_CLOCK: Self =
+        Self::named("cpu-clock", Code::new(TYPE_SOFTWARE, SOFTWARE_CPU_CLOCK), false);
 
     pub(super) const fn named(name: &'static str, code: Code, needs_counter: bool) -> Self {
         Self {
@@ -59,12 +62,16 @@ impl Event {
     /// Whether it would count zero with the kernel left out, as switches and migrations do.
     pub fn is_only_in_kernel(&self) -> bool {
         self.exclude & flag::EXCLUDE_USER != 0
-            || (self.code.kind == TYPE_SOFTWARE && matches!(self.code.config[0], 3 | 4))
+            || self.is_software([SOFTWARE_SWITCHES, SOFTWARE_MIGRATIONS])
     }
 
     /// A timer's period is in nanoseconds, and fixed.
     pub fn is_timer(&self) -> bool {
-        self.code.kind == TYPE_SOFTWARE && self.code.config[0] <= 1
+        self.is_software([SOFTWARE_CPU_CLOCK, SOFTWARE_TASK_CLOCK])
+    }
+
+    fn is_software(&self, one_of: [u64; 2]) -> bool {
+        self.code.kind == TYPE_SOFTWARE && one_of.contains(&self.code.config[0])
     }
 
     /// None where that CPU's PMU lacks it.

@@ -132,11 +132,10 @@ impl Meter {
         self.events.iter().map(|event| count(event).unwrap_or_default()).collect()
     }
 
-    /// When a CPU's events died, which they do for good when it goes offline or the device suspends.
+    /// When a CPU's events died, which they do for good when it goes offline or the device
+    /// suspends.
     pub fn died_at(&self) -> Option<Nanos> {
-        let stopwatch = self.stopwatch.as_ref().filter(|_| self.site.tid.is_none())?;
-        let (first, second) = (stopwatch.read().ok()?.enabled, stopwatch.read().ok()?.enabled);
-        (first == second).then(|| self.started.saturating_add(first).min(clock::monotonic()))
+        self.stopwatch.as_ref().filter(|_| self.site.tid.is_none())?.died_at(self.started)
     }
 
     /// Frees the descriptors, and keeps the counts.

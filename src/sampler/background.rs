@@ -4,7 +4,7 @@
 use super::channel::{Channel, OpenFault, Reach};
 use super::loader::Loader;
 use super::past::Era;
-use super::record::{Header, RawSample, HEADER_BYTES};
+use super::record::{self, RawSample};
 use super::scope::Subject;
 use super::stacks::Stacks;
 use super::table::Process;
@@ -23,6 +23,7 @@ const TYPICAL_SAMPLE_BYTES: u64 = 256;
 const MAX_GAPS: usize = 64;
 /// Tables serve only to tell whether a chain reached its root.
 const TABLE_BYTES: u64 = 8 * MB;
+const QUEUE_BYTES: u64 = 8 * MB;
 const TABLE_PATIENCE: Nanos = SECOND / 2;
 
 pub struct Background {
@@ -123,16 +124,9 @@ impl Snapshot {
         samples.sort_by_key(|raw| raw.tick.time);
         self.gaps.iter().filter(|gap| gap.to > from).for_each(|gap| tally.add_gap(*gap));
 
-        let mut stacks = Stacks::new(
-            CallGraph::FramePointers,
-            Loader::start(
-                reader.images.clone(),
-                reader.sources.clone(),
-                TABLE_BYTES,
-                CpuAccount::default(),
-            )?,
-            8 * MB,
-        );
+        let (images, sources) = (reader.images.clone(), reader.sources.clone());
+        let loader = Loader::start(images, sources, TABLE_BYTES, CpuAccount::default())?;
+        let mut stacks = Stacks::new(CallGraph::FramePointers, loader, QUEUE_BYTES);
         stacks.hide_kernel = reader.hide_kernel;
         let mut lives = IntMap::default();
         for raw in &samples {
@@ -157,14 +151,8 @@ pub struct Reader {
 }
 
 /// The newest record comes first. The oldest may have lost its end.
-fn samples_since(mut ring: &[u8], from: Nanos) -> impl Iterator<Item = RawSample<'_>> {
-    let records = std::iter::from_fn(move || {
-        let header = Header::parse(ring)?;
-        let (record, rest) = ring.split_at_checked(header.bytes)?;
-        ring = rest;
-        Some((header, &record[HEADER_BYTES..]))
-    });
-    let samples = records.filter(|(header, _)| header.kind == SAMPLE);
+fn samples_since(ring: &[u8], from: Nanos) -> impl Iterator<Item = RawSample<'_>> {
+    let samples = record::split(ring).filter(|(header, _)| header.kind == SAMPLE);
     let samples = samples
         .filter_map(|(header, body)| RawSample::parse(header.misc, body, |_| Default::default()));
     samples

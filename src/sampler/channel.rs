@@ -118,7 +118,8 @@ impl Channel {
         Ok(())
     }
 
-    /// Closes the rings of listed threads that have exited and been read, since they poll as ready for ever.
+    /// Closes the rings of listed threads that have exited and been read, since they poll as ready
+    /// for ever.
     pub fn drop_exited(&mut self) {
         let is_read =
             |lane: &Lane| matches!(&lane.ring, Buffer::Queue(ring) if ring.tail() == ring.head());
@@ -258,11 +259,7 @@ impl Lane {
     }
 
     fn notice_death(&mut self) {
-        let enabled = || Some(self.events.first()?.read().ok()?.enabled);
-        if let (None, Some(first), Some(second)) = (self.dead_since, enabled(), enabled()) {
-            let died = self.enabled_at.saturating_add(first).min(clock::monotonic());
-            self.dead_since = (first == second).then_some(died);
-        }
+        self.dead_since = self.dead_since.or_else(|| self.events.first()?.died_at(self.enabled_at));
     }
 
     fn restart(&mut self, events: Vec<PerfEvent>) -> io::Result<()> {
@@ -313,7 +310,8 @@ impl Lane {
             ring.release(head);
             return None;
         };
-        // The registers and the top of the stack; then the copy's length, and the next record's time.
+        // The registers and the top of the stack; then the copy's length, and the next record's
+        // time.
         ring.prefetch(at, 640.min(header.bytes as u64));
         ring.prefetch(at + header.bytes as u64 - 8, 64);
         let (at, length) = (at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES);

@@ -3,7 +3,7 @@
 use super::art_reader::{jit_code, News};
 use super::jit::JitCode;
 use super::past::Past;
-use super::record::{self, Change, Header, RawSample, HEADER_BYTES};
+use super::record::{self, Change, RawSample};
 use super::table::{Process, ProcessTable};
 use crate::capture::Encoder;
 use crate::image::TargetMemory;
@@ -15,20 +15,11 @@ pub fn assert_in_order(space: &AddressSpace) {
     assert!(AddressSpace::from_chunks(space.chunks().to_vec()).is_some(), "{space:?}");
 }
 
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
-    std::iter::from_fn(move || {
-        let header = Header::parse(bytes)?;
-        let (record, rest) = bytes.split_at_checked(header.bytes)?;
-        bytes = rest;
-        Some((header, &record[HEADER_BYTES..]))
-    })
-}
-
 /// Records go through the process table, and into a capture whose own records must be whole.
 pub fn ring(bytes: &[u8]) -> bool {
     let (mut table, mut past) = (ProcessTable::default(), Past::default());
     let mut encoder = Encoder::new(Some(0xffff_ffff_8100_0000));
-    for (header, body) in records(bytes) {
+    for (header, body) in record::split(bytes) {
         let _ = (record::sample_time(body), record::trailer_tick(body), record::lost_count(body));
         let change = Change::parse(header, body).filter(|_| !Change::is_plain_data(header, body));
         if let Some(change) = change {
@@ -50,7 +41,7 @@ pub fn ring(bytes: &[u8]) -> bool {
     }
     table.processes.values().for_each(|process| assert_in_order(&process.space));
     let chunk = encoder.take_chunk();
-    assert_eq!(records(&chunk.bytes).map(|it| it.0.bytes).sum::<usize>(), chunk.bytes.len());
+    assert_eq!(record::split(&chunk.bytes).map(|it| it.0.bytes).sum::<usize>(), chunk.bytes.len());
     chunk.counts.samples > 0
 }
 

@@ -80,10 +80,10 @@ impl OffCpu {
         });
     }
 
+    /// The last switch of a thread that has exited is ignored, since it begins no span.
     pub fn switch(&mut self, tick: Tick, switch: Switch, subject: &Subject) {
         if self.switches.len() >= MAX_SWITCHES {
             self.dropped += 1;
-        // A thread that has exited leaves for good.
         } else if switch == Switch::In || !subject.has_exited {
             let kept = self.without_stack(tick, subject);
             self.switches.push_back((kept, switch));
@@ -139,7 +139,8 @@ impl OffCpu {
         self.heard_until
     }
 
-    /// Hands over all up to `until`. With `cut`, spans that are still open are handed over too, and go on.
+    /// Hands over all up to `until`. With `cut`, spans that are still open are handed over too, and
+    /// go on.
     pub fn release(&mut self, until: Nanos, cut: bool, sink: &mut dyn FnMut(&Sample)) {
         self.apply_switches(until);
         match self.polled {
@@ -200,7 +201,8 @@ impl OffCpu {
         }
     }
 
-    /// The scheduler counts a wait only when it is over, so a thread is accounted for once it has run.
+    /// The scheduler counts a wait only when it is over, so a thread is accounted for once it has
+    /// run.
     fn poll(&mut self, now: Nanos, cut: bool) {
         let mut spans = Vec::new();
         for Thread { away, counted, .. } in self.threads.values_mut() {

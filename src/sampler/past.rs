@@ -30,7 +30,6 @@ impl Past {
     /// Applies the change, and remembers whatever it ends.
     pub fn apply(&mut self, change: Change, table: &mut ProcessTable) {
         let (pid, until, replaces) = (change.pid, change.time, change.replaces_space());
-
         if !replaces && !matches!(change.kind, ChangeKind::Map { .. }) {
             return table.apply(change);
         }

@@ -26,6 +26,16 @@ impl Header {
     }
 }
 
+/// Each whole record's header and body, until one is cut or malformed.
+pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
+    std::iter::from_fn(move || {
+        let header = Header::parse(bytes)?;
+        let (record, rest) = bytes.split_at_checked(header.bytes)?;
+        bytes = rest;
+        Some((header, &record[HEADER_BYTES..]))
+    })
+}
+
 struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {

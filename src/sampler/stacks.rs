@@ -153,7 +153,8 @@ impl Stacks {
                 stack.user.extend(raw.in_user_mode.then_some(raw.address));
                 None
             }
-            // In an exit or an exec its user memory is gone, and the kernel's frames are all it has.
+            // In an exit or an exec its user memory is gone, and the kernel's frames are all it
+            // has.
             (_, Some(user))
                 if user.stack.is_empty()
                     && !raw.in_user_mode

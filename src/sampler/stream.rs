@@ -38,6 +38,7 @@ pub struct Sampler {
     scope: Scope,
     stacks: Stacks,
     /// A thread may both inherit an event and be given one. Only the first to fire is heard.
+    /// The key is a thread, a CPU and a feed; the value is that event's id.
     first_events: IntMap<(u32, u32, u32), u64>,
     off_cpu: Option<OffCpu>,
     /// Which threads are wanted, if not all, and those that have been found.
@@ -143,7 +144,8 @@ impl Sampler {
         }
     }
 
-    /// Sleeps until there is work, the time is up, or one of `others` is readable. Says whether one is.
+    /// Sleeps until there is work, the time is up, or one of `others` is readable. Says whether one
+    /// is.
     pub fn wait<'a>(
         &'a self,
         others: impl IntoIterator<Item = BorrowedFd<'a>>,

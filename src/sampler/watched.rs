@@ -31,7 +31,8 @@ impl Watched {
         self.thread_names.iter().any(|name| name.as_bytes().iter().take(15).eq(comm))
     }
 
-    /// Those of the process's threads that are to be watched and are not in `known`, which gets them.
+    /// Those of the process's threads that are to be watched and are not in `known`, which gets
+    /// them.
     pub(super) fn find(&self, pid: u32, known: &mut IntSet<u32>) -> Vec<u32> {
         let mut threads = procfs::threads(pid).unwrap_or_default();
         known.retain(|tid| threads.contains(tid));

@@ -66,31 +66,36 @@ pub fn code_address_mask() -> u64 {
 
 /// The signs that CPUs have gone down or come back, which kills their events. Either may be
 /// refused, and an aborted suspend gives neither, so whoever waits on these also polls.
-pub struct CpuChanges(Option<Uevents>, Option<Resumes>);
+pub struct CpuChanges {
+    uevents: Option<Uevents>,
+    resumes: Option<Resumes>,
+}
 
 impl CpuChanges {
     pub fn open() -> Self {
-        Self(Uevents::open().ok(), Self::of_resumes().1)
+        Self { uevents: Uevents::open().ok(), ..Self::of_resumes() }
     }
 
     /// Quicker to open and to close.
     pub fn of_resumes() -> Self {
+        // Notes how the clocks stand, before the next resume moves them.
         drop(ClockLog::current());
-        Self(None, Resumes::open().ok())
+        Self { uevents: None, resumes: Resumes::open().ok() }
     }
 
     /// One is readable when there may be something to take.
     pub fn signs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.0.iter().map(|it| it.0.as_fd()).chain(self.1.iter().map(|it| it.0.as_fd()))
+        let uevents = self.uevents.iter().map(|it| it.0.as_fd());
+        uevents.chain(self.resumes.iter().map(|it| it.0.as_fd()))
     }
 
     /// Whether there was a change since the last call.
     pub fn take(&self) -> bool {
-        let has_resumed = self.1.as_ref().is_some_and(Resumes::take);
+        let has_resumed = self.resumes.as_ref().is_some_and(Resumes::take);
         if has_resumed {
             drop(ClockLog::current());
         }
-        self.0.as_ref().is_some_and(Uevents::take_cpu_change) || has_resumed
+        self.uevents.as_ref().is_some_and(Uevents::take_cpu_change) || has_resumed
     }
 }
 

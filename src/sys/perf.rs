@@ -1,5 +1,7 @@
 //! `perf_event_open`, and the numbers of its interface.
 
+use super::clock;
+use crate::model::Nanos;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
@@ -9,7 +11,10 @@ pub const TYPE_SOFTWARE: u32 = 1;
 pub const TYPE_TRACEPOINT: u32 = 2;
 pub const TYPE_CACHE: u32 = 3;
 pub const TYPE_RAW: u32 = 4;
+pub const SOFTWARE_CPU_CLOCK: u64 = 0;
+pub const SOFTWARE_TASK_CLOCK: u64 = 1;
 pub const SOFTWARE_SWITCHES: u64 = 3;
+pub const SOFTWARE_MIGRATIONS: u64 = 4;
 pub const SOFTWARE_DUMMY: u64 = 9;
 
 /// Bits of `Attr::sample_type`.
@@ -86,6 +91,11 @@ pub mod record {
 const READ_TIMES: u64 = 0b11;
 const READ_LOST: u64 = 1 << 4;
 
+const IOCTL_ENABLE: u16 = 0x2400;
+const IOCTL_DISABLE: u16 = 0x2401;
+const IOCTL_SET_OUTPUT: u16 = 0x2405;
+const IOCTL_ID: u32 = 0x8008_2407;
+
 /// The parts of `perf_event_attr` in use. Times are always on the monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attr {
@@ -159,7 +169,8 @@ impl PerfEvent {
         Self::open_in(None, attr, tid, Some(cpu))
     }
 
-    /// A group is on the counters all at once or not at all. With no CPU, the event follows its thread.
+    /// A group is on the counters all at once or not at all. With no CPU, the event follows its
+    /// thread.
     pub fn open_in(
         leader: Option<&Self>,
         attr: Attr,
@@ -186,24 +197,23 @@ impl PerfEvent {
     }
 
     pub fn enable(&self) -> io::Result<()> {
-        self.control(0x2400, 0)
+        self.control(IOCTL_ENABLE, 0)
     }
 
     pub fn disable(&self) -> io::Result<()> {
-        self.control(0x2401, 0)
+        self.control(IOCTL_DISABLE, 0)
     }
 
     /// Sends this event's records to the ring of another on the same CPU.
     pub fn write_to(&self, ring_owner: &Self) -> io::Result<()> {
-        self.control(0x2405, ring_owner.0.as_raw_fd())
+        self.control(IOCTL_SET_OUTPUT, ring_owner.0.as_raw_fd())
     }
 
     /// What its samples carry as their identifier.
     pub fn id(&self) -> io::Result<u64> {
-        const REQUEST: u32 = 0x8008_2407;
         let mut id = 0u64;
         // SAFETY: the request writes eight bytes, and `id` outlives the call.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), REQUEST as _, &mut id) } {
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), IOCTL_ID as _, &mut id) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(id),
         }
@@ -225,6 +235,12 @@ impl PerfEvent {
         let word =
             |at: usize| bytes[at..].first_chunk().map_or(0, |&word| u64::from_ne_bytes(word));
         Ok(Reading { count: word(0), enabled: word(8), running: word(16), lost: word(24) })
+    }
+
+    /// When a CPU-wide event died, if it has. The only sign is that its clock stands still.
+    pub fn died_at(&self, enabled_at: Nanos) -> Option<Nanos> {
+        let (first, second) = (self.read().ok()?.enabled, self.read().ok()?.enabled);
+        (first == second).then(|| enabled_at.saturating_add(first).min(clock::monotonic()))
     }
 }
 

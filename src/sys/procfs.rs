@@ -178,7 +178,8 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     Some(Mapping { start, end: hex(end)?, offset, file: Arc::new(file) })
 }
 
-/// Whether the descriptor is that process's real `maps` or `mem`, and not a file of the lender's making.
+/// Whether the descriptor is that process's real `maps` or `mem`, and not a file of the lender's
+/// making.
 pub fn is_file_of(file: &File, pid: u32, name: &str) -> bool {
     use nix::sys::statfs::fstatfs;
     let on_proc = match (fstatfs(file), nix::sys::statfs::statfs("/proc/self")) {

@@ -71,18 +71,27 @@ impl Ring {
         self.control_word(TAIL).store(self.tail, Ordering::Release);
     }
 
-    /// Starts to bring bytes into the cache. Another CPU wrote them, so a read would wait for each line.
+    /// Starts to bring bytes into the cache. Another CPU wrote them, so a read would wait for each
+    /// line.
     pub fn prefetch(&self, at: u64, length: u64) {
-        for at in (at & !(LINE_BYTES - 1)..self.head.min(at + length)).step_by(LINE_BYTES as usize)
-        {
+        let lines = at & !(LINE_BYTES - 1)..self.head.min(at + length);
+        for at in lines.step_by(LINE_BYTES as usize) {
             let offset = self.page_bytes + (at as usize & (self.data_bytes - 1));
             let line = self.map.as_ptr().wrapping_byte_add(offset);
             // SAFETY: a prefetch is a hint. It cannot fault, and changes no register or memory.
             unsafe {
                 #[cfg(target_arch = "x86_64")]
-                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                std::arch::asm!(
+                    "prefetcht0 [{}]",
+                    in(reg) line,
+                    options(nostack, readonly, preserves_flags)
+                );
                 #[cfg(target_arch = "aarch64")]
-                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                std::arch::asm!(
+                    "prfm pldl1keep, [{}]",
+                    in(reg) line,
+                    options(nostack, readonly, preserves_flags)
+                );
             }
         }
     }
@@ -141,8 +150,8 @@ impl OverwriteRing {
         let start = written.wrapping_neg() as usize % data_bytes;
         let mut copy = Vec::with_capacity(data_bytes.min(written as usize));
         for offset in (0..data_bytes.min(written as usize)).step_by(8) {
-            // SAFETY: records are whole words, so this is an aligned word inside the data pages. The
-            // kernel may be writing it; such words are cut off below.
+            // SAFETY: records are whole words, so this is an aligned word inside the data pages.
+            // The kernel may be writing it; such words are cut off below.
             let word = unsafe {
                 map.as_ptr()
                     .byte_add(page_bytes + ((start + offset) & (data_bytes - 8)))

@@ -128,7 +128,8 @@ pub fn stalled_process(trigger: &Trigger, running: impl Iterator<Item = (u32, Na
         .map_or(trigger.pid(), |(pid, _)| pid)
 }
 
-/// `moments` are in time order. Where the trigger names no thread, the one with the clearest cause is taken.
+/// `moments` are in time order. Where the trigger names no thread, the one with the clearest cause
+/// is taken.
 pub fn explain(trigger: &Trigger, pid: u32, moments: &[Moment]) -> Explanation {
     let mut threads = IntMap::<u32, Vec<&Moment>>::default();
     let is_named = moments.iter().any(|moment| (moment.pid, moment.tid) == (pid, trigger.tid()));

@@ -1,4 +1,5 @@
-//! Joins the parts of the timeline that a journal holds. Where they do not all fit, the newest stay.
+//! Joins the parts of the timeline that a journal holds. Where they do not all fit, the newest
+//! stay.
 
 use crate::capture::format::timeline_share;
 use crate::model::proto::manifest::{Gauge, Timeline};

@@ -4,7 +4,8 @@
 //! - `Result`, `Status`, `Strong` and `ParcelFileDescriptor`;
 //! - `service_error` and `error_message`, to make and read a refusal;
 //! - `calling_uid` and `calling_pid`;
-//! - `new_callback`, which makes a binder object of a closure, and `keep_callback`, which takes a caller's;
+//! - `new_callback`, which makes a binder object of a closure, and `keep_callback`, which takes a
+//!   caller's;
 //! - `implement_interface!(Type)`, which answers `dumpsys` through the type's `Console`;
 //! - `has_kernel_binder`, `find_service`, `publish` and `publish_on_socket`.
 
