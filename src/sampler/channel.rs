@@ -118,7 +118,8 @@ impl Channel {
         Ok(())
     }
 
-    /// Closes the rings of listed threads that have exited and been read, since they poll as ready for ever.
+    /// Closes the rings of listed threads that have exited and been read, since they poll as ready
+    /// for ever.
     pub fn drop_exited(&mut self) {
         let is_read =
             |lane: &Lane| matches!(&lane.ring, Buffer::Queue(ring) if ring.tail() == ring.head());
@@ -205,14 +206,14 @@ impl Channel {
         online.into_iter().filter_map(&mut revive).collect()
     }
 
-    /// Records that found no room, those that no ring has had room to report included.
-    pub fn lost(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.lost_reported.max(lane.lost_counted())).sum()
+    /// Records that found no room, and that no ring has had room to report.
+    pub fn unreported_losses(&self) -> u64 {
+        self.lanes.iter().map(Lane::unreported_losses).sum()
     }
 
-    /// The losses that no ring has reported yet, as gaps that run until now.
+    /// The same, as gaps that run until now.
     pub fn open_gaps(&self) -> impl Iterator<Item = Gap> + '_ {
-        let losing = self.lanes.iter().filter(|lane| lane.lost_counted() > lane.lost_reported);
+        let losing = self.lanes.iter().filter(|lane| lane.unreported_losses() > 0);
         losing.map(|lane| lane.gap_until(clock::monotonic()))
     }
 
@@ -251,17 +252,14 @@ impl Lane {
             Buffer::History(_) => 0,
         }
     }
+
     fn enable(&mut self) -> io::Result<()> {
         self.enabled_at = clock::monotonic();
         self.events.iter().try_for_each(PerfEvent::enable)
     }
 
     fn notice_death(&mut self) {
-        let enabled = || Some(self.events.first()?.read().ok()?.enabled);
-        if let (None, Some(first), Some(second)) = (self.dead_since, enabled(), enabled()) {
-            let died = self.enabled_at.saturating_add(first).min(clock::monotonic());
-            self.dead_since = (first == second).then_some(died);
-        }
+        self.dead_since = self.dead_since.or_else(|| self.events.first()?.died_at(self.enabled_at));
     }
 
     fn restart(&mut self, events: Vec<PerfEvent>) -> io::Result<()> {
@@ -274,6 +272,10 @@ impl Lane {
     fn lost_counted(&self) -> u64 {
         let open = self.events.iter().filter_map(|event| event.read().ok());
         open.fold(self.lost_by_closed, |lost, read| lost.saturating_add(read.lost))
+    }
+
+    fn unreported_losses(&self) -> u64 {
+        self.lost_counted().saturating_sub(self.lost_reported)
     }
 
     fn gap_until(&self, to: Nanos) -> Gap {
@@ -308,7 +310,8 @@ impl Lane {
             ring.release(head);
             return None;
         };
-        // The registers and the top of the stack; then the copy's length, and the next record's time.
+        // The registers and the top of the stack; then the copy's length, and the next record's
+        // time.
         ring.prefetch(at, 640.min(header.bytes as u64));
         ring.prefetch(at + header.bytes as u64 - 8, 64);
         let (at, length) = (at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES);
@@ -354,5 +357,19 @@ impl Lane {
             self.lost_reported = self.lost_reported.saturating_add(lost);
             lost
         })
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_loss_that_the_ring_has_reported_is_not_counted_again() {
+    let (file, page) = (tempfile::tempfile().unwrap(), crate::sys::memory::page_bytes());
+    file.set_len(2 * page).unwrap();
+    let mut channel = Channel::over(file, page);
+    // Before Linux 6.0 the events count none.
+    for (counted, reported, unreported) in [(10, 4, 6), (10, 10, 0), (0, 4, 0)] {
+        (channel.lanes[0].lost_by_closed, channel.lanes[0].lost_reported) = (counted, reported);
+        assert_eq!(channel.unreported_losses(), unreported);
+        assert_eq!(channel.open_gaps().count(), usize::from(unreported > 0));
     }
 }

@@ -3,14 +3,13 @@
 use super::channel::{Channel, OpenFault};
 use super::loader::Loader;
 use super::off_cpu::{OffCpu, Switch};
-use super::opening::{self, Opened, Setup};
+use super::opening::{self, Opened};
 use super::record::{self, RawSample};
 use super::scope::Scope;
 use super::stacks::Stacks;
-use super::{MapSources, Plan, Tally, Watched};
+use super::{MapSources, Plan, Setup, Tally, Watched};
 use crate::image::Images;
 use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
-
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::cpu::CpuChanges;
 use crate::sys::perf::record::{
@@ -39,6 +38,7 @@ pub struct Sampler {
     scope: Scope,
     stacks: Stacks,
     /// A thread may both inherit an event and be given one. Only the first to fire is heard.
+    /// The key is a thread, a CPU and a feed; the value is that event's id.
     first_events: IntMap<(u32, u32, u32), u64>,
     off_cpu: Option<OffCpu>,
     /// Which threads are wanted, if not all, and those that have been found.
@@ -108,7 +108,7 @@ impl Sampler {
                 Some(Err(OpenFault::Event(error))) if error.raw_os_error() == Some(libc::ESRCH) => {
                 }
                 Some(Err(fault)) if procfs::has_thread(pid, tid) => {
-                    return Err(super::watched::explain(fault))
+                    return Err(super::watched::thread_refusal(fault))
                 }
                 _ => scope
                     .subject(tick, tally)
@@ -144,7 +144,8 @@ impl Sampler {
         }
     }
 
-    /// Sleeps until there is work, the time is up, or one of `others` is readable. Says whether one is.
+    /// Sleeps until there is work, the time is up, or one of `others` is readable. Says whether one
+    /// is.
     pub fn wait<'a>(
         &'a self,
         others: impl IntoIterator<Item = BorrowedFd<'a>>,
@@ -270,8 +271,8 @@ impl Sampler {
         let Self { samples, scope, .. } = self;
         let mut tally = self.tally.clone();
         samples.open_gaps().for_each(|gap| tally.add_gap(gap));
-        tally.lost_samples = tally.lost_samples.max(samples.lost());
-        tally.lost_records = tally.lost_records.max(scope.changes.channel.lost());
+        tally.lost_samples += samples.unreported_losses();
+        tally.lost_records += scope.changes.channel.unreported_losses();
         tally.shares_run =
             (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
         tally.command_name.clone_from(&scope.command_name);
