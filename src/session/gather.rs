@@ -4,11 +4,20 @@ use super::watch::Watch;
 use super::{History, Requester};
 use crate::image::Images;
 use crate::model::{IntMap, Keeper, Kept, Nanos, Result, Tick};
+use crate::pmu::Event;
 use crate::sampler::{Gate, Reader, Setup, Tally};
+use crate::sys::perf::Attr;
 use std::sync::Arc;
 use std::time::Duration;
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The events' places while samples are gathered: those of `Setup::of_history`, then the counter
+/// that system-wide history may use.
+const TIMER: usize = 0;
+const ASLEEP: usize = 1;
+const RUNNABLE: usize = 2;
+const COUNTER: usize = 3;
 
 /// What one automatic capture draws on, beside the standing history.
 pub struct Sources {
@@ -53,9 +62,8 @@ impl Sources {
             gathered.add(excerpt.samples);
         }
         for snapshot in snapshots {
-            let Gathered { samples, setup, covered, tally } = &mut gathered;
-            let event = if snapshot.event.is_timer() { 0 } else { setup.events.len() as u8 };
-            setup.events.extend((event > 0).then(|| (snapshot.event.clone(), snapshot.attr)));
+            let event = gathered.place_of(&snapshot.event, snapshot.attr);
+            let Gathered { samples, covered, tally, .. } = &mut gathered;
             let (sources, hide_kernel) = (history.sources.clone(), history.kernel_text().is_none());
             let reader =
                 Reader { sources, images: images.clone(), gate: self.gate.clone(), hide_kernel };
@@ -77,6 +85,16 @@ impl Sources {
 }
 
 impl Gathered {
+    /// Adds the event if it is new. Two snapshots may be of the same one.
+    fn place_of(&mut self, event: &Event, attr: Attr) -> u8 {
+        let events = &mut self.setup.events;
+        let known = events.iter().position(|(known, _)| known.name == event.name);
+        known.unwrap_or_else(|| {
+            events.push((event.clone(), attr));
+            events.len() - 1
+        }) as u8
+    }
+
     fn add(&mut self, mut samples: Vec<Kept>) {
         let mut spans = IntMap::<u32, (Nanos, Nanos)>::default();
         for Tick { tid, time, period, .. } in samples.iter().map(|kept| kept.tick) {
@@ -117,11 +135,23 @@ fn is_covered(covered: &IntMap<u32, Vec<(Nanos, Nanos)>>, tick: Tick) -> bool {
 
 /// The events to keep. Readers show a file's first, so it should have samples, and be of running.
 pub fn by_preference(samples: &[Kept]) -> Vec<usize> {
-    const BY_PREFERENCE: [usize; 4] = [0, 3, 1, 2];
     let has = |&event: &usize| samples.iter().any(|kept| usize::from(kept.tick.event) == event);
-    let mut events: Vec<_> = BY_PREFERENCE.into_iter().filter(has).collect();
-    if events.first().is_none_or(|first| [1, 2].contains(first)) {
-        events.insert(0, 0);
+    let mut events: Vec<_> = [TIMER, COUNTER, ASLEEP, RUNNABLE].into_iter().filter(has).collect();
+    if events.first().is_none_or(|first| [ASLEEP, RUNNABLE].contains(first)) {
+        events.insert(0, TIMER);
     }
     events
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_snapshots_of_cycles_share_one_event() {
+        let mut gathered = Gathered { setup: Setup::of_history(), ..Gathered::default() };
+        let places = [Event::CYCLES, Event::CPU_CLOCK, Event::CYCLES]
+            .map(|event| usize::from(gathered.place_of(&event, event.attr())));
+        assert_eq!(places, [COUNTER, TIMER, COUNTER]);
+    }
 }

@@ -188,8 +188,12 @@ impl Watch {
     fn follow(&self, target: Option<&Target>, mut sampler: Sampler, journal: &mut Journal) {
         let (target, mut screen_check_due) = (target.map(|target| &target.handle), 0);
         let mut is_called = true;
-        while !is_called || !(self.is_over() || target.is_some_and(|target| target.has_exited())) {
+        while !(is_called && target.is_some_and(|target| target.has_exited())) {
             let asks = if is_called { self.take_asks() } else { Vec::new() };
+            // Only now: taking the asks silences the bell, and `stop` rings it just once.
+            if self.is_over() {
+                break;
+            }
             match asks.is_empty() {
                 true => sampler.drain(&mut |sample| journal.push(sample)),
                 false => sampler.drain_fully(&mut |sample| journal.push(sample)),

@@ -131,8 +131,10 @@ fn scan(root: &Path) -> io::Result<(Index, BTreeSet<i64>)> {
     let mut unfinished = BTreeSet::new();
     // Ids are never used twice, even once their captures are gone.
     let last_id = disk::read_state(&root.join("last-id")).unwrap_or_default();
-    let last_id = String::from_utf8_lossy(&last_id).trim().parse().ok();
-    let mut index = Index { last_id: last_id.unwrap_or(0), ..Index::default() };
+    // The file is written over and never cut, so the tail of a damaged one stays.
+    let last_id = String::from_utf8_lossy(&last_id);
+    let last_id = last_id.lines().next().and_then(|line| line.trim().parse::<u32>().ok());
+    let mut index = Index { last_id: last_id.unwrap_or(0).into(), ..Index::default() };
     for entry in fs::read_dir(root.join("captures"))? {
         let path = entry?.path();
         let id_with = |suffix| {
@@ -153,7 +155,6 @@ fn scan(root: &Path) -> io::Result<(Index, BTreeSet<i64>)> {
             );
         }
     }
-    index.last_id = index.last_id.clamp(0, u32::MAX.into());
     Ok((index, unfinished))
 }
 
@@ -222,5 +223,19 @@ mod tests {
         drop(store);
         let store = open(root.path(), 100, 9);
         assert_eq!((add(&store, 1).unwrap(), ids(&store)), (3, vec![3, 1]));
+    }
+
+    #[test]
+    fn a_damaged_last_id_is_mended_by_the_next_capture() {
+        for damage in ["not a number at all", "99999999999999\n"] {
+            let root = tempfile::tempdir().unwrap();
+            fs::write(root.path().join("last-id"), damage).unwrap();
+            let store = open(root.path(), 100, 9);
+            assert_eq!([add(&store, 1).unwrap(), add(&store, 1).unwrap()], [1, 2]);
+            store.delete(2).unwrap();
+            drop(store);
+            let store = open(root.path(), 100, 9);
+            assert_eq!((add(&store, 1).unwrap(), ids(&store)), (3, vec![3, 1]));
+        }
     }
 }
