@@ -8,14 +8,22 @@ use std::io::{self, Write};
 
 const CSV_HEADER: &str =
     "interval_end_ms,cpu,pid,tid,thread,event,count,raw_count,running_percent,ratio,ratio_value";
+/// Under `cmd` this is the daemon's memory, and a session can give millions of rows.
+const MAX_HELD_BYTES: usize = 256 << 10;
 
 pub enum Format {
     Table,
-    Csv {
-        has_header: bool,
-    },
-    /// Holds the rows until the end.
-    Json(Vec<Value>),
+    Csv { has_header: bool },
+    Json(JsonReport),
+}
+
+/// One object. Its rows come first, so that a long run of them can be written as it comes.
+#[derive(Default)]
+pub struct JsonReport {
+    /// A short report is written whole, so that a command's own output cannot land inside it.
+    held: String,
+    has_rows: bool,
+    totals: Value,
 }
 
 /// One event of one row.
@@ -77,13 +85,32 @@ impl Format {
                 }
                 rows.try_for_each(|row| csv(out, events, row))
             }
-            Self::Json(all) => {
-                all.extend(rows.map(|row| json_row(events, row)));
-                match report.stopReason.is_empty() {
-                    true => Ok(()),
-                    false => writeln!(out, "{:#}", json_report(report, std::mem::take(all))),
-                }
+            Self::Json(json) => json.add(out, report),
+        }
+    }
+}
+
+impl JsonReport {
+    fn add(&mut self, out: &mut dyn Write, report: &CountReport) -> io::Result<()> {
+        for row in &report.rows {
+            let mut json = json_row(&report.events, row);
+            if place(row) == [None; 4] {
+                self.totals = json["events"].take();
+            } else {
+                self.held += if self.has_rows { "," } else { "{\n  \"rows\": [" };
+                self.held += &format!("\n{json:#}").replace('\n', "\n    ");
+                self.has_rows = true;
             }
+        }
+        let has_ended = !report.stopReason.is_empty();
+        if has_ended {
+            self.held += if self.has_rows { "\n  ]," } else { "{\n  \"rows\": []," };
+            let rest = format!("{:#}\n", json_ending(report, &self.totals));
+            self.held += rest.trim_start_matches('{');
+        }
+        match has_ended || self.held.len() > MAX_HELD_BYTES {
+            true => out.write_all(std::mem::take(&mut self.held).as_bytes()),
+            false => Ok(()),
         }
     }
 }
@@ -153,22 +180,30 @@ fn csv(out: &mut dyn Write, events: &[String], row: &CountRow) -> io::Result<()>
 
 fn json_row(events: &[String], row: &CountRow) -> Value {
     let event = |cell: Cell| {
-        let mut event = json!({ "name": cell.event, "count": cell.count, "raw_count": cell.raw, "running_percent": cell.running_percent });
+        let mut event = json!({
+            "name": cell.event,
+            "count": cell.count,
+            "raw_count": cell.raw,
+            "running_percent": cell.running_percent,
+        });
         cell.ratio.into_iter().for_each(|(ratio, value)| event[ratio_key(ratio)] = value.into());
         event
     };
     let [end, cpu, pid, tid] = place(row);
     let events: Value = cells(events, row).map(event).collect();
-    json!({ "interval_end_ms": end, "cpu": cpu, "pid": pid, "tid": tid, "thread": tid.map(|_| &row.threadName), "events": events })
+    json!({
+        "interval_end_ms": end,
+        "cpu": cpu,
+        "pid": pid,
+        "tid": tid,
+        "thread": tid.map(|_| &row.threadName),
+        "events": events,
+    })
 }
 
-fn json_report(report: &CountReport, rows: Vec<Value>) -> Value {
-    let is_total =
-        |row: &Value| ["interval_end_ms", "cpu", "tid"].iter().all(|key| row[key].is_null());
-    let (totals, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_total);
+fn json_ending(report: &CountReport, totals: &Value) -> Value {
     json!({
-        "events": totals.first().map(|total| &total["events"]),
-        "rows": rows,
+        "events": totals,
         "duration_ms": report.durationMillis,
         "stop_reason": report.stopReason,
         "plan": report.plan,
@@ -228,12 +263,48 @@ mod tests {
             shown(Format::Csv { has_header: true }),
             lines.map(|line| format!("{thread},{line}\n")).concat()
         );
-        let json: Value = serde_json::from_str(&shown(Format::Json(Vec::new()))).unwrap();
+        let json: Value =
+            serde_json::from_str(&shown(Format::Json(JsonReport::default()))).unwrap();
         let events = &json["rows"][0]["events"];
         assert_eq!(events[1]["instructions_per_cycle"], 1.5);
         assert_eq!(
             events[2],
-            json!({ "name": "branch-misses", "count": null, "raw_count": null, "running_percent": 0.0 })
+            json!({
+                "name": "branch-misses",
+                "count": null,
+                "raw_count": null,
+                "running_percent": 0.0,
+            })
         );
+    }
+
+    #[test]
+    fn json_of_any_length_is_one_object_and_is_not_held_in_memory() {
+        let page = |end, count, reason: &str| CountReport {
+            events: vec!["cs".into()],
+            rows: vec![CountRow {
+                intervalEndMillis: end,
+                cpu: -1,
+                counts: vec![count],
+                ..Default::default()
+            }],
+            stopReason: reason.into(),
+            ..Default::default()
+        };
+        for intervals in [0, 1, 5000] {
+            let (mut report, mut out) = (JsonReport::default(), Vec::new());
+            for end in 0..intervals {
+                report.add(&mut out, &page(end, 1, "")).unwrap();
+                assert!(report.held.len() <= MAX_HELD_BYTES);
+            }
+            assert_eq!(out.is_empty(), intervals <= 1);
+            report.add(&mut out, &page(-1, intervals, "duration")).unwrap();
+            let json: Value = serde_json::from_slice(&out).unwrap();
+            let rows = json["rows"].as_array().unwrap();
+            let ends = rows.iter().map(|row| row["interval_end_ms"].as_i64().unwrap());
+            assert!(ends.eq(0..intervals));
+            assert_eq!(json["events"][0]["count"], intervals);
+            assert_eq!(json["stop_reason"], "duration");
+        }
     }
 }

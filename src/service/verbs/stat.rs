@@ -1,6 +1,6 @@
 //! `stat`: starts a counting session, and prints its rows as they come.
 
-use super::counts::Format;
+use super::counts::{Format, JsonReport};
 use super::options::SessionOptions;
 use super::Outcome;
 use crate::model::printable;
@@ -50,7 +50,7 @@ impl StatOptions {
     ) -> Outcome {
         let mut format = match (self.csv, self.json) {
             (true, _) => Format::Csv { has_header: false },
-            (_, true) => Format::Json(Vec::new()),
+            (_, true) => Format::Json(JsonReport::default()),
             _ => Format::Table,
         };
         let mut next_row = 0;
