@@ -74,7 +74,8 @@ pub fn find() -> Vec<Ability> {
     abilities.into_iter().map(ability).collect()
 }
 
-/// A few processes of other users. Policy closes some domains to every profiler, so one is not enough.
+/// A few processes of other users. Policy closes some domains to every profiler, so one is not
+/// enough.
 fn strangers() -> Vec<u32> {
     let own = nix::unistd::geteuid();
     let is_stranger = |&pid: &u32| {

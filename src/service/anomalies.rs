@@ -54,7 +54,7 @@ impl Anomalies {
         })
     }
 
-    /// For every caller but those that `report` lets in besides.
+    /// `uid` is who says so. It differs from `caller` for a listed app, which `report` lets in.
     pub fn trigger(&self, caller: Caller, uid: u32, anomaly: &Anomaly) -> Result<TriggerResult> {
         // All that the system is told goes into one capture, whichever of its uids tells it.
         let reader =

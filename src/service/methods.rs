@@ -1,121 +1,26 @@
 //! The AIDL methods. Each checks its caller, hands off, and returns.
 
-use super::access::{Access, Caller};
-use super::anomalies::Anomalies;
-use super::markers::Markers;
+use super::access::Caller;
+use super::announce::announce;
+use super::lifecycle::{Service, Shared};
 use super::parcels::{self, signed};
 use super::{abilities, config, counting, live, verbs};
-use crate::config::Config;
-use crate::model::{Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{Error, ErrorKind, Result, StopReason, KB, MILLISECOND};
 use crate::platform::binder::{
     self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
 };
 use crate::platform::binder::{Anomaly, Marker, TriggerResult, WatchConfig};
 use crate::platform::binder::{CountConfig, CountReport, EventList, LiveFrame};
 use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
-use crate::platform::dropbox;
-use crate::pmu::Lenders;
-use crate::sampler::{Follower, MapSources};
-use crate::session::{screen_is_off, Counters, Ending, Feed, Page, Request, Requester, Sessions};
-use crate::store::{Store, Stored};
+use crate::sampler::MapSources;
+use crate::session::{Ending, Feed, Page, Request};
+use crate::store::Stored;
 use crate::sys::{clock, procfs};
-use crate::timeline::Timeline;
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
-
-/// init kills a service that takes much longer to stop.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Clone)]
-pub struct Service {
-    shared: Arc<Shared>,
-    /// Where calls come from this process, and not through binder.
-    embedded: bool,
-}
-
-struct Shared {
-    config: Config,
-    access: Arc<Access>,
-    anomalies: Anomalies,
-    markers: Markers,
-    sessions: Arc<Sessions>,
-    started: Nanos,
-    warnings: Vec<String>,
-}
-
-pub struct Places<'a> {
-    pub data_dir: &'a Path,
-    /// With none, counters are never borrowed.
-    pub device_sysfs: Option<&'a Path>,
-    /// In place of Android's.
-    pub logd: Option<PathBuf>,
-}
 
 impl Service {
-    /// `warnings` are shown in `status`.
-    pub fn new(config: Config, places: Places, warnings: Vec<String>) -> Result<Self> {
-        let Places { data_dir, device_sysfs, logd } = places;
-        let store = Store::open(data_dir, config.store.clone())?;
-        let lenders = device_sysfs.map(|sysfs| Lenders::open(data_dir, sysfs, true)).transpose()?;
-        let counters = Counters::new(lenders.flatten(), config.max_loan_seconds * SECOND)?;
-        let checkpoint = config.checkpoint_dir.as_deref().unwrap_or(data_dir).join("processes");
-        let keep =
-            if config.history.system_wide_hz > 0 { config.history.seconds * SECOND } else { 0 };
-        let follower = config.follow.then(|| Follower::start(checkpoint, keep)).transpose()?;
-        let sysfs = device_sysfs.unwrap_or(Path::new("/sys"));
-        let timeline = Timeline::new(config.timeline, sysfs, screen_is_off);
-        let sessions = Sessions::new(
-            config.limits.sessions,
-            store,
-            Arc::new(MapSources::new(follower)),
-            counters,
-            timeline.clone(),
-        );
-        let (access, to_dropbox) =
-            (Arc::new(Access::new(config.access.clone())), config.store.dropbox);
-        let on_captured = Box::new(move |ending: &Ending, requester| {
-            // DropBox is in system_server, which may be the very process that hangs.
-            let ending = ending.clone();
-            let hand_over = move || announce(&ending, true, requester, None);
-            if let Some(Err(error)) =
-                to_dropbox.then(|| std::thread::Builder::new().spawn(hand_over))
-            {
-                log::warn!("a capture was not given to DropBox: {error}");
-            }
-        });
-        let anomalies = Anomalies::start(
-            &config,
-            data_dir,
-            logd,
-            access.clone(),
-            sessions.clone(),
-            on_captured,
-        )?;
-        let (markers, started) = (Markers::new(access.clone(), timeline), clock::boottime());
-        let shared = Shared { config, access, anomalies, markers, sessions, started, warnings };
-        Ok(Self { shared: Arc::new(shared), embedded: false })
-    }
-
-    #[cfg(feature = "host")]
-    pub fn embedded(config: Config, data_dir: &Path) -> Result<Self> {
-        // Of a daemon's config, only these mean anything to one recording.
-        let Config { limits, store, timeline, .. } = config;
-        let config = Config { limits, store, timeline, ..Config::default() };
-        let places = Places { data_dir, device_sysfs: None, logd: None };
-        Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
-    }
-
-    pub fn shut_down(&self) {
-        self.shared.anomalies.incidents.shut_down(SHUTDOWN_PATIENCE);
-        self.shared.sessions.shut_down(SHUTDOWN_PATIENCE);
-        if let Some(follower) = &self.shared.sessions.sources.follower {
-            follower.save();
-        }
-    }
-
     fn calling_uid(&self) -> u32 {
         if self.embedded {
             nix::unistd::geteuid().as_raw()
@@ -124,18 +29,19 @@ impl Service {
         }
     }
 
-    /// Every method but `lendMappings` goes through here, which is what checks its caller.
+    /// Checks the caller. Every method goes through here, but those that a listed app may call too:
+    /// `lendMappings`, `lendMemory`, `reportAnomaly` and `mark`.
     fn answer<T>(&self, method: &str, body: impl FnOnce(Caller) -> Result<T>) -> binder::Result<T> {
         let answered = self.shared.access.admit(self.calling_uid()).and_then(body);
         answered.map_err(|error| self.refuse(method, &error))
     }
 
     /// Any process that may profile itself may lend its own files.
-    fn borrow(
+    fn keep_lent(
         &self,
         method: &str,
         file: &ParcelFileDescriptor,
-        keep: fn(&MapSources, u32, std::fs::File) -> Result<()>,
+        keep: fn(&MapSources, u32, File) -> Result<()>,
     ) -> binder::Result<()> {
         let lent = self.shared.access.admit_for_itself(self.calling_uid()).and_then(|()| {
             let file = file.as_ref().try_clone();
@@ -262,27 +168,6 @@ impl Service {
     }
 }
 
-fn announce(
-    ending: &Ending,
-    to_dropbox: bool,
-    requester: Requester,
-    callback: Option<Strong<dyn IProfilerCallback>>,
-) {
-    let id = ending.manifest.session_id();
-    // Shell can read DropBox.
-    let kept = ending.capture.as_ref().ok().filter(|_| to_dropbox && requester.open_to_shell);
-    // Opened first, since the caller may delete the capture as soon as it hears of it.
-    let kept = kept.map(|stored| File::open(&stored.path).map_err(|error| error.to_string()));
-    if let Some(Err(status)) =
-        callback.map(|callback| callback.onFinished(&parcels::ending(ending)))
-    {
-        log::warn!("session {id} dropped its callback: {status}");
-    }
-    if let Some(Err(cause)) = kept.map(|file| file.and_then(dropbox::hand_over)) {
-        log::warn!("capture {id} was not given to DropBox: {cause}");
-    }
-}
-
 fn not_found(id: i64) -> Error {
     ErrorKind::NotFound
         .because(format!("there is no session or capture {id}; `list` and `status` show the ids"))
@@ -365,11 +250,11 @@ impl IProfilerService for Service {
     }
 
     fn lendMappings(&self, maps: &ParcelFileDescriptor) -> binder::Result<()> {
-        self.borrow("lendMappings", maps, MapSources::lend)
+        self.keep_lent("lendMappings", maps, MapSources::lend)
     }
 
     fn lendMemory(&self, memory: &ParcelFileDescriptor) -> binder::Result<()> {
-        self.borrow("lendMemory", memory, MapSources::lend_memory)
+        self.keep_lent("lendMemory", memory, MapSources::lend_memory)
     }
 
     fn listEvents(&self) -> binder::Result<EventList> {

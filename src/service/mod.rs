@@ -2,10 +2,12 @@
 
 mod abilities;
 mod access;
+mod announce;
 mod anomalies;
 mod config;
 mod counting;
 pub mod daemon;
+mod lifecycle;
 mod live;
 mod markers;
 mod methods;
@@ -14,4 +16,4 @@ pub mod verbs;
 
 #[cfg(feature = "internals")]
 pub use config::request;
-pub use methods::{Places, Service};
+pub use lifecycle::{Places, Service};

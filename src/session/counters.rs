@@ -206,8 +206,8 @@ impl Counters {
         }
     }
 
-    /// A counter for background work, if one is free and no session uses any. `give_way` is called once, when a request
-    /// needs it; it must neither block nor drop the claim.
+    /// A counter for background work, if one is free and no session uses any. `give_way` is called
+    /// once, when a request needs it; it must neither block nor drop the claim.
     pub fn hold_spare(
         self: &Arc<Self>,
         event: &Event,

@@ -1,4 +1,4 @@
-//! A live session's frames: from an interval's samples to its hottest functions, kept until asked for.
+//! A live session's frames: each interval's hottest functions, kept until they are asked for.
 
 use crate::capture::{LiveNames, Name};
 use crate::model::proto::manifest::Manifest;

@@ -29,7 +29,8 @@ pub struct History {
     /// The address of the kernel's `_text`, unless kernel addresses are hidden. The first answer
     /// holds, since the watches have already hidden their frames or not.
     kernel_text: OnceLock<Option<u64>>,
-    /// Held while there is history, since reading them would take longer than all the rest of a capture.
+    /// Held while there is history, since reading them would take longer than all the rest of
+    /// a capture.
     kernel_symbols: Mutex<Option<Arc<KernelSymbols>>>,
     watches: Mutex<Vec<Arc<Watch>>>,
     background: Mutex<Option<Result<Background>>>,
@@ -96,7 +97,8 @@ impl History {
         *lock(&self.kernel_symbols) = symbols;
     }
 
-    /// Asking by a call is the opt-in to CPU-wide sampling. Watching what is watched changes nothing.
+    /// Asking by a call is the opt-in to CPU-wide sampling. Watching what is watched changes
+    /// nothing.
     pub fn watch(
         &self,
         whom: Whom,

@@ -1,6 +1,6 @@
 //! Turns triggers into captures: applies the rules, merges those that overlap, and counts the rest.
 
-use super::snapshot::Incident;
+use super::incident::Incident;
 use super::{Ending, History, Requester, Sessions};
 use crate::config::Rule;
 use crate::model::{lock, Error, Nanos, Result, StopReason, Trigger, SECOND};
@@ -71,7 +71,8 @@ impl Incidents {
         thread.map(|_| incidents).map_err(|error| Error::exhausted("a thread", error))
     }
 
-    /// Returns the id of the capture that will list the trigger. `gate` is called only for a new one.
+    /// Returns the id of the capture that will list the trigger. `gate` is called only for a
+    /// new capture.
     pub fn submit(
         &self,
         trigger: Trigger,

@@ -44,7 +44,6 @@ pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
     proto::Manifest {
         trigger: Some(REQUEST_TRIGGER.into()),
         tag: Some(request.tag.clone()),
-
         target: request.target.as_ref().map(target).into(),
         ..bare(id, request.requester.uid)
     }
@@ -135,7 +134,6 @@ impl Outcome<'_> {
         }
         manifest.counts = Some(proto::Counts {
             lost_samples: Some(tally.lost_samples),
-
             lost_records: Some(tally.lost_records),
             skipped_records: Some(tally.skipped_records),
             withheld_samples: Some(tally.withheld_samples),

@@ -48,6 +48,13 @@ pub struct Meters {
     pub missed_threads: u64,
 }
 
+/// The index of the event that would not open, and why.
+type OpenFault = (usize, io::Error);
+
+fn offline_until_now(cpu: u32, from: Nanos) -> Gap {
+    Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic(), lost: 0 }
+}
+
 impl Meters {
     /// Counting has begun when this returns.
     pub fn open(plan: Plan, as_asked: &[Event], breakdown: Breakdown) -> Result<Self> {
@@ -90,7 +97,7 @@ impl Meters {
         self.flags & flag::EXCLUDE_KERNEL == 0
     }
 
-    fn add(&mut self, site: Site, flags: u64) -> std::result::Result<(), (usize, io::Error)> {
+    fn add(&mut self, site: Site, flags: u64) -> std::result::Result<(), OpenFault> {
         if self.entries.len() >= MAX_METERS {
             return Err((0, io::Error::from_raw_os_error(libc::EMFILE)));
         }
@@ -132,12 +139,7 @@ impl Meters {
         Ok(())
     }
 
-    fn attach(
-        &mut self,
-        pid: u32,
-        tid: u32,
-        flags: u64,
-    ) -> std::result::Result<(), (usize, io::Error)> {
+    fn attach(&mut self, pid: u32, tid: u32, flags: u64) -> std::result::Result<(), OpenFault> {
         self.live_threads.insert(tid);
         for cpu in self.thread_cpus.clone() {
             match self.add(Site { tid: Some(tid), cpu }, flags) {
@@ -178,7 +180,7 @@ impl Meters {
         threads
     }
 
-    fn explain(&self, (index, error): (usize, io::Error)) -> Error {
+    fn explain(&self, (index, error): OpenFault) -> Error {
         let event = &self.plan.events[index];
         let name = &event.name;
         match error.raw_os_error() {
@@ -264,13 +266,7 @@ impl Meters {
             let from = *self.dark.entry(cpu).or_insert(last_check);
             if self.add(Site { tid: None, cpu: Some(cpu) }, 0).is_ok() {
                 self.dark.remove(&cpu);
-                self.gaps.push(Gap {
-                    cause: Gap::CPU_OFFLINE,
-                    cpu,
-                    from,
-                    to: clock::monotonic(),
-                    lost: 0,
-                });
+                self.gaps.push(offline_until_now(cpu, from));
             }
         }
     }
@@ -281,14 +277,8 @@ impl Meters {
             self.follow_cpus();
         }
         self.entries.iter_mut().for_each(|entry| entry.meter.close());
-        let gap = |(cpu, from)| Gap {
-            cause: Gap::CPU_OFFLINE,
-            cpu,
-            from,
-            to: clock::monotonic(),
-            lost: 0,
-        };
-        self.gaps.extend(std::mem::take(&mut self.dark).into_iter().map(gap));
+        let dark = std::mem::take(&mut self.dark);
+        self.gaps.extend(dark.into_iter().map(|(cpu, from)| offline_until_now(cpu, from)));
     }
 
     /// The totals, then each place where anything ran: since the last interval, or else in all.

@@ -3,6 +3,9 @@
 //! A session that has started ends exactly once, for one `StopReason`: its time is up, it is asked
 //! to stop, its target exits, its file or the store is full, it costs too much CPU, or the daemon
 //! is told to terminate. Then its capture is published, and only then is its callback called.
+//!
+//! `registry` admits the three kinds: `recording`, which makes a capture, `counting` and `live`.
+//! Automatic captures are no sessions. `incidents` makes them, from what `history` has kept.
 
 mod counters;
 mod counting;
@@ -11,17 +14,17 @@ mod early;
 mod frames;
 mod gather;
 mod history;
+mod incident;
 mod incidents;
-mod journal;
 mod live;
 mod loans;
 mod manifest;
 mod meters;
 mod overhead;
+mod recent;
 mod recording;
 mod registry;
 mod request;
-mod snapshot;
 mod target;
 mod verdict;
 mod watch;

@@ -91,6 +91,14 @@ struct State {
     closing: bool,
 }
 
+impl State {
+    /// Frees the place of a session that has ended.
+    fn release(&mut self, id: i64) {
+        self.running.remove(&id);
+        self.admitted -= 1;
+    }
+}
+
 impl Sessions {
     pub fn new(
         limit: Limit,
@@ -137,8 +145,7 @@ impl Sessions {
                 log::info!("session {id} ended");
                 sessions.update(|state| {
                     sessions.counts.end(manifest, rows);
-                    state.running.remove(&id);
-                    state.admitted -= 1;
+                    state.release(id);
                 });
             };
             self.spawn(manifest, run).inspect_err(|_| self.counts.forget(id))
@@ -157,8 +164,7 @@ impl Sessions {
                 log::info!("session {id} ended");
                 sessions.update(|state| {
                     feed.end(manifest);
-                    state.running.remove(&id);
-                    state.admitted -= 1;
+                    state.release(id);
                 });
             })
         });
@@ -217,10 +223,7 @@ impl Sessions {
     ) {
         let ending = Ending::of(capture, &running.manifest);
         self.remember(&ending, open_to_shell);
-        self.update(|state| {
-            state.running.remove(&ending.manifest.session_id());
-            state.admitted -= 1;
-        });
+        self.update(|state| state.release(ending.manifest.session_id()));
         on_finished(&ending);
     }
 

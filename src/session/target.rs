@@ -57,12 +57,13 @@ impl Target {
                     || procfs::thread_name(pid, pid).is_ok_and(|comm| comm == wanted))
         };
         let name = printable(name);
-        match procfs::pids().unwrap_or_default().into_iter().filter(is_named).collect::<Vec<_>>()[..]
-        {
+        let mut pids = procfs::pids().unwrap_or_default();
+        pids.retain(is_named);
+        match pids[..] {
             [pid] => Self::with_pid(pid),
             [] => Err(ErrorKind::NoSuchTarget
                 .because(format!("no process is named \"{name}\"; check the name with ps"))),
-            ref pids => Err(ErrorKind::InvalidArgument.because(format!(
+            _ => Err(ErrorKind::InvalidArgument.because(format!(
                 "{} processes are named \"{name}\"; give one of their pids, such as {:?}",
                 pids.len(),
                 &pids[..pids.len().min(8)]

@@ -1,8 +1,8 @@
 //! Keeps the last seconds of one process's samples, on a thread of its own.
 
-use super::journal::Journal;
+use super::recent::RecentSamples;
 use super::{Requester, Target};
-use crate::model::{lock, Error, Kept, Nanos, Result, MILLISECOND, SECOND};
+use crate::model::{lock, Error, ErrorKind, Kept, Nanos, Result, MILLISECOND, SECOND};
 use crate::platform::properties;
 use crate::sampler::{MapSources, Plan, Sampler, Tally};
 use crate::sys::clock::{self, CpuAccount};
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-/// Looking for a process by name takes at most this share of a core.
+/// Looking for a process by name takes at most one part in this many of a core.
 const SEARCH_SHARE: u64 = 1000;
 const MIN_SEARCH_PAUSE: Nanos = 250 * MILLISECOND;
 const REFUSAL_PAUSE: Nanos = 5 * SECOND;
@@ -80,8 +80,7 @@ impl Watch {
         let watch = Arc::new(Self { whom, owner, status, asks, bell, over });
         let first = match must_begin.then(|| watch.attach(&setting)).transpose() {
             Err(error)
-                if matches!(watch.whom, Whom::Name(_))
-                    && error.kind == crate::model::ErrorKind::NoSuchTarget =>
+                if matches!(watch.whom, Whom::Name(_)) && error.kind == ErrorKind::NoSuchTarget =>
             {
                 None
             }
@@ -107,7 +106,8 @@ impl Watch {
         lock(&self.status).clone()
     }
 
-    /// The answer holds all up to the moment at which it is given. There is none once the watch is over.
+    /// The answer holds all up to the moment at which it is given. There is none once the watch
+    /// is over.
     pub fn ask(&self, from: Nanos) -> Receiver<Excerpt> {
         let (answer, answered) = channel();
         let mut asks = lock(&self.asks);
@@ -139,37 +139,34 @@ impl Watch {
     }
 
     fn run(&self, setting: &WatchSetting, mut first: Option<(Option<Target>, Sampler)>) {
-        let (mut journal, mut tried) = (Journal::new(setting.length), false);
+        let (mut recent, mut tried) = (RecentSamples::new(setting.length), false);
         while !self.is_over() {
             let may_attach =
                 !std::mem::replace(&mut tried, true) || matches!(self.whom, Whom::Name(_));
             let began = clock::thread_cpu_time();
-            let pause =
-                match first.take().map(Ok).or_else(|| may_attach.then(|| self.attach(setting))) {
-                    Some(Ok((target, sampler))) => {
-                        self.follow(target.as_ref(), sampler, &mut journal);
-                        self.set_idle("its process has exited".into());
-                        MIN_SEARCH_PAUSE
-                    }
-                    Some(Err(error)) => {
-                        let is_absent = error.kind == crate::model::ErrorKind::NoSuchTarget;
-                        self.set_idle(if is_absent {
-                            "waiting for the process".into()
-                        } else {
-                            error.message
-                        });
-                        ((clock::thread_cpu_time() - began) * SEARCH_SHARE).max(if is_absent {
-                            MIN_SEARCH_PAUSE
-                        } else {
-                            REFUSAL_PAUSE
-                        })
-                    }
-                    None if journal.is_empty() => break,
-                    None => REFUSAL_PAUSE,
-                };
+            let attached = first.take().map(Ok);
+            let pause = match attached.or_else(|| may_attach.then(|| self.attach(setting))) {
+                Some(Ok((target, sampler))) => {
+                    self.follow(target.as_ref(), sampler, &mut recent);
+                    self.set_idle("its process has exited".into());
+                    MIN_SEARCH_PAUSE
+                }
+                Some(Err(error)) => {
+                    let (state, least) = match error.kind {
+                        ErrorKind::NoSuchTarget => {
+                            ("waiting for the process".into(), MIN_SEARCH_PAUSE)
+                        }
+                        _ => (error.message, REFUSAL_PAUSE),
+                    };
+                    self.set_idle(state);
+                    least.max((clock::thread_cpu_time() - began) * SEARCH_SHARE)
+                }
+                None if recent.is_empty() => break,
+                None => REFUSAL_PAUSE,
+            };
             wait::readable([self.bell.as_fd()], pause);
-            journal.age(clock::monotonic());
-            answer(self.take_asks(), &journal, &Tally::default());
+            recent.age(clock::monotonic());
+            answer(self.take_asks(), &recent, &Tally::default());
         }
         self.over.store(true, Relaxed);
         drop(self.take_asks());
@@ -185,7 +182,7 @@ impl Watch {
     }
 
     /// Until the process exits or the watch is stopped.
-    fn follow(&self, target: Option<&Target>, mut sampler: Sampler, journal: &mut Journal) {
+    fn follow(&self, target: Option<&Target>, mut sampler: Sampler, recent: &mut RecentSamples) {
         let (target, mut screen_check_due) = (target.map(|target| &target.handle), 0);
         let mut is_called = true;
         while !(is_called && target.is_some_and(|target| target.has_exited())) {
@@ -195,29 +192,29 @@ impl Watch {
                 break;
             }
             match asks.is_empty() {
-                true => sampler.drain(&mut |sample| journal.push(sample)),
-                false => sampler.drain_fully(&mut |sample| journal.push(sample)),
+                true => sampler.drain(&mut |sample| recent.push(sample)),
+                false => sampler.drain_fully(&mut |sample| recent.push(sample)),
             }
             let now = clock::monotonic();
-            journal.age(now);
-            answer(asks, journal, &sampler.tally);
+            recent.age(now);
+            answer(asks, recent, &sampler.tally);
             if now >= screen_check_due {
                 screen_check_due = now + SCREEN_CHECK;
                 sampler.set_paused(sampler.setup.off_cpu_is_polled && screen_is_off());
                 let mut status = lock(&self.status);
                 status.threads = sampler.watched_threads();
-                status.memory_bytes = sampler.ring_memory_bytes() + journal.memory_bytes() as u64;
+                status.memory_bytes = sampler.ring_memory_bytes() + recent.memory_bytes() as u64;
             }
             is_called = sampler
                 .wait(target.map(AsFd::as_fd).into_iter().chain([self.bell.as_fd()]), Nanos::MAX);
         }
-        sampler.finish(&mut |sample| journal.push(sample));
+        sampler.finish(&mut |sample| recent.push(sample));
     }
 }
 
-fn answer(asks: Vec<(Nanos, Sender<Excerpt>)>, journal: &Journal, tally: &Tally) {
+fn answer(asks: Vec<(Nanos, Sender<Excerpt>)>, recent: &RecentSamples, tally: &Tally) {
     for (from, answer) in asks {
         // The asker may have stopped waiting.
-        let _ = answer.send(Excerpt { samples: journal.since(from), tally: tally.since(from) });
+        let _ = answer.send(Excerpt { samples: recent.since(from), tally: tally.since(from) });
     }
 }

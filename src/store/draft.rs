@@ -123,7 +123,8 @@ impl Draft {
         self.journal.as_ref()
     }
 
-    /// Writes records at `at`, and their entry in the journal, and keeps `spare` bytes free after them.
+    /// Writes records at `at`, and their entry in the journal, and keeps `spare` bytes free
+    /// after them.
     pub fn append(&mut self, at: u64, records: &[u8], entry: &[u8], spare: u64) -> Result<()> {
         let journal_at = self.journal_bytes;
         self.journal_bytes += entry.len() as u64;

@@ -38,6 +38,7 @@ const UNSEEN_SLOWDOWN: u64 = 10;
 
 pub struct Timeline {
     config: TimelineConfig,
+    /// Whether nobody could see a stall now, as when the screen is off.
     is_unseen: fn() -> bool,
     gauges: Arc<Gauges>,
     sensors: Arc<Sensors>,

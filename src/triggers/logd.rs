@@ -1,4 +1,4 @@
-//! Reads the log as `logcat` does, so that jank and ANRs are heard of with no change to the framework.
+//! Reads the log as `logcat` does, to hear of jank and ANRs with no change to the framework.
 
 use super::{log_entry, Outlet};
 use crate::model::{printable_path, Nanos, Trigger, SECOND};
@@ -32,8 +32,9 @@ fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
     let logd =
         socket::socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
     socket::connect(logd.as_raw_fd(), &UnixAddr::new(path)?)?;
-    // The main, events and system buffers, from now on.
+    // Takes a reading, so that a later move of the wall clock has one to be told from.
     drop(ClockLog::current());
+    // The main, events and system buffers, from now on.
     let now = clock::realtime();
     let request = format!("stream lids=0,2,3 start={}.{:09}", now / SECOND, now % SECOND);
     socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;

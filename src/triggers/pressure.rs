@@ -44,8 +44,8 @@ pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
         for _ in 0..POLLS_BETWEEN_TRIES {
             std::thread::sleep(Duration::from_nanos(threshold.window));
             let before = std::mem::replace(&mut last, stalled(&path, threshold.extent));
-            if matches!((&last, before), (Ok(now), Ok(before)) if now.saturating_sub(before) >= threshold.stall)
-            {
+            let totals = last.as_ref().ok().zip(before.ok());
+            if totals.is_some_and(|(now, before)| now.saturating_sub(before) >= threshold.stall) {
                 fire();
             }
         }

@@ -1,4 +1,4 @@
-//! Kinds of fault that break profilers: full disks and rings, dying threads, odd stacks, low limits.
+//! Faults that break profilers: full disks and rings, dying threads, odd stacks, low limits.
 
 use crate::following::plugin;
 use crate::recovery::wait_for_saves;
@@ -41,13 +41,6 @@ fn launch(launcher: &[&str], program: &Path, case: &str, more: impl AsRef<Path>)
 fn take_a_turn(process: &mut Process) -> u64 {
     process.go();
     process.line().parse().unwrap()
-}
-
-fn wait_for_main_thread(process: &Process) {
-    let stat = format!("/proc/{}/stat", process.pid());
-    eventually("its main thread exit", || {
-        fs::read_to_string(&stat).unwrap().contains(") Z").then_some(())
-    });
 }
 
 #[test]
@@ -171,7 +164,7 @@ fn a_process_is_followed_past_the_exit_of_its_main_thread() {
         let during = client.follow(&target);
         wait_for_saves(&daemon, "1.journal", 2);
         take_a_turn(&mut target);
-        wait_for_main_thread(&target);
+        target.wait_for_main_thread_to_exit();
         // Only the threads that are left lead to the process's name, and to its deleted files.
         let reaches_deleted = is_root() && launcher == ["env"];
         if reaches_deleted {

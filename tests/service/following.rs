@@ -70,10 +70,7 @@ fn a_process_whose_main_thread_has_exited_is_named_to_its_end() {
     let daemon = Daemon::start("");
     let (client, mut orphan) =
         (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["main-exits"]));
-    let stat = format!("/proc/{}/stat", orphan.pid());
-    eventually("its main thread exit", || {
-        std::fs::read_to_string(&stat).unwrap().contains(") Z").then_some(())
-    });
+    orphan.wait_for_main_thread_to_exit();
     client.follow(&orphan);
     orphan.go();
     let capture = client.next_capture();

@@ -8,7 +8,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// No cooldown, and no seconds after.
-const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 per_hour: 99 per_day: 99 } }";
+const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 \
+                     per_hour: 99 per_day: 99 } }";
 /// Enough ordinary frames to know what is normal.
 const WARM_UP: Duration = Duration::from_millis(700);
 const MS: f64 = 1e6;

@@ -113,7 +113,8 @@ fn a_power_cut_keeps_what_was_synced_and_the_old_kernels_names() {
     skip_unless!(Mounts::are_allowed() && Path::new("/dev/loop-control").exists(), "a loop device");
     let (scratch, mounts) = (Scratch::new(), Mounts::new());
     // The file system commits nothing of its own accord for as long as the test runs.
-    let mount = "mkdir data; mkfs.ext4 -q -E lazy_itable_init=0 disk 32M; mount -o loop,commit=600 disk data";
+    let mount = "mkdir data; mkfs.ext4 -q -E lazy_itable_init=0 disk 32M
+        mount -o loop,commit=600 disk data";
     mounts.shell(&scratch, mount);
     let mut daemon = mounts.daemon(scratch, "store { keep_free_mb: 0 }");
     let dd = Process::start("dd".as_ref(), &["if=/dev/urandom", "of=/dev/null", "bs=1M"]);
@@ -126,7 +127,8 @@ fn a_power_cut_keeps_what_was_synced_and_the_old_kernels_names() {
     mounts.shell(
         &daemon.scratch,
         "cp disk cut; umount data; mount -o loop cut data
-        cat /proc/sys/kernel/random/uuid >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id
+        cat /proc/sys/kernel/random/uuid >boot_id
+        mount --bind boot_id /proc/sys/kernel/random/boot_id
         mount --bind /dev/null /proc/kallsyms",
     );
     daemon.start_again();
@@ -275,7 +277,8 @@ fn rubbish_among_the_captures_neither_stops_the_daemon_nor_holds_the_quota() {
         let noise: Vec<_> = std::iter::repeat_with(|| random.u8(..)).take(400 << 10).collect();
         daemon.scratch.write(&format!("data/captures/{name}"), [&[0], &noise[..]].concat());
     }
-    let odd = "mkfifo 5.partial 5.journal 6.perf.data; mkdir 7.partial; ln -s ../../config 8.partial; : >8.journal";
+    let odd = "mkfifo 5.partial 5.journal 6.perf.data; mkdir 7.partial
+        ln -s ../../config 8.partial; : >8.journal";
     Command::new("sh").args(["-ec", odd]).current_dir(daemon.scratch.path("data/captures")).ok();
     daemon.start_again();
     wait_for_log(&daemon, "dropped the unfinished capture 4");

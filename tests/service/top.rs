@@ -70,7 +70,8 @@ fn on_a_terminal_it_redraws_until_a_key_and_puts_the_terminal_back() {
     let (daemon, (_process, pid)) = (host.plug_in("one"), workload(&host.0));
     for (route, key) in [("", "q"), ("--socket devices/one/socket", "\x03"), ("--adb", "q")] {
         let line = format!(
-            "stty rows 5; stty -g >before; \"$PROFILER\" {route} top -p {pid} -I 200 && stty -g >after"
+            "stty rows 5; stty -g >before; \"$PROFILER\" {route} top -p {pid} -I 200 \
+             && stty -g >after"
         );
         let mut script = Command::new("script");
         host.prepare(script.args(["-qefc", &line, "screen"]).env("SHELL", "/bin/sh"));
@@ -121,7 +122,8 @@ fn it_ends_with_its_client_its_reader_or_its_target() {
 #[test]
 fn it_is_bounded_like_any_session() {
     let daemon = Daemon::start(
-        "limits { sessions { default: 1 } duration_seconds { ceiling: 1 } frequency_hz { ceiling: 2000 } }",
+        "limits { sessions { default: 1 } duration_seconds { ceiling: 1 } \
+         frequency_hz { ceiling: 2000 } }",
     );
     let process = Process::spawn(Command::new("sleep").arg("600"));
     let pid = process.pid().to_string();

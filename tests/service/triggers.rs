@@ -61,7 +61,8 @@ fn overlapping_triggers_share_a_capture_that_is_named_for_the_gravest() {
 
 #[test]
 fn rules_choose_processes_and_thresholds_and_budgets_survive_a_kill() {
-    let rule = "kind: \"jank\" process: \"lifecycle\" min_lasted_ms: 100 after_seconds: 0 cooldown_seconds: 0 per_hour: 2";
+    let rule = "kind: \"jank\" process: \"lifecycle\" min_lasted_ms: 100 after_seconds: 0 \
+                cooldown_seconds: 0 per_hour: 2";
     let mut daemon = Daemon::start(&format!("triggers {{ rule {{ {rule} }} }}"));
     let app = sleeper(&daemon);
     let trigger = |daemon: &Daemon, pid: i32, millis: &str| {
@@ -151,7 +152,8 @@ fn pressure_triggers_through_the_kernel_or_by_polling() {
         (700, &["setpriv", "--bounding-set=-sys_resource"], "polling"),
     ] {
         let rule = "rule { kind: \"pressure\" after_seconds: 0 }";
-        let config = format!("triggers {{ pressure {{ resource: \"CPU\" percent: 20 window_ms: {window} }} {rule} }}");
+        let pressure = format!("pressure {{ resource: \"CPU\" percent: 20 window_ms: {window} }}");
+        let config = format!("triggers {{ {pressure} {rule} }}");
         let daemon = Daemon::start_through(launcher, &config);
         let _load = Process::start(&daemon.scratch.split(), &["120", &crowd]);
         assert_eq!(daemon.capture_of(1).info["triggers"][0]["source"], "psi");
@@ -162,7 +164,10 @@ fn pressure_triggers_through_the_kernel_or_by_polling() {
 
 #[test]
 fn a_process_that_stays_busy_is_captured() {
-    let daemon = Daemon::start("triggers { cpu_hog { percent: 10 seconds: 1 } rule { kind: \"cpu_hog\" process: \"split\" after_seconds: 1 } }");
+    let daemon = Daemon::start(
+        "triggers { cpu_hog { percent: 10 seconds: 1 } \
+         rule { kind: \"cpu_hog\" process: \"split\" after_seconds: 1 } }",
+    );
     let split = Process::start(&daemon.scratch.split(), &["120"]);
     let capture = daemon.capture_of(1);
     assert_eq!(

@@ -39,7 +39,16 @@ impl EventsOptions {
 fn as_json(list: &EventList) -> Value {
     let event =
         |it: &EventInfo| json!({ "name": it.name, "kind": it.kind, "description": it.description });
-    let cluster = |it: &CounterCluster| json!({ "pmu": it.pmu, "cpus": it.cpus, "total": it.total, "held": it.held, "in_use": it.inUse, "free": it.available });
+    let cluster = |it: &CounterCluster| {
+        json!({
+            "pmu": it.pmu,
+            "cpus": it.cpus,
+            "total": it.total,
+            "held": it.held,
+            "in_use": it.inUse,
+            "free": it.available,
+        })
+    };
     json!({
         "events": list.events.iter().map(event).collect::<Value>(),
         "clusters": list.clusters.iter().map(cluster).collect::<Value>(),

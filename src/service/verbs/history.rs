@@ -121,7 +121,15 @@ pub fn write_status(out: &mut dyn Write, status: &ServiceStatus) -> io::Result<(
 }
 
 pub fn add_status(json: &mut Value, status: &ServiceStatus) {
-    let watch = |it: &WatchInfo| json!({ "pid": it.pid, "process_name": it.processName, "state": it.state, "threads": it.threads, "memory_bytes": it.memoryBytes });
+    let watch = |it: &WatchInfo| {
+        json!({
+            "pid": it.pid,
+            "process_name": it.processName,
+            "state": it.state,
+            "threads": it.threads,
+            "memory_bytes": it.memoryBytes,
+        })
+    };
     let count =
         |it: &TriggerCount| json!({ "kind": it.kind, "outcome": it.outcome, "count": it.count });
     let suppressed =

@@ -3,13 +3,15 @@
 use crate::platform::binder::SessionConfig;
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("target").args(["pid", "name", "all"])), allow_negative_numbers = true)]
+#[command(group(clap::ArgGroup::new("target").args(["pid", "name", "all"])))]
+#[command(allow_negative_numbers = true)]
 pub struct SessionOptions {
     /// Profile this process, and the children that it starts
     #[arg(short, long, value_parser = positive)]
     pid: Option<i32>,
     /// Profile the one process with this name
-    #[arg(long, alias = "app", value_name = "PROCESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, alias = "app", value_name = "PROCESS")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Profile the whole system
     #[arg(short, long)]
@@ -49,7 +51,8 @@ pub struct RecordOptions {
     #[arg(short, long, value_name = "HZ", value_parser = positive)]
     frequency: Option<i32>,
     /// Take a sample every this many events, or nanoseconds of a timer
-    #[arg(short = 'c', long, alias = "count", value_name = "EVENTS", conflicts_with = "frequency", value_parser = clap::value_parser!(i64).range(1..))]
+    #[arg(short = 'c', long, alias = "count", value_name = "EVENTS", conflicts_with = "frequency")]
+    #[arg(value_parser = clap::value_parser!(i64).range(1..))]
     period: Option<i64>,
     /// The same as --call-graph dwarf, which is the default
     #[arg(short = 'g')]

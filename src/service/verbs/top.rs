@@ -15,7 +15,9 @@ const PLAIN_ROWS: usize = 20;
 const IMAGE_WIDTH: usize = 24;
 
 #[derive(clap::Args)]
-#[command(mut_arg("duration", |it| it.help("How long to run [default: the longest that a session may]")))]
+#[command(mut_arg("duration", |it| {
+    it.help("How long to run [default: the longest that a session may]")
+}))]
 pub struct TopOptions {
     #[command(flatten)]
     session: SessionOptions,

@@ -3,7 +3,8 @@
 use super::{Gauges, Group, Known, FILES, SECOND};
 use std::collections::BTreeMap;
 
-/// Each file as it reads at one poll after another, with a NUL between. Then the same as a driver's node.
+/// Each file as it reads at one poll after another, with a NUL between. Then the same as a
+/// driver's node.
 pub fn gauges(bytes: &[u8], node: &std::fs::File) -> bool {
     let (gauges, mut known, mut has_value) = (Gauges::default(), BTreeMap::new(), false);
     for (second, text) in (1..).zip(String::from_utf8_lossy(bytes).split('\0')) {

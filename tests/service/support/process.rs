@@ -96,6 +96,11 @@ impl Process {
         super::eventually(name, || threads().flatten().any(is_it).then_some(()));
     }
 
+    pub fn wait_for_main_thread_to_exit(&self) {
+        let stat = || std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        super::eventually("its main thread exit", || stat().contains(") Z").then_some(()));
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(nix::unistd::Pid::from_raw(self.pid()), signal).unwrap();
     }

@@ -7,14 +7,14 @@ const MAX_BYTES: usize = 8 * MB as usize;
 /// Looking for stacks that are no longer used takes a pass over them all.
 const SWEEP: Nanos = 5 * SECOND;
 
-pub struct Journal {
+pub struct RecentSamples {
     length: Nanos,
     keeper: Keeper,
     samples: VecDeque<Kept>,
     swept_at: Nanos,
 }
 
-impl Journal {
+impl RecentSamples {
     pub fn new(length: Nanos) -> Self {
         Self { length, keeper: Keeper::default(), samples: VecDeque::new(), swept_at: 0 }
     }
@@ -63,21 +63,21 @@ mod tests {
 
     #[test]
     fn a_flood_of_new_stacks_costs_the_oldest_samples_and_no_more_memory() {
-        let (mut journal, space) = (Journal::new(1000 * SECOND), AddressSpace::default());
+        let (mut recent, space) = (RecentSamples::new(1000 * SECOND), AddressSpace::default());
         for time in 1..=20_000 {
             let stack = &Stack { user: vec![time; 200], ..Stack::default() };
             let tick = Tick { time, period: 1, ..Tick::default() };
-            journal.push(&Sample {
+            recent.push(&Sample {
                 tick,
                 process_name: b"",
                 thread_name: b"",
                 space: &space,
                 stack,
             });
-            assert!(journal.memory_bytes() <= MAX_BYTES + 4096);
+            assert!(recent.memory_bytes() <= MAX_BYTES + 4096);
         }
-        let kept = journal.since(0);
+        let kept = recent.since(0);
         assert!(kept.len() > 3000 && kept.last().is_some_and(|last| last.tick.time == 20_000));
-        assert_eq!(journal.since(0).len(), kept.len());
+        assert_eq!(recent.since(0).len(), kept.len());
     }
 }

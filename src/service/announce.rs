@@ -1,0 +1,41 @@
+//! Tells a session's caller, and DropBox, of a capture that has ended.
+
+use super::parcels;
+use crate::platform::binder::{IProfilerCallback, Strong};
+use crate::platform::dropbox;
+use crate::session::{Ending, OnCaptured, Requester};
+use std::fs::File;
+
+/// For automatic captures, which have no callback.
+pub fn on_captured(to_dropbox: bool) -> OnCaptured {
+    Box::new(move |ending: &Ending, requester| {
+        // DropBox is in system_server, which may be the very process that hangs.
+        let ending = ending.clone();
+        let hand_over = move || announce(&ending, true, requester, None);
+        let thread = std::thread::Builder::new().name("dropbox".into());
+        if let Some(Err(error)) = to_dropbox.then(|| thread.spawn(hand_over)) {
+            log::warn!("a capture was not given to DropBox: {error}");
+        }
+    })
+}
+
+pub fn announce(
+    ending: &Ending,
+    to_dropbox: bool,
+    requester: Requester,
+    callback: Option<Strong<dyn IProfilerCallback>>,
+) {
+    let id = ending.manifest.session_id();
+    // Shell can read DropBox.
+    let kept = ending.capture.as_ref().ok().filter(|_| to_dropbox && requester.open_to_shell);
+    // Opened first, since the caller may delete the capture as soon as it hears of it.
+    let kept = kept.map(|stored| File::open(&stored.path).map_err(|error| error.to_string()));
+    if let Some(Err(status)) =
+        callback.map(|callback| callback.onFinished(&parcels::ending(ending)))
+    {
+        log::warn!("session {id} dropped its callback: {status}");
+    }
+    if let Some(Err(cause)) = kept.map(|file| file.and_then(dropbox::hand_over)) {
+        log::warn!("capture {id} was not given to DropBox: {cause}");
+    }
+}
