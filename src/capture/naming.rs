@@ -13,7 +13,12 @@ pub struct Namer(HashMap<Vec<u8>, ImageSymbols>);
 
 impl Namer {
     pub fn new(names: &Names) -> Self {
-        Self(names.symbols().map(|image| (image.path().to_vec(), image)).collect())
+        let mut images: HashMap<_, _> =
+            names.symbols().map(|it| (it.path().to_vec(), it)).collect();
+        // A sample gives only a path, which cannot tell a library from its replacement.
+        let replaced: Vec<_> = images.keys().filter_map(|it| replaced_path(it)).collect();
+        replaced.iter().for_each(|path| drop(images.remove(path)));
+        Self(images)
     }
 
     /// From the root.
@@ -46,6 +51,12 @@ impl Namer {
         let symbol = image.symbols.get(after.checked_sub(1)?)?;
         (address.wrapping_sub(symbol.address()) < symbol.length().into()).then(|| symbol.name())
     }
+}
+
+/// The second file to be sampled at a path is called `PATH #N`.
+fn replaced_path(name: &[u8]) -> Option<Vec<u8>> {
+    let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    name[..name.len() - digits].strip_suffix(b" #").map(<[u8]>::to_vec)
 }
 
 /// A frame with no symbol is named after its file.
@@ -84,6 +95,29 @@ mod tests {
         fn find(&self, _: &SampledImage) -> Option<Found> {
             Some(Found::Listed(vec![Symbol { address: CODE, length: 8, name: "render".into() }]))
         }
+    }
+
+    #[test]
+    fn a_replacement_never_takes_the_names_of_the_library_before_it() {
+        let mut encoder = Encoder::new(None);
+        let (tick, stack) = (Tick::default(), &Stack { user: vec![CODE + 4], ..Stack::default() });
+        let spaces = [1, 2].map(|inode| {
+            let (mut space, file) = (AddressSpace::default(), MappedFile::named(b"/lib.so"));
+            let file = MappedFile { inode, ..file }.into();
+            space.insert(Mapping { start: CODE, end: CODE + 0x1000, offset: CODE, file });
+            space
+        });
+        let samples = spaces.each_ref().map(|space| Sample {
+            tick,
+            process_name: b"",
+            thread_name: b"",
+            space,
+            stack,
+        });
+        assert!(samples.iter().all(|sample| encoder.push(sample, MB)));
+        let names = Names::look_up_in(&encoder.into_inventory(), &OneOfEach).unwrap();
+        assert_eq!(names.symbols().filter(|image| !image.symbols.is_empty()).count(), 2);
+        assert_eq!(&*Namer::new(&names).stack(&samples[1])[0].name, "lib.so");
     }
 
     #[test]

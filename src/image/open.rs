@@ -54,11 +54,15 @@ impl Images {
         lock(&self.files).entry(key).or_insert(elf.map(Arc::new)).clone()
     }
 
-    /// None if it has changed since it was first asked for.
+    /// None if it has changed since it was first asked for, or if there are too many to tell.
     pub fn bytecode(&self, pid: u32, mapping: &Mapping) -> Option<Source> {
         let source = find(pid, mapping)?;
         let now = source.fingerprint(true);
-        (*lock(&self.bytecode).entry(mapping.file.clone()).or_insert(now) == now).then_some(source)
+        let mut known = lock(&self.bytecode);
+        if known.len() < MAX_IMAGES {
+            known.entry(mapping.file.clone()).or_insert(now);
+        }
+        (known.get(&mapping.file) == Some(&now)).then_some(source)
     }
 
     /// From the perf map of a process whose generated code has been opened.

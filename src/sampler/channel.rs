@@ -201,7 +201,7 @@ impl Channel {
                     last_check
                 }
             };
-            Some(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic(), lost: 0 })
+            Some(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() })
         };
         online.into_iter().filter_map(&mut revive).collect()
     }
@@ -279,7 +279,7 @@ impl Lane {
     }
 
     fn gap_until(&self, to: Nanos) -> Gap {
-        Gap { cause: Gap::RING_FULL, cpu: self.cpu, from: self.last_time.min(to), to, lost: 0 }
+        Gap { cause: Gap::RING_FULL, cpu: self.cpu, from: self.last_time.min(to), to }
     }
 
     /// Of a ring that is overwritten.
@@ -353,7 +353,7 @@ impl Lane {
         (header.kind == LOST).then(|| {
             let (mut lost, gap) = (0, self.gap_until(time));
             self.take(header, time, scratch, |body| lost = record::lost_count(body).unwrap_or(0));
-            tally.add_gap(Gap { lost, ..gap });
+            tally.add_gap(gap);
             self.lost_reported = self.lost_reported.saturating_add(lost);
             lost
         })

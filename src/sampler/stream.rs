@@ -100,6 +100,7 @@ impl Sampler {
             Some((watched, found)) => watched.find(pid, found),
             None => procfs::threads(pid).unwrap_or_default(),
         };
+        let mut outcome = Ok(());
         for tid in threads {
             let tick = Tick { time: clock::monotonic(), pid, tid, ..Tick::default() };
             match (self.watched.is_some() && self.setup.per_thread).then(|| samples.add_thread(tid))
@@ -108,7 +109,7 @@ impl Sampler {
                 Some(Err(OpenFault::Event(error))) if error.raw_os_error() == Some(libc::ESRCH) => {
                 }
                 Some(Err(fault)) if procfs::has_thread(pid, tid) => {
-                    return Err(super::watched::thread_refusal(fault))
+                    outcome = Err(super::watched::thread_refusal(fault))
                 }
                 _ => scope
                     .subject(tick, tally)
@@ -116,7 +117,7 @@ impl Sampler {
                     .for_each(|subject| off_cpu.meet(tick, &subject)),
             }
         }
-        Ok(())
+        outcome
     }
 
     pub fn watched_threads(&self) -> usize {

@@ -11,8 +11,6 @@ pub struct Gap {
     pub cpu: u32,
     pub from: Nanos,
     pub to: Nanos,
-    /// How many records, where a ring has said.
-    pub lost: u64,
 }
 
 impl Gap {
@@ -43,11 +41,9 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// What a watch has missed since then.
-    pub fn since(&self, from: Nanos) -> Self {
+    pub fn gaps_since(&self, from: Nanos) -> Self {
         let gaps: Vec<_> = self.gaps.iter().filter(|gap| gap.to > from).copied().collect();
-        let lost_samples = gaps.iter().map(|gap| gap.lost).sum();
-        Self { lost_samples, gap_count: gaps.len() as u64, gaps, ..Self::default() }
+        Self { gap_count: gaps.len() as u64, gaps, ..Self::default() }
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -74,7 +70,7 @@ mod tests {
     fn full_rings_do_not_crowd_an_offline_cpu_out_of_the_list() {
         let mut tally = Tally::default();
         for cause in [Gap::RING_FULL; 40].into_iter().chain([Gap::CPU_OFFLINE, Gap::RING_FULL]) {
-            tally.add_gap(Gap { cause, cpu: 1, from: 0, to: 1, lost: 0 });
+            tally.add_gap(Gap { cause, cpu: 1, from: 0, to: 1 });
         }
         assert_eq!((tally.gap_count, tally.gaps.len()), (42, MAX_LISTED_GAPS));
         assert_eq!(tally.gaps[MAX_LISTED_GAPS - 2].cause, Gap::CPU_OFFLINE);

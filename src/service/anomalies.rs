@@ -11,12 +11,14 @@ use crate::session::{History, Incidents, OnCaptured, Sessions, Watch, Whom};
 use crate::sys::{clock, procfs};
 use crate::triggers::{self, SourceStates};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::Arc;
 
 const MAX_MILLIS: i64 = 3_600_000;
 
 pub struct Anomalies {
     pub incidents: Arc<Incidents>,
+    pub refused_reports: AtomicU64,
     access: Arc<Access>,
     sources: SourceStates,
 }
@@ -50,6 +52,7 @@ impl Anomalies {
         Ok(Self {
             sources: triggers::start_sources(&config.triggers, logd, Arc::new(submit))?,
             incidents,
+            refused_reports: AtomicU64::default(),
             access,
         })
     }

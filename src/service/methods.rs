@@ -18,6 +18,7 @@ use crate::store::Stored;
 use crate::sys::{clock, procfs};
 use std::fs::File;
 use std::io::Write;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 
 impl Service {
@@ -291,10 +292,14 @@ impl IProfilerService for Service {
     }
 
     fn reportAnomaly(&self, anomaly: &Anomaly) -> binder::Result<()> {
-        self.shared
-            .anomalies
-            .report(self.calling_uid(), anomaly)
-            .map_err(|error| self.refuse("reportAnomaly", &error))
+        let anomalies = &self.shared.anomalies;
+        anomalies.report(self.calling_uid(), anomaly).map_err(|error| {
+            // Its caller hears of no refusal, and may report every frame.
+            match (anomalies.refused_reports.fetch_add(1, Relaxed) + 1).is_power_of_two() {
+                true => self.refuse("reportAnomaly", &error),
+                false => parcels::status(&error),
+            }
+        })
     }
 
     fn trigger(&self, anomaly: &Anomaly) -> binder::Result<TriggerResult> {

@@ -55,9 +55,11 @@ impl Sources {
                     .map_or(Some(true), |gate| gate(pid))
                     .unwrap_or(!self.requester.restricted)
             };
+            let offered = excerpt.samples.len();
             excerpt.samples.retain(|kept| {
                 *verdicts.entry(kept.tick.pid).or_insert_with(|| allows(kept.tick.pid))
             });
+            gathered.tally.withheld_samples += (offered - excerpt.samples.len()) as u64;
             gathered.tally.absorb(excerpt.tally);
             gathered.add(excerpt.samples);
         }

@@ -3,7 +3,7 @@
 use super::incident::Incident;
 use super::{Ending, History, Requester, Sessions};
 use crate::config::Rule;
-use crate::model::{lock, Error, Nanos, Result, StopReason, Trigger, SECOND};
+use crate::model::{lock, Error, ErrorKind, Nanos, Result, StopReason, Trigger, SECOND};
 use crate::sampler::Gate;
 use crate::sys::{clock, disk, memory, procfs};
 use crate::triggers::{rule_for, Budgets, Suppression};
@@ -37,6 +37,8 @@ struct State {
     writing: Option<(i64, Requester)>,
     /// By the kind of their rule, and by what became of them.
     counts: BTreeMap<(String, &'static str), u64>,
+    /// Why the last capture could not be opened.
+    storage_fault: Option<ErrorKind>,
     budgets_unsaved: bool,
     history_changed: bool,
     closing: bool,
@@ -143,11 +145,15 @@ impl Incidents {
         requester: Requester,
         gate: Option<Gate>,
     ) -> std::result::Result<usize, Suppression> {
-        let draft = self
-            .sessions
-            .store
-            .create(requester.open_to_shell, rule.priority)
-            .map_err(|_| Suppression::Storage)?;
+        let draft = self.sessions.store.create(requester.open_to_shell, rule.priority);
+        let fault = draft.as_ref().err().map(|error| error.kind);
+        let is_news = std::mem::replace(&mut state.storage_fault, fault) != fault;
+        let draft = draft.map_err(|error| {
+            if is_news {
+                log::warn!("triggers cannot be captured: {error}");
+            }
+            Suppression::Storage
+        })?;
         log::info!("capture {} started by a {} trigger", draft.id, rule.kind);
         state.open.push(Incident::new(draft, requester, gate, &self.sessions.timeline));
         Ok(state.open.len() - 1)

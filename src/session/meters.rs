@@ -52,7 +52,7 @@ pub struct Meters {
 type OpenFault = (usize, io::Error);
 
 fn offline_until_now(cpu: u32, from: Nanos) -> Gap {
-    Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic(), lost: 0 }
+    Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() }
 }
 
 impl Meters {

@@ -196,6 +196,7 @@ impl Watch {
                 false => sampler.drain_fully(&mut |sample| recent.push(sample)),
             }
             let now = clock::monotonic();
+            recent.add_loss(now, std::mem::take(&mut sampler.tally.lost_samples));
             recent.age(now);
             answer(asks, recent, &sampler.tally);
             if now >= screen_check_due {
@@ -214,7 +215,8 @@ impl Watch {
 
 fn answer(asks: Vec<(Nanos, Sender<Excerpt>)>, recent: &RecentSamples, tally: &Tally) {
     for (from, answer) in asks {
+        let tally = Tally { lost_samples: recent.lost_since(from), ..tally.gaps_since(from) };
         // The asker may have stopped waiting.
-        let _ = answer.send(Excerpt { samples: recent.since(from), tally: tally.since(from) });
+        let _ = answer.send(Excerpt { samples: recent.since(from), tally });
     }
 }
