@@ -3,7 +3,8 @@
 
 use super::format::{TRUNCATED, TRUNCATED_ADDRESS};
 use super::inventory::News;
-use super::{records, Inventory};
+use super::records::{self, Form};
+use super::Inventory;
 use crate::model::proto::manifest as proto;
 use crate::model::{AddressSpace, Cut, IntMap, MappedFile, Mapping, Nanos, Sample, Stack, Tick};
 use std::collections::BTreeMap;
@@ -54,6 +55,7 @@ pub struct Chunk {
 pub struct Encoder {
     chunk: Chunk,
     inventory: Inventory,
+    form: Form,
     /// The address of `_text`, unless kernel addresses are hidden.
     kernel_text: Option<u64>,
     told_kernel: bool,
@@ -67,11 +69,12 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(kernel_text: Option<u64>) -> Self {
+    pub fn new(events: usize, kernel_text: Option<u64>) -> Self {
         let file = Arc::new(MappedFile::named(TRUNCATED.as_bytes()));
         Self {
             chunk: Chunk::default(),
             inventory: Inventory::default(),
+            form: Form::of(events),
             kernel_text,
             told_kernel: false,
             told_threads: IntMap::default(),
@@ -123,7 +126,7 @@ impl Encoder {
         if stack.cut.is_some() {
             self.tell_mapping(tick, TRUNCATED_ADDRESS, &self.truncated.clone());
         }
-        records::sample(&mut self.chunk.bytes, tick, stack, stack.cut.map(|_| TRUNCATED_ADDRESS));
+        self.form.sample(&mut self.chunk.bytes, tick, stack, stack.cut.map(|_| TRUNCATED_ADDRESS));
         if self.pending_bytes() + self.inventory.trailer_bytes() > room {
             self.chunk.bytes.truncate(before);
             self.forget_what_was_told();
@@ -151,12 +154,12 @@ impl Encoder {
             match self.told_threads.get(&tid) {
                 Some((pid, told)) if *pid == tick.pid && **told == *name => continue,
                 Some((pid, _)) if *pid != tick.pid => {
-                    records::new_thread(&mut self.chunk.bytes, tick);
+                    self.form.new_thread(&mut self.chunk.bytes, tick);
                     self.told_spaces.remove(&tid);
                 }
                 _ => {}
             }
-            records::name(&mut self.chunk.bytes, tick, name);
+            self.form.name(&mut self.chunk.bytes, tick, name);
             self.told_threads.insert(tid, (tick.pid, name.into()));
         }
     }
@@ -166,7 +169,7 @@ impl Encoder {
             // arm64 may load its modules below the kernel, anywhere in the upper half.
             let start =
                 self.kernel_text.map_or(Stack::HIDDEN_KERNEL, |text| text & !((1 << 47) - 1));
-            records::kernel_mapping(
+            self.form.kernel_mapping(
                 &mut self.chunk.bytes,
                 tick,
                 start,
@@ -181,7 +184,7 @@ impl Encoder {
         let name = self.inventory.add(tick.pid, mapping, address);
         let told = self.told_spaces.entry(tick.pid).or_default();
         if !told.find(address).is_some_and(|told| told.agrees_with(mapping)) {
-            records::mapping(&mut self.chunk.bytes, tick, mapping, name);
+            self.form.mapping(&mut self.chunk.bytes, tick, mapping, name);
             let epoch = told.epoch();
             told.insert(mapping.clone());
             // History mixes samples of several epochs, and this may have covered one of theirs.

@@ -2,7 +2,7 @@
 
 use super::format::{feature, KERNEL_IMAGE, TRUNCATED};
 use super::inventory::{sorted, SampledImage};
-use super::records::{event_id, Put};
+use super::records::{event_id, Form, Put};
 use super::{EventInfo, Inventory};
 use crate::image::{self, symbols_at, Elf, Images, KernelSymbols, Source, Symbol};
 use crate::model::proto::manifest::Manifest;
@@ -255,7 +255,7 @@ fn event_names(events: &[EventInfo]) -> Vec<u8> {
     section.u32(events.len() as u32);
     section.u32(Attr::BYTES as u32);
     for (index, event) in events.iter().enumerate() {
-        section.extend(event.stored_attr());
+        section.extend(event.stored_attr(Form::of(events.len())));
         section.u32(1);
         section.extend(string(&event.name));
         section.u64(event_id(index));

@@ -1,10 +1,10 @@
 //! Where things are in a capture: the header, the events, the data, then the feature sections.
 
 use super::format::{feature, HEADER_BYTES, MAGIC};
-use super::records::{event_id, Put};
+use super::records::{event_id, Form, Put};
 use super::Names;
 use crate::model::proto::manifest::Manifest;
-use crate::sys::perf::{field, flag, Attr, TYPE_RAW, TYPE_TRACEPOINT};
+use crate::sys::perf::{flag, Attr, TYPE_RAW, TYPE_TRACEPOINT};
 use protobuf::Message;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -26,7 +26,7 @@ pub struct EventInfo {
 
 impl EventInfo {
     /// Describes the records as they are stored, with their stacks unwound.
-    pub(super) fn stored_attr(&self) -> [u8; Attr::BYTES] {
+    pub(super) fn stored_attr(&self, form: Form) -> [u8; Attr::BYTES] {
         let flags = self.attr.flags & (flag::FREQ | flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER)
             | flag::MMAP
             | flag::MMAP2
@@ -39,7 +39,7 @@ impl EventInfo {
             kind,
             config,
             period_or_frequency,
-            sample_type: field::COMMON,
+            sample_type: form.sample_type(),
             flags,
             ..Attr::default()
         }
@@ -73,7 +73,7 @@ impl Layout {
         features.for_each(|bit| head[FEATURE_MASK + bit as usize / 8] |= 1 << (bit % 8));
         (0..self.events.len()).for_each(|index| head.u64(event_id(index)));
         for (index, event) in self.events.iter().enumerate() {
-            head.extend(event.stored_attr());
+            head.extend(event.stored_attr(Form::of(self.events.len())));
             head.u64(HEADER_BYTES + 8 * index as u64);
             head.u64(8);
         }

@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_replacement_never_takes_the_names_of_the_library_before_it() {
-        let mut encoder = Encoder::new(None);
+        let mut encoder = Encoder::new(1, None);
         let (tick, stack) = (Tick::default(), &Stack { user: vec![CODE + 4], ..Stack::default() });
         let spaces = [1, 2].map(|inode| {
             let (mut space, file) = (AddressSpace::default(), MappedFile::named(b"/lib.so"));
@@ -128,7 +128,7 @@ mod tests {
         let stack = &Stack { kernel, user, cut: Some(Cut::NoUnwindInfo) };
         let tick = Tick { pid: 7, tid: 7, ..Tick::default() };
         let sample = Sample { tick, process_name: b"js", thread_name: b"js", space: &space, stack };
-        let mut encoder = Encoder::new(Some(KERNEL));
+        let mut encoder = Encoder::new(1, Some(KERNEL));
         assert!(encoder.push(&sample, MB));
         let names = Names::look_up_in(&encoder.into_inventory(), &OneOfEach).unwrap();
         let frames = Namer::new(&names).stack(&sample);

@@ -1,7 +1,7 @@
 //! The records of a capture's data section, as bytes.
 
 use crate::model::{Mapping, Stack, Tick};
-use crate::sys::perf::record::*;
+use crate::sys::perf::{field, record::*};
 
 /// Keeps the largest record under 64 KB.
 const MAX_NAME_BYTES: usize = 4096;
@@ -50,87 +50,115 @@ fn put_thread(out: &mut Vec<u8>, tick: Tick) {
     out.u32(tick.tid);
 }
 
-/// Any record but a sample ends with the fields that say where it belongs among them.
-fn with_trailer(
-    out: &mut Vec<u8>,
-    kind: u32,
-    misc: u16,
-    tick: Tick,
-    body: impl FnOnce(&mut Vec<u8>),
-) {
-    out.record(kind, misc, |out| {
-        body(out);
-        put_thread(out, tick);
-        out.u64(tick.time);
-        out.u64(tick.cpu.into());
-        out.u64(event_id(0));
-    });
+/// Which fields a capture's records have.
+#[derive(Clone, Copy)]
+pub struct Form {
+    /// One event needs none, which saves a fifteenth of a typical file.
+    has_ids: bool,
 }
 
-/// `root` follows the user frames.
-pub fn sample(out: &mut Vec<u8>, tick: Tick, stack: &Stack, root: Option<u64>) {
-    let (kernel, user) = (&stack.kernel, &stack.user);
-    let mode = if kernel.is_empty() { MISC_USER } else { MISC_KERNEL };
-    out.record(SAMPLE, mode, |out| {
-        out.u64(event_id(tick.event.into()));
-        out.u64(kernel.first().or(user.first()).copied().or(root).unwrap_or(0));
-        put_thread(out, tick);
-        out.u64(tick.time);
-        out.u64(tick.cpu.into());
-        out.u64(tick.period);
-        let marked = |frames: usize| frames + usize::from(frames > 0);
-        let user_frames = user.len() + usize::from(root.is_some());
-        out.u64((marked(kernel.len()) + marked(user_frames)) as u64);
-        if !kernel.is_empty() {
-            out.u64(CONTEXT_KERNEL);
-            kernel.iter().for_each(|&address| out.u64(address));
+impl Form {
+    pub fn of(events: usize) -> Self {
+        Self { has_ids: events > 1 }
+    }
+
+    pub fn sample_type(self) -> u64 {
+        if self.has_ids {
+            field::COMMON
+        } else {
+            field::COMMON & !field::IDENTIFIER
         }
-        if user_frames > 0 {
-            out.u64(CONTEXT_USER);
-            user.iter().chain(&root).for_each(|&address| out.u64(address));
+    }
+
+    fn put_id(self, out: &mut Vec<u8>, event: usize) {
+        if self.has_ids {
+            out.u64(event_id(event));
         }
-    });
-}
+    }
 
-pub fn name(out: &mut Vec<u8>, tick: Tick, name: &[u8]) {
-    with_trailer(out, COMM, 0, tick, |out| {
-        put_thread(out, tick);
-        out.padded(name, 8);
-    });
-}
+    /// Any record but a sample ends with the fields that say where it belongs among them.
+    fn with_trailer(
+        self,
+        out: &mut Vec<u8>,
+        kind: u32,
+        misc: u16,
+        tick: Tick,
+        body: impl FnOnce(&mut Vec<u8>),
+    ) {
+        out.record(kind, misc, |out| {
+            body(out);
+            put_thread(out, tick);
+            out.u64(tick.time);
+            out.u64(tick.cpu.into());
+            self.put_id(out, 0);
+        });
+    }
 
-/// Tells perf that a thread id now belongs to another process.
-pub fn new_thread(out: &mut Vec<u8>, tick: Tick) {
-    with_trailer(out, FORK, 0, tick, |out| {
-        [tick.pid, tick.pid, tick.tid, tick.pid].into_iter().for_each(|id| out.u32(id));
-        out.u64(tick.time);
-    });
-}
+    /// `root` follows the user frames.
+    pub fn sample(self, out: &mut Vec<u8>, tick: Tick, stack: &Stack, root: Option<u64>) {
+        let (kernel, user) = (&stack.kernel, &stack.user);
+        let mode = if kernel.is_empty() { MISC_USER } else { MISC_KERNEL };
+        out.record(SAMPLE, mode, |out| {
+            self.put_id(out, tick.event.into());
+            out.u64(kernel.first().or(user.first()).copied().or(root).unwrap_or(0));
+            put_thread(out, tick);
+            out.u64(tick.time);
+            out.u64(tick.cpu.into());
+            out.u64(tick.period);
+            let marked = |frames: usize| frames + usize::from(frames > 0);
+            let user_frames = user.len() + usize::from(root.is_some());
+            out.u64((marked(kernel.len()) + marked(user_frames)) as u64);
+            if !kernel.is_empty() {
+                out.u64(CONTEXT_KERNEL);
+                kernel.iter().for_each(|&address| out.u64(address));
+            }
+            if user_frames > 0 {
+                out.u64(CONTEXT_USER);
+                user.iter().chain(&root).for_each(|&address| out.u64(address));
+            }
+        });
+    }
 
-pub fn mapping(out: &mut Vec<u8>, tick: Tick, mapping: &Mapping, name: &[u8]) {
-    with_trailer(out, MMAP2, MISC_USER, tick, |out| {
-        put_thread(out, tick);
-        [mapping.start, mapping.end - mapping.start, mapping.offset]
-            .into_iter()
-            .for_each(|word| out.u64(word));
-        out.u32((mapping.file.device >> 32) as u32);
-        out.u32(mapping.file.device as u32);
-        out.u64(mapping.file.inode);
-        out.u64(0);
-        out.u32((libc::PROT_READ | libc::PROT_EXEC) as u32);
-        out.u32(libc::MAP_PRIVATE as u32);
-        out.padded(name, 8);
-    });
-}
+    pub fn name(self, out: &mut Vec<u8>, tick: Tick, name: &[u8]) {
+        self.with_trailer(out, COMM, 0, tick, |out| {
+            put_thread(out, tick);
+            out.padded(name, 8);
+        });
+    }
 
-/// One mapping for the kernel and its modules. `text` is the address of `_text`.
-pub fn kernel_mapping(out: &mut Vec<u8>, tick: Tick, start: u64, text: u64) {
-    let tick = Tick { pid: u32::MAX, tid: 0, ..tick };
-    with_trailer(out, MMAP, MISC_KERNEL, tick, |out| {
-        put_thread(out, tick);
-        [start, u64::MAX - start, text].into_iter().for_each(|word| out.u64(word));
-        out.padded(b"[kernel.kallsyms]_text", 8);
-    });
+    /// Tells perf that a thread id now belongs to another process.
+    pub fn new_thread(self, out: &mut Vec<u8>, tick: Tick) {
+        self.with_trailer(out, FORK, 0, tick, |out| {
+            [tick.pid, tick.pid, tick.tid, tick.pid].into_iter().for_each(|id| out.u32(id));
+            out.u64(tick.time);
+        });
+    }
+
+    pub fn mapping(self, out: &mut Vec<u8>, tick: Tick, mapping: &Mapping, name: &[u8]) {
+        self.with_trailer(out, MMAP2, MISC_USER, tick, |out| {
+            put_thread(out, tick);
+            [mapping.start, mapping.end - mapping.start, mapping.offset]
+                .into_iter()
+                .for_each(|word| out.u64(word));
+            out.u32((mapping.file.device >> 32) as u32);
+            out.u32(mapping.file.device as u32);
+            out.u64(mapping.file.inode);
+            out.u64(0);
+            out.u32((libc::PROT_READ | libc::PROT_EXEC) as u32);
+            out.u32(libc::MAP_PRIVATE as u32);
+            out.padded(name, 8);
+        });
+    }
+
+    /// One mapping for the kernel and its modules. `text` is the address of `_text`.
+    pub fn kernel_mapping(self, out: &mut Vec<u8>, tick: Tick, start: u64, text: u64) {
+        let tick = Tick { pid: u32::MAX, tid: 0, ..tick };
+        self.with_trailer(out, MMAP, MISC_KERNEL, tick, |out| {
+            put_thread(out, tick);
+            [start, u64::MAX - start, text].into_iter().for_each(|word| out.u64(word));
+            out.padded(b"[kernel.kallsyms]_text", 8);
+        });
+    }
 }
 
 /// Lets perf release what it has sorted so far.

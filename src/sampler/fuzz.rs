@@ -18,7 +18,7 @@ pub fn assert_in_order(space: &AddressSpace) {
 /// Records go through the process table, and into a capture whose own records must be whole.
 pub fn ring(bytes: &[u8]) -> bool {
     let (mut table, mut past) = (ProcessTable::default(), Past::default());
-    let mut encoder = Encoder::new(Some(0xffff_ffff_8100_0000));
+    let mut encoder = Encoder::new(2, Some(0xffff_ffff_8100_0000));
     for (header, body) in record::split(bytes) {
         let _ = (record::sample_time(body), record::trailer_tick(body), record::lost_count(body));
         let change = Change::parse(header, body).filter(|_| !Change::is_plain_data(header, body));

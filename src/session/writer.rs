@@ -80,7 +80,8 @@ impl Writer {
         limits: WriterLimits,
         account: CpuAccount,
     ) -> Result<Self> {
-        let data_end = layout.data_start();
+        let (data_end, encoder) =
+            (layout.data_start(), Encoder::new(layout.events.len(), kernel_text));
         let (journal, kernel, counts) = Default::default();
         let mut disk =
             Disk { draft, layout, journal, images, kernel, data_end, counts, fault: None };
@@ -106,7 +107,7 @@ impl Writer {
         };
         let disk = std::thread::Builder::new().name("write".into()).spawn(write);
         Ok(Self {
-            encoder: Encoder::new(kernel_text),
+            encoder,
             chunks,
             disk: disk.map_err(|error| Error::exhausted("a thread", error))?,
             handled,

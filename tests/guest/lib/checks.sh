@@ -29,7 +29,7 @@ expect_text() {
 
 # expect_json CONDITION JSON: the condition is a jq filter.
 expect_json() {
-    [ "$(echo "$2" | jq "$1")" = true ] || fail "expected $1 of: $(echo "$2" | jq -cM .)"
+    [ "$(echo "$2" | jq "$1")" = true ] || fail "expected $1 of: $(echo "$2" | jq -cM . | cut -c -3000)"
 }
 
 # expect_refusal PATTERN COMMAND...: the command fails, and says this.

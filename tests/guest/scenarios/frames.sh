@@ -6,7 +6,7 @@ use_debug_build
 start_daemon
 
 step 'stacks are whole through a signal handler and the vDSO'
-begin_session -a
+begin_session -a -f 299
 as audioserver lifecycle odd-frames
 end_session
 expect_stacks 1 100 '^lifecycle;_start;.*;main;interrupted;.*;in_handler'
@@ -14,7 +14,7 @@ expect_stacks 1 100 '^lifecycle;_start;.*;main;reads_the_clock;.*__kernel_clock_
 expect_stacks 0 0 '^lifecycle;.truncated.;.*(in_handler|__kernel_clock_gettime)'
 
 step 'frame pointers lead to the root'
-begin_session -a --call-graph fp
+begin_session -a -f 299 --call-graph fp
 as audioserver lifecycle deep 3
 end_session
 expect_stacks 1 100 '^lifecycle;_start;.*;main;descend;descend;descend;descend[; ]'

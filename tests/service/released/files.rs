@@ -49,6 +49,27 @@ fn the_daemon_lists_and_serves_them_unchanged() {
     }
 }
 
+#[test]
+fn a_session_that_an_update_interrupted_is_recovered_as_its_own_release_would() {
+    let with_journals: Vec<_> =
+        Release::all().filter(|it| it.0.join("leftovers").exists()).collect();
+    assert!(!with_journals.is_empty());
+    for release in with_journals {
+        let scratch = release.scratch();
+        for file in entries(&release.0.join("leftovers")) {
+            fs::copy(&file, scratch.path("data/captures").join(file.file_name().unwrap())).unwrap();
+        }
+        let then: serde_json::Value =
+            serde_json::from_str(&release.text("answers/recovered.json")).unwrap();
+        let daemon = Daemon::start_in(scratch, "", &[]);
+        let now = daemon.capture_of(then["session_id"].as_i64().unwrap());
+        assert!(now.count("samples") > 0);
+        for key in ["samples", "stop_reason", "duration_ns", "target", "timeline"] {
+            assert_eq!(now.info[key], then[key], "{key}");
+        }
+    }
+}
+
 /// The state counts only in its own boot, and for a day. Of a field that comes twice the last
 /// holds, so this dates it anew and changes none of its bytes.
 fn saved_just_now(release: &Release, name: &str) -> Vec<u8> {
