@@ -1,0 +1,36 @@
+package android.system.profiler;
+
+/** A session that has ended, and its capture. New fields go at the end. */
+parcelable CaptureInfo {
+    long id = 0;
+    /** Where the daemon keeps the file. Empty if error is set. */
+    @utf8InCpp String path = "";
+    /** "request" for an ordinary session, else the kind of its gravest trigger. */
+    @utf8InCpp String trigger = "";
+    /**
+     * "duration", "requested", "target_exited", "size_limit", "overhead_limit", "storage_full"
+     * or "interrupted". "preempted" is reserved, and never given.
+     */
+    @utf8InCpp String stopReason = "";
+    /** The target's pid, or 0 for the whole system. */
+    int pid = 0;
+    @utf8InCpp String processName = "";
+    @utf8InCpp String tag = "";
+    int callerUid = 0;
+    /** The events that were sampled; for an automatic capture, the first. */
+    @utf8InCpp String event = "";
+    long startUnixMillis = 0;
+    long durationMillis = 0;
+    long sizeBytes = 0;
+    long samples = 0;
+    long lostSamples = 0;
+    long truncatedStacks = 0;
+    /** Why there are no samples; empty if there are some. */
+    @utf8InCpp String emptyReason = "";
+    /** Why no file could be kept; empty if one was. */
+    @utf8InCpp String error = "";
+    /** What the capture lacks, and the remedy. */
+    @utf8InCpp String[] notes = {};
+    /** For an automatic capture, one line on what the stalled thread did. */
+    @utf8InCpp String verdict = "";
+}

@@ -1,0 +1,53 @@
+package android.system.profiler;
+
+/**
+ * What to record. Name exactly one target: pid, processName or systemWide. Any other field left
+ * at zero or empty takes the default from the daemon's config. New fields go at the end.
+ */
+parcelable SessionConfig {
+    /** The process to profile, with the children it starts. */
+    int pid = 0;
+    /** The same, by name. It must match exactly one process. */
+    @utf8InCpp String processName = "";
+    /** Every process that the caller may profile. */
+    boolean systemWide = false;
+
+    /** How long to record. */
+    long durationMillis = 0;
+    /** With no duration, record until the target exits or the duration's ceiling is reached. */
+    boolean untilExit = false;
+    /** Keep no sample from before the target's next exec. For launchers. */
+    boolean fromExec = false;
+
+    /** Samples a second, for each running thread. */
+    int frequencyHz = 0;
+    /**
+     * Events with commas between them, as listEvents() or perf spells them (docs/counters.md). By
+     * default cycles where a counter is free, and else "cpu-clock".
+     */
+    @utf8InCpp String event = "";
+    /** "dwarf" (the default), "fp" or "none". */
+    @utf8InCpp String callGraph = "";
+    /** Bytes of stack to unwind for "dwarf": a multiple of 8, by default and at most 65528. */
+    int stackBytes = 0;
+
+    /** The capture's greatest size. */
+    long maxFileKb = 0;
+    /** The most memory that the session may take, kernel rings included. */
+    int maxMemoryMb = 0;
+    /** The share of one core that the daemon may spend on the session. */
+    int maxCpuPercent = 0;
+    /** Lets the session start while the default number is running, up to the ceiling. */
+    boolean urgent = false;
+
+    /** Free text of at most 128 bytes, kept with the capture. */
+    @utf8InCpp String tag = "";
+
+    /** A sample for every this many events, in place of frequencyHz. */
+    long period = 0;
+    /** When to borrow the kernel's own counters: "auto" (the default), "never" or "always". */
+    @utf8InCpp String borrowCounters = "";
+
+    /** Also records where threads wait, as the events "asleep" and "runnable". */
+    boolean offCpu = false;
+}
