@@ -116,7 +116,7 @@ mod tests {
         });
         assert!(samples.iter().all(|sample| encoder.push(sample, MB)));
         let names = Names::look_up_in(&encoder.into_inventory(), &OneOfEach).unwrap();
-        assert_eq!(names.symbols().filter(|image| !image.symbols.is_empty()).count(), 2);
+        assert_eq!(names.symbols().filter(|image| image.path().starts_with(b"/lib")).count(), 2);
         assert_eq!(&*Namer::new(&names).stack(&samples[1])[0].name, "lib.so");
     }
 
