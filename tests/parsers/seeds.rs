@@ -42,6 +42,19 @@ fn ring() -> Vec<u8> {
     [&record(9, &sample), &task(7), &task(4), &capture[data..data + 2048]].concat()
 }
 
+/// Changes a capture's build ids. Else each run would load this machine's debug information.
+fn of_unknown_builds(mut capture: Vec<u8>) -> Vec<u8> {
+    let word = |at: usize| u64::from_le_bytes(*capture[at..].first_chunk().unwrap()) as usize;
+    // Theirs is the first section in the table that follows the data.
+    let table = word(40) + word(48);
+    let (mut record, end) = (word(table), word(table) + word(table + 8));
+    while record < end {
+        capture[record + 12] ^= 0xff;
+        record += usize::from(u16::from_le_bytes([capture[record + 6], capture[record + 7]]));
+    }
+    capture
+}
+
 /// ART's descriptor, two entries, and the file that both name.
 fn jit_list(file: Vec<u8>) -> Vec<u8> {
     let descriptor = words(&[1, 0, 48, u64::from_le_bytes(*b"Android2"), 0, 2 << 32]);
@@ -118,7 +131,8 @@ impl Built {
             "budgets" | "loan" | "processes" => vec![released(&format!("data/{parser}"))],
             "store" => vec![released("data/captures/2.perf.data")],
             "journal" => self.files(&["journal"]),
-            "perf_data" | "views" => [
+            "views" => self.seeds("perf_data").into_iter().map(of_unknown_builds).collect(),
+            "perf_data" => [
                 self.files(&["today.data"]),
                 self.seeds("store"),
                 vec![released("data/captures/3.perf.data")],
