@@ -7,7 +7,8 @@ start_daemon
 
 step 'stacks are whole through a signal handler and the vDSO'
 begin_session -a -f 299
-as audioserver lifecycle odd-frames
+# An emulated daemon can fall behind for as long as one run takes.
+for _ in 1 2 3; do as audioserver lifecycle odd-frames; done
 end_session
 expect_stacks 1 100 '^lifecycle;_start;.*;main;interrupted;.*;in_handler'
 expect_stacks 1 100 '^lifecycle;_start;.*;main;reads_the_clock;.*__kernel_clock_gettime'
