@@ -102,17 +102,28 @@ impl Service {
         sessions.start(request, Box::new(on_finished))
     }
 
+    /// Which ids are still recording. The store has their files a little before they end.
+    fn recording(&self, caller: Caller) -> impl Fn(i64) -> bool + '_ {
+        let Shared { sessions, anomalies, access, .. } = &*self.shared;
+        let ((running, recent), requester) = (sessions.snapshot(), access.requester(caller));
+        move |id| {
+            let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
+            running.iter().any(|session| is_it(&session.manifest))
+                || (anomalies.incidents.is_pending(id, requester)
+                    && !recent.iter().any(|ending| is_it(&ending.manifest)))
+        }
+    }
+
     /// What the caller may not see does not exist.
     fn finished(&self, caller: Caller, id: i64) -> Result<Stored> {
-        let Shared { sessions, anomalies, access, .. } = &*self.shared;
-        let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
-        let is_recording = sessions.snapshot().0.iter().any(|session| is_it(&session.manifest))
-            || anomalies.incidents.is_pending(id, access.requester(caller));
+        let Shared { sessions, access, .. } = &*self.shared;
+        if self.recording(caller)(id) {
+            return Err(ErrorKind::Busy
+                .because(format!("session {id} is still recording; wait, or stop it")));
+        }
         let is_recovering = sessions.store.is_recovering(id);
         match sessions.store.get(id).filter(|stored| caller.may_see(&stored.manifest)) {
             Some(stored) => Ok(stored),
-            None if is_recording => Err(ErrorKind::Busy
-                .because(format!("session {id} is still recording; wait, or stop it"))),
             // Whose it is will be known only once it has been read.
             None if is_recovering && !access.requester(caller).restricted => Err(ErrorKind::Busy
                 .because(format!("capture {id} was interrupted and is being recovered; wait"))),
@@ -122,7 +133,8 @@ impl Service {
 
     fn visible_captures(&self, caller: Caller) -> Vec<Stored> {
         let mut captures = self.shared.sessions.store.list();
-        captures.retain(|stored| caller.may_see(&stored.manifest));
+        let is_recording = self.recording(caller);
+        captures.retain(|stored| caller.may_see(&stored.manifest) && !is_recording(stored.id));
         captures
     }
 

@@ -176,7 +176,9 @@ impl Sessions {
         let recording = Recording::begin(request, self)?;
         self.spawn(recording.manifest.clone(), move |sessions, running| {
             log_start(&running.manifest, open_to_shell);
-            sessions.end(running, recording.run(running), open_to_shell, on_finished);
+            let ending = Ending::of(recording.run(running), &running.manifest);
+            sessions.end(&ending, open_to_shell);
+            on_finished(&ending);
         })
     }
 
@@ -214,25 +216,17 @@ impl Sessions {
         Ok(id)
     }
 
-    fn end(
-        &self,
-        running: &Running,
-        capture: Result<Stored>,
-        open_to_shell: bool,
-        on_finished: OnFinished,
-    ) {
-        let ending = Ending::of(capture, &running.manifest);
-        self.remember(&ending, open_to_shell);
-        self.update(|state| state.release(ending.manifest.session_id()));
-        on_finished(&ending);
-    }
-
-    pub(super) fn remember(&self, ending: &Ending, open_to_shell: bool) {
-        log_ending(ending, open_to_shell);
+    /// In one step, so that whoever learns of the ending finds its place free. A trigger took none.
+    pub(super) fn end(&self, ending: &Ending, open_to_shell: bool) {
+        let id = ending.manifest.session_id();
         self.update(|state| {
             state.recent.truncate(REMEMBERED_ENDINGS - 1);
             state.recent.push_front(ending.clone());
+            if state.running.contains_key(&id) {
+                state.release(id);
+            }
         });
+        log_ending(ending, open_to_shell);
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {

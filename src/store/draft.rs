@@ -236,6 +236,7 @@ impl Draft {
         index.reserved_bytes -= std::mem::take(&mut self.reserved_bytes);
         let stored = Stored { id, path, bytes, manifest: Arc::new(manifest) };
         index.captures.insert(id, stored.clone());
+        index.recovering.remove(&id);
         drop(index);
         // If this fails, the capture is there all the same.
         let _ = disk::sync_name(&stored.path);

@@ -148,3 +148,20 @@ fn a_tag_stays_text() {
         assert!(daemon.verb(&[verb]).ok().out.contains("../x\\n\\u{1b}[2J\"é"));
     }
 }
+
+#[test]
+fn a_capture_is_listed_only_once_its_session_is_over() {
+    let daemon = Daemon::start("limits { sessions { default: 1 ceiling: 1 } }");
+    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
+    let (service, sleeper) = (&client.service, Process::ready(&program, &["family"]));
+    for _ in 0..40 {
+        let id = service.record(sleeper.pid(), 300).unwrap();
+        service.stop(id).unwrap();
+        // The gap to catch is as short as one write to the disk.
+        eventually("the capture", || (0..1000).find_map(|_| service.listCaptures().unwrap().pop()));
+        service.deleteCapture(id).unwrap();
+        assert_eq!(code_of(service.openCapture(id)), ERROR_NOT_FOUND);
+        let status = service.getStatus().unwrap();
+        assert_eq!((status.sessions.len(), status.recentEndings[0].id), (0, id));
+    }
+}
