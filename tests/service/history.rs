@@ -26,7 +26,7 @@ fn explain(capture: &Capture) -> Value {
     profiler().args(["explain", "--json"]).arg(&capture.path).ok().json()["captures"][0].take()
 }
 
-/// On or off a CPU.
+/// The target's, on or off a CPU. System-wide history may hold other runs of its program.
 pub fn time_in(capture: &Capture, path: &[&str]) -> f64 {
     let events = capture.info["events"]
         .as_array()
@@ -34,8 +34,11 @@ pub fn time_in(capture: &Capture, path: &[&str]) -> f64 {
         .iter()
         .map(|event| event["name"].as_str().unwrap());
     let timed = events.filter(|&event| event != "cpu-cycles");
+    let pid = capture.info["target"]["pid"].to_string();
     timed
-        .map(|event| Capture::read_with(&capture.path, &["--event", event]).weight(path))
+        .map(|event| {
+            Capture::read_with(&capture.path, &["--event", event, "-p", &pid]).weight(path)
+        })
         .sum::<u64>() as f64
         / MS
 }
@@ -59,7 +62,11 @@ fn a_stall_that_ended_a_second_ago_is_captured_once_and_explained() {
     for _ in 0..2 {
         let capture = daemon.capture_of(daemon.client().report("jank", app.pid(), lasted, ended));
         assert_near(time_in(&capture, &["decode_bitmap"]), 300.0, 0.2);
-        capture.assert_whole(&["main", "do_frame", "decode_bitmap"]);
+        Capture::read_with(&capture.path, &["-p", &app.pid().to_string()]).assert_whole(&[
+            "main",
+            "do_frame",
+            "decode_bitmap",
+        ]);
         let explained = explain(&capture);
         assert_eq!(
             (&explained["kind"], &explained["function"]),

@@ -29,6 +29,11 @@ pub fn wait_for_saves(daemon: &Daemon, journal: &str, saves: u32) {
 fn interrupt(daemon: &mut Daemon, program: &Path) -> u64 {
     let (client, target) = (daemon.client(), Process::start(program, &["120"]));
     client.wait_for_samples(client.follow(&target), 500);
+    // On a busy machine the writer lags, and the journal's next entries may be of older samples.
+    let sent = || client.service.getStatus().unwrap().sessions[0].sizeBytes as u64;
+    wait_for_growth(1, sent);
+    let (needed, partial) = (sent(), daemon.scratch.path("data/captures/1.partial"));
+    eventually("the writer", || (partial.metadata().unwrap().len() >= needed).then_some(()));
     wait_for_saves(daemon, "1.journal", 2);
     daemon.stop(Signal::SIGKILL);
     500
@@ -158,7 +163,9 @@ fn a_torn_or_zeroed_tail_of_either_file_costs_only_what_follows_it() {
     let mut id = 1;
     for (file, damage) in [0, 1].into_iter().flat_map(|file| damages.map(|it| (file, it))) {
         let mut pair = whole.clone();
-        damage(&mut pair[file], whole[file].len() - 40);
+        // Idle gauges end a journal in zeros, and zeroing those is no damage.
+        let last_set = whole[file].iter().rposition(|&byte| byte != 0).unwrap();
+        damage(&mut pair[file], last_set - 39);
         id += 1;
         fs::write(path(id, "partial"), &pair[0]).unwrap();
         fs::write(path(id, "journal"), &pair[1]).unwrap();
