@@ -1,4 +1,5 @@
-//! Writes a session's capture on a background thread, so that the disk never holds up the rings.
+//! Writes a session's capture on a thread of its own, so that the disk never holds up the rings.
+//! It keeps normal priority: at a lower one, full CPUs hold it back, and a crash loses the backlog.
 
 use crate::capture::format::timeline_share;
 use crate::capture::{Chunk, Counts, Encoder, Inventory, Journal, Layout, Names};
@@ -91,7 +92,6 @@ impl Writer {
         let write = move || {
             opening.device = Some(super::manifest::device()).into();
             disk.fault = disk.open(&opening).err();
-            crate::sys::cpu::run_in_background();
             // A later chunk would rely on the names and mappings in one that failed.
             while let Some(delivery) = disk.fault.is_none().then(|| received.recv().ok()).flatten()
             {
@@ -169,7 +169,6 @@ impl Writer {
     }
 
     pub fn finish(mut self) -> Result<Written> {
-        // The last chunk is written here, at normal priority.
         let last = Delivery {
             chunk: self.encoder.take_chunk(),
             sent_at: clock::monotonic(),

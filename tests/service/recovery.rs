@@ -68,6 +68,22 @@ fn assert_recovered(capture: &Capture) {
 }
 
 #[test]
+fn the_thread_that_saves_a_session_does_not_give_way_to_a_busy_machine() {
+    let daemon = Daemon::start("");
+    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    client.wait_for_samples(client.follow(&split), 100);
+    wait_for_saves(&daemon, "1.journal", 1);
+    let threads = fs::read_dir(format!("/proc/{}/task", client.service.getStatus().unwrap().pid));
+    let read = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).ok();
+    let stats: Vec<_> = threads.unwrap().flatten().filter_map(read).collect();
+    let nice = |name| {
+        let fields = stats.iter().find_map(|stat| stat.split_once(name)).unwrap().1;
+        fields.split_whitespace().nth(16).unwrap()
+    };
+    assert_eq!(nice("(write)"), nice("(session 1)"));
+}
+
+#[test]
 fn a_killed_daemons_capture_comes_back_named_for_every_reader() {
     let mut daemon = Daemon::start("");
     let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
