@@ -4,7 +4,7 @@ use crate::access::user_build;
 use crate::support::aidl::Anomaly::Anomaly;
 use crate::support::*;
 use nix::sys::signal::Signal;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 fn count(daemon: &Daemon, kind: &str, outcome: &str) -> i64 {
     let counts = daemon.client().service.getStatus().unwrap().triggerCounts;
@@ -13,6 +13,10 @@ fn count(daemon: &Daemon, kind: &str, outcome: &str) -> i64 {
         .filter(|it| it.kind == kind && it.outcome.contains(outcome))
         .map(|it| it.count)
         .sum()
+}
+
+fn has_psi() -> bool {
+    std::fs::read("/proc/pressure/cpu").is_ok()
 }
 
 fn sleeper(daemon: &Daemon) -> Process {
@@ -139,27 +143,40 @@ fn logd_may_come_late_go_away_and_send_rubbish_and_only_the_system_is_believed()
     assert_eq!((&real["trigger"], &real["target"]["pid"]), (&"anr".into(), &app.pid().into()));
 }
 
+/// As on a phone, it lacks CAP_SYS_RESOURCE. The guest's `pressure` scenario has a daemon with it.
+fn daemon_watching_pressure(threshold: &str) -> Daemon {
+    let rule = "rule { kind: \"pressure\" after_seconds: 0 }";
+    let config = format!("triggers {{ pressure {{ {threshold} }} {rule} }}");
+    Daemon::start_through(&["setpriv", "--bounding-set=-sys_resource"], &config)
+}
+
 #[test]
-fn pressure_triggers_through_the_kernel_or_by_polling() {
-    skip_unless!(
-        is_root() && std::fs::read("/proc/pressure/cpu").is_ok(),
-        "root, and a kernel with PSI"
-    );
+fn pressure_over_its_threshold_is_captured_whatever_the_window() {
+    skip_unless!(is_root() && has_psi(), "root, and a kernel with PSI");
     let crowd = (2 * std::thread::available_parallelism().unwrap().get()).to_string();
-    // Without CAP_SYS_RESOURCE, the kernel takes no window but a multiple of two seconds.
-    for (window, launcher, way) in [
-        (2000, &[][..], "listening"),
-        (700, &["setpriv", "--bounding-set=-sys_resource"], "polling"),
-    ] {
-        let rule = "rule { kind: \"pressure\" after_seconds: 0 }";
-        let pressure = format!("pressure {{ resource: \"CPU\" percent: 20 window_ms: {window} }}");
-        let config = format!("triggers {{ {pressure} {rule} }}");
-        let daemon = Daemon::start_through(launcher, &config);
+    for window in [2000, 700] {
+        let daemon =
+            daemon_watching_pressure(&format!("resource: \"CPU\" percent: 20 window_ms: {window}"));
         let _load = Process::start(&daemon.scratch.split(), &["120", &crowd]);
         assert_eq!(daemon.capture_of(1).info["triggers"][0]["source"], "psi");
         let sources = daemon.client().service.getStatus().unwrap().triggerSources;
-        assert!(sources[0].contains(way) || sources[0].contains("polling"), "{sources:?}");
+        assert!(sources[0].contains("polling"), "{sources:?}");
     }
+}
+
+#[test]
+fn pressure_from_before_the_daemon_started_triggers_nothing() {
+    skip_unless!(is_root() && has_psi(), "root, and a kernel with PSI");
+    // While one process runs, not all of them can be waiting for the disk.
+    let scratch = Scratch::new();
+    let _running = Process::start(&scratch.split(), &["120"]);
+    let daemon = daemon_watching_pressure("resource: \"io\" full: true percent: 100");
+    // Three of the kernel's looks. It makes them only while something stalls.
+    for _ in 0..60 {
+        std::fs::File::open(scratch.write("stall", "x")).unwrap().sync_all().unwrap();
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    assert_eq!(count(&daemon, "pressure", ""), 0, "{}", daemon.log());
 }
 
 #[test]
