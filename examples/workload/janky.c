@@ -1,7 +1,8 @@
 // An app with a 60 Hz loop, which stalls in five ways. After each stall it prints its kind, the
 // function at fault, and its length in milliseconds.
 //
-//   janky                stalls when told on standard input: "KIND MILLISECONDS"
+//   janky                stalls when told on standard input: "KIND MILLISECONDS". Told
+//                        "paused", it prints for how many milliseconds its computing stood still.
 //   janky SEED SOCKET    stalls by itself every few seconds, and logs it as Choreographer does. With
 //                        no logd at hand, it serves logd's reader protocol on SOCKET itself.
 #define _GNU_SOURCE
@@ -31,9 +32,16 @@ INLINE double now_ms(void) {
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+// A turn of the loop takes microseconds, so one that takes this long was held up.
+static const double PAUSE_MS = 2;
+static double paused_ms;
+
 INLINE void compute_for(double ms) {
-    for (double until = now_ms() + ms; now_ms() < until;) {
+    for (double now = now_ms(), until = now + ms; now < until;) {
         for (int step = 0; step < 20000; step++) __asm__ volatile("");
+        double before = now;
+        now = now_ms();
+        if (now - before > PAUSE_MS) paused_ms += now - before;
     }
 }
 
@@ -148,6 +156,11 @@ static const struct Stall *ordered_stall(double *ms) {
     char line[64], kind[16];
     if (poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) <= 0) return NULL;
     if (!fgets(line, sizeof line, stdin)) exit(0);
+    if (strcmp(line, "paused\n") == 0) {
+        printf("paused %.0f\n", paused_ms);
+        fflush(stdout);
+        return NULL;
+    }
     for (int i = 0; i < ALL_STALLS && sscanf(line, "%15s %lf", kind, ms) == 2; i++) {
         if (strcmp(kind, STALLS[i].kind) == 0) return &STALLS[i];
     }

@@ -8,8 +8,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// No cooldown, and no seconds after.
-const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 \
-                     per_hour: 99 per_day: 99 } }";
+pub const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 \
+                         per_hour: 99 per_day: 99 } }";
 /// Enough ordinary frames to know what is normal.
 const WARM_UP: Duration = Duration::from_millis(700);
 const MS: f64 = 1e6;
@@ -26,25 +26,32 @@ fn explain(capture: &Capture) -> Value {
     profiler().args(["explain", "--json"]).arg(&capture.path).ok().json()["captures"][0].take()
 }
 
-/// The target's, on or off a CPU. System-wide history may hold other runs of its program.
-pub fn time_in(capture: &Capture, path: &[&str]) -> f64 {
+/// The target's, on or off a CPU.
+fn time_in(capture: &Capture, path: &[&str]) -> f64 {
     let events = capture.info["events"]
         .as_array()
         .unwrap()
         .iter()
         .map(|event| event["name"].as_str().unwrap());
     let timed = events.filter(|&event| event != "cpu-cycles");
-    let pid = capture.info["target"]["pid"].to_string();
-    timed
-        .map(|event| {
-            Capture::read_with(&capture.path, &["--event", event, "-p", &pid]).weight(path)
-        })
-        .sum::<u64>() as f64
+    timed.map(|event| capture.target_only(&["--event", event]).weight(path)).sum::<u64>() as f64
         / MS
 }
 
+/// A host that holds back a virtual CPU stops its sampling timer too, and leaves no switch record.
+/// So the time for which the target saw itself `paused` may be missing.
 #[track_caller]
-pub fn assert_near(measured: f64, truth: f64, share: f64) {
+pub fn assert_time_in(capture: &Capture, path: &[&str], truth: f64, share: f64, paused: u32) {
+    let measured = time_in(capture, path);
+    assert!(
+        ((truth - f64::from(paused)) * (1.0 - share)..=truth * (1.0 + share)).contains(&measured),
+        "{measured} ms is not within {share} of {truth}, with {paused} paused: {}",
+        capture.info
+    );
+}
+
+#[track_caller]
+fn assert_near(measured: f64, truth: f64, share: f64) {
     assert!(
         (measured - truth).abs() <= share * truth,
         "{measured} is not within {share} of {truth}"
@@ -57,16 +64,13 @@ fn a_stall_that_ended_a_second_ago_is_captured_once_and_explained() {
     let daemon = Daemon::start(&format!("{history} {EAGER}"));
     let mut app = watched_app(&daemon);
     let (lasted, ended) = (app.stall("compute", 300), Instant::now());
+    let paused = app.paused();
     sleep(Duration::from_secs(1));
     // A snapshot takes nothing away, so the second capture has the stall too.
     for _ in 0..2 {
         let capture = daemon.capture_of(daemon.client().report("jank", app.pid(), lasted, ended));
-        assert_near(time_in(&capture, &["decode_bitmap"]), 300.0, 0.2);
-        Capture::read_with(&capture.path, &["-p", &app.pid().to_string()]).assert_whole(&[
-            "main",
-            "do_frame",
-            "decode_bitmap",
-        ]);
+        assert_time_in(&capture, &["decode_bitmap"], lasted.into(), 0.2, paused);
+        capture.target_only(&[]).assert_whole(&["main", "do_frame", "decode_bitmap"]);
         let explained = explain(&capture);
         assert_eq!(
             (&explained["kind"], &explained["function"]),
@@ -102,7 +106,7 @@ fn a_blocked_thread_is_caught_by_a_log_entry_alone() {
         &format!("Slow dispatch took {lasted}ms main h=x c=null m=0"),
     );
     let capture = daemon.capture_of(1);
-    assert_near(time_in(&capture, &["main", "read_from_cache"]), lasted.into(), 0.2);
+    assert_time_in(&capture, &["main", "read_from_cache"], lasted.into(), 0.2, app.paused());
     let explained = explain(&capture);
     assert_eq!(
         (&explained["wait"], &explained["function"]),
@@ -152,6 +156,7 @@ fn time_on_and_off_a_cpu_adds_up_to_the_wall_clock() {
     let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
     app.stall("none", 0);
     for target in [sleeper.pid(), app.pid()] {
+        let paused_before = app.paused();
         let id = client
             .start(&SessionConfig {
                 pid: target,
@@ -164,12 +169,10 @@ fn time_on_and_off_a_cpu_adds_up_to_the_wall_clock() {
         app.stall("compute", 500);
         sleep(WARM_UP);
         client.service.stop(id).unwrap();
+        let paused = if target == app.pid() { app.paused() - paused_before } else { 0 };
         let capture = client.next_capture();
-        assert_near(
-            time_in(&capture, &[]),
-            capture.info["duration_ns"].as_f64().unwrap() / MS,
-            0.05,
-        );
+        let wall_clock = capture.info["duration_ns"].as_f64().unwrap() / MS;
+        assert_time_in(&capture, &[], wall_clock, 0.05, paused);
         if target == app.pid() && (is_root() || paranoia() <= 1) {
             let asleep = Capture::read_with(&capture.path, &["--event", "asleep"]);
             assert_near(

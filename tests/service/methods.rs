@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use rsbinder::ParcelFileDescriptor;
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Instant;
 
 #[test]
 fn record_answers_at_once_and_the_capture_appears_only_when_finished() {
@@ -157,11 +158,21 @@ fn a_capture_is_listed_only_once_its_session_is_over() {
     for _ in 0..40 {
         let id = service.record(sleeper.pid(), 300).unwrap();
         service.stop(id).unwrap();
-        // The gap to catch is as short as one write to the disk.
-        eventually("the capture", || (0..1000).find_map(|_| service.listCaptures().unwrap().pop()));
-        service.deleteCapture(id).unwrap();
-        assert_eq!(code_of(service.openCapture(id)), ERROR_NOT_FOUND);
+        client.delete_once_listed(id);
         let status = service.getStatus().unwrap();
         assert_eq!((status.sessions.len(), status.recentEndings[0].id), (0, id));
+    }
+}
+
+#[test]
+fn an_automatic_capture_is_listed_only_once_it_is_over() {
+    let daemon = Daemon::start(crate::history::EAGER);
+    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
+    let sleeper = Process::ready(&program, &["family"]);
+    daemon.verb(&["watch", "-p", &sleeper.pid().to_string()]).ok();
+    for _ in 0..20 {
+        let id = client.report("jank", sleeper.pid(), 100, Instant::now());
+        client.delete_once_listed(id);
+        assert_eq!(client.service.getStatus().unwrap().recentEndings[0].id, id);
     }
 }

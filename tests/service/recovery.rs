@@ -6,17 +6,21 @@ use nix::sys::signal::Signal;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
 const WHOLE: [&str; 5] = ["_start", "main", "work", "one_round", "burn_60"];
 
+pub fn draft_path(daemon: &Daemon, id: i64, suffix: &str) -> PathBuf {
+    daemon.scratch.path(&format!("data/captures/{id}.{suffix}"))
+}
+
 /// Waits until `length` has grown this many times. A save is over when the next has begun.
 fn wait_for_growth(times: u32, length: impl Fn() -> u64) {
     for _ in 0..times {
         let before = length();
-        eventually("the journal grow", || (length() > before).then_some(()));
+        eventually("more bytes", || (length() > before).then_some(()));
     }
 }
 
@@ -32,7 +36,7 @@ fn interrupt(daemon: &mut Daemon, program: &Path) -> u64 {
     // On a busy machine the writer lags, and the journal's next entries may be of older samples.
     let sent = || client.service.getStatus().unwrap().sessions[0].sizeBytes as u64;
     wait_for_growth(1, sent);
-    let (needed, partial) = (sent(), daemon.scratch.path("data/captures/1.partial"));
+    let (needed, partial) = (sent(), draft_path(daemon, 1, "partial"));
     eventually("the writer", || (partial.metadata().unwrap().len() >= needed).then_some(()));
     wait_for_saves(daemon, "1.journal", 2);
     daemon.stop(Signal::SIGKILL);
@@ -168,8 +172,8 @@ fn a_torn_or_zeroed_tail_of_either_file_costs_only_what_follows_it() {
     let mut daemon = Daemon::start("");
     let split = daemon.scratch.split();
     let least = interrupt(&mut daemon, &split);
-    let path = |id, suffix| daemon.scratch.path(&format!("data/captures/{id}.{suffix}"));
-    let whole = ["partial", "journal"].map(|suffix| fs::read(path(1, suffix)).unwrap());
+    let whole =
+        ["partial", "journal"].map(|suffix| fs::read(draft_path(&daemon, 1, suffix)).unwrap());
     let damages: [fn(&mut Vec<u8>, usize); 4] = [
         |bytes, at| bytes.truncate(at),
         |bytes, at| bytes[at..].fill(0),
@@ -183,11 +187,11 @@ fn a_torn_or_zeroed_tail_of_either_file_costs_only_what_follows_it() {
         let last_set = whole[file].iter().rposition(|&byte| byte != 0).unwrap();
         damage(&mut pair[file], last_set - 39);
         id += 1;
-        fs::write(path(id, "partial"), &pair[0]).unwrap();
-        fs::write(path(id, "journal"), &pair[1]).unwrap();
+        fs::write(draft_path(&daemon, id, "partial"), &pair[0]).unwrap();
+        fs::write(draft_path(&daemon, id, "journal"), &pair[1]).unwrap();
     }
-    fs::write(path(10, "partial"), b"").unwrap();
-    fs::write(path(10, "journal"), &whole[1]).unwrap();
+    fs::write(draft_path(&daemon, 10, "partial"), b"").unwrap();
+    fs::write(draft_path(&daemon, 10, "journal"), &whole[1]).unwrap();
     daemon.start_again();
 
     let all = daemon.capture_of(1).count("samples");
@@ -209,6 +213,21 @@ fn a_torn_or_zeroed_tail_of_either_file_costs_only_what_follows_it() {
 }
 
 #[test]
+fn a_recovered_capture_is_listed_only_once_its_recovery_is_over() {
+    let mut daemon = Daemon::start("");
+    let split = daemon.scratch.split();
+    interrupt(&mut daemon, &split);
+    for suffix in ["partial", "journal"] {
+        for id in 2..=20 {
+            fs::copy(draft_path(&daemon, 1, suffix), draft_path(&daemon, id, suffix)).unwrap();
+        }
+    }
+    daemon.start_again();
+    let client = daemon.client();
+    (1..=20).for_each(|id| client.delete_once_listed(id));
+}
+
+#[test]
 fn a_program_that_has_changed_since_gives_no_names_until_its_build_is_back() {
     for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
         let mut daemon = Daemon::start("");
@@ -220,8 +239,8 @@ fn a_program_that_has_changed_since_gives_no_names_until_its_build_is_back() {
         let sampled = fs::read(&program).unwrap();
         // In place: the same inode, the same size, and the same time.
         let modified = program.metadata().unwrap().modified().unwrap();
-        let path = |id, suffix| daemon.scratch.path(&format!("data/captures/{id}.{suffix}"));
-        let pair = ["partial", "journal"].map(|it| (path(2, it), fs::read(path(1, it)).unwrap()));
+        let pair = ["partial", "journal"]
+            .map(|it| (draft_path(&daemon, 2, it), fs::read(draft_path(&daemon, 1, it)).unwrap()));
         let put = |bytes: &[u8]| {
             fs::write(&program, bytes).unwrap();
             fs::File::open(&program).unwrap().set_modified(modified).unwrap();
@@ -338,10 +357,12 @@ fn an_automatic_capture_that_awaits_its_seconds_after_is_recovered_with_its_hist
     let (client, mut app) = (daemon.client(), Process::start(&daemon.scratch.janky("janky"), &[]));
     app.stall("none", 0);
     daemon.verb(&["watch", "-p", &app.pid().to_string()]).ok();
-    let id = client.report("jank", app.pid(), app.stall("compute", 300), Instant::now());
+    let first = app.stall("compute", 300);
+    let id = client.report("jank", app.pid(), first, Instant::now());
     wait_for_saves(&daemon, "1.early.journal", 1);
     let lasted = app.stall("compute", 300);
     assert_eq!(client.report("anr", app.pid(), lasted, Instant::now()), id);
+    let paused = app.paused();
     wait_for_saves(&daemon, "1.early.journal", 3);
     daemon.stop(Signal::SIGKILL);
     drop(app);
@@ -352,7 +373,8 @@ fn an_automatic_capture_that_awaits_its_seconds_after_is_recovered_with_its_hist
     assert_eq!(capture.info["trigger"], "anr");
     assert_eq!(capture.info["triggers"].as_array().unwrap().len(), 2);
     // Both stalls, and neither of them twice.
-    crate::history::assert_near(crate::history::time_in(&capture, &["decode_bitmap"]), 600.0, 0.2);
+    let both = f64::from(first + lasted);
+    crate::history::assert_time_in(&capture, &["decode_bitmap"], both, 0.2, paused);
     let explained = profiler().arg("explain").arg(&capture.path).ok().out;
     assert!(explained.contains("decode_bitmap"), "{explained}");
     eventually("the drafts go", || (files(&daemon) == ["1.perf.data"]).then_some(()));

@@ -3,7 +3,7 @@
 use super::{eventually, profiler, Capture, Process, Scratch, PATIENCE};
 use aidl::CaptureInfo::CaptureInfo;
 use aidl::IProfilerCallback::{BnProfilerCallback, IProfilerCallback};
-use aidl::IProfilerService::IProfilerService;
+use aidl::IProfilerService::{IProfilerService, ERROR_NOT_FOUND};
 use aidl::SessionConfig::SessionConfig;
 use nix::sys::signal::Signal;
 use rsbinder::entry::{WireProfile, WireVersion};
@@ -201,6 +201,16 @@ impl Client {
 
     pub fn next_capture(&self) -> Capture {
         Capture::read(Path::new(&self.ending().path))
+    }
+
+    /// Fails if the capture is listed while the daemon still takes it for unfinished.
+    #[track_caller]
+    pub fn delete_once_listed(&self, id: i64) {
+        let is_listed = |_: &_| self.service.listCaptures().unwrap().iter().any(|it| it.id == id);
+        // The gap to catch is as short as one write to the disk.
+        eventually("the capture", || (0..1000).find(is_listed));
+        self.service.deleteCapture(id).unwrap();
+        assert_eq!(code_of(self.service.openCapture(id)), ERROR_NOT_FOUND);
     }
 
     pub fn wait_for_samples(&self, id: i64, samples: i64) {

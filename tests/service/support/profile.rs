@@ -26,6 +26,12 @@ impl Capture {
         Self { path: path.into(), info, stacks: folded.lines().map(stack).collect() }
     }
 
+    /// System-wide history may hold other runs of the target's program.
+    pub fn target_only(&self, options: &[&str]) -> Self {
+        let pid = self.info["target"]["pid"].to_string();
+        Self::read_with(&self.path, &[options, &["-p", &pid]].concat())
+    }
+
     pub fn count(&self, key: &str) -> u64 {
         self.info[key].as_u64().unwrap()
     }
