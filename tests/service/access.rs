@@ -107,13 +107,7 @@ fn on_a_user_build_shell_cannot_read_what_it_could_not_have_recorded() {
         assert!(told.contains("open") && !told.contains("shy"), "{told}");
     }
     let mode = |id| {
-        daemon
-            .scratch
-            .path(&format!("data/captures/{id}.perf.data"))
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode()
+        daemon.scratch.capture_file(id, "perf.data").metadata().unwrap().permissions().mode()
             & 0o777
     };
     assert_eq!([mode(1), mode(3)], [0o600, 0o640]);

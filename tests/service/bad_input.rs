@@ -89,7 +89,7 @@ fn a_daemon_that_cannot_start_says_why() {
 #[test]
 fn a_data_directory_that_goes_away_is_an_error_until_it_is_back() {
     let daemon = Daemon::start("");
-    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let sleeper = daemon.scratch.sleeper();
     let record =
         || daemon.verb(&["record", "-p", &sleeper.pid().to_string(), "--duration", "0.01"]);
     let (data, away) = (daemon.scratch.path("data"), daemon.scratch.path("away"));

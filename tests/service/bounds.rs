@@ -49,8 +49,7 @@ fn rings_shrink_to_the_memory_limit_and_the_capture_says_so() {
 #[test]
 fn only_urgent_sessions_pass_the_usual_number() {
     let daemon = Daemon::start("limits { sessions { default: 1 ceiling: 2 } }");
-    let (client, sleeper) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["family"]));
+    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
     let urgent = SessionConfig { urgent: true, ..until_exit(&sleeper) };
     let first = client.follow(&sleeper);
     assert_eq!(code_of(client.start(&until_exit(&sleeper))), ERROR_BUSY);
@@ -64,8 +63,7 @@ fn only_urgent_sessions_pass_the_usual_number() {
 #[test]
 fn a_session_with_no_duration_ends_at_the_ceiling() {
     let daemon = Daemon::start("limits { duration_seconds { ceiling: 1 } }");
-    let (client, sleeper) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["family"]));
+    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
     client.follow(&sleeper);
     let ending = client.ending();
     assert!(ending.stopReason == "duration" && ending.durationMillis >= 1000, "{ending:?}");
@@ -100,7 +98,7 @@ fn the_quota_evicts_the_oldest_and_then_ends_the_session() {
 #[test]
 fn a_disk_that_is_nearly_full_refuses_a_session() {
     let daemon = Daemon::start("store { keep_free_mb: 1000000000 }");
-    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let sleeper = daemon.scratch.sleeper();
     assert_eq!(code_of(daemon.client().start(&until_exit(&sleeper))), ERROR_STORAGE);
     assert_eq!(std::fs::read_dir(daemon.scratch.path("data/captures")).unwrap().count(), 0);
 }

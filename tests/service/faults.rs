@@ -99,7 +99,7 @@ fn crash_after_crash_keeps_to_the_quota() {
             ..Default::default()
         };
         let id = client.start(&config).unwrap();
-        let draft = crate::recovery::draft_path(&daemon, id, "partial");
+        let draft = daemon.scratch.capture_file(id, "partial");
         eventually("300 KB", || (draft.metadata().unwrap().len() > 300 << 10).then_some(()));
         daemon.restart(Signal::SIGKILL);
         assert_eq!(daemon.capture_of(id).info["stop_reason"], "interrupted");

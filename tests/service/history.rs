@@ -153,7 +153,7 @@ fn causes_are_told_apart_and_grouped() {
 fn time_on_and_off_a_cpu_adds_up_to_the_wall_clock() {
     let daemon = Daemon::start("");
     let (client, mut app) = (daemon.client(), Process::start(&daemon.scratch.janky("janky"), &[]));
-    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let sleeper = daemon.scratch.sleeper();
     app.stall("none", 0);
     for target in [sleeper.pid(), app.pid()] {
         let paused_before = app.paused();

@@ -169,10 +169,8 @@ fn overlapping_borrowers_share_one_loan_and_every_result_records_it() {
 
     device.verb(&stop_second).ok();
     assert!(device.is_settled());
-    let counters = |id| {
-        Capture::read(&device.0.path(&format!("data/captures/{id}.perf.data"))).info["counters"]
-            .clone()
-    };
+    let counters =
+        |id| Capture::read(&device.0.capture_file(id, "perf.data")).info["counters"].clone();
     assert_eq!(counters(1)["plan"], "borrowed");
     assert!(Path::new(counters(1)["loan"]["nodes"][0].as_str().unwrap()).ends_with(LITTLE));
     assert_eq!(counters(2)["loan"]["ending"], "finished");

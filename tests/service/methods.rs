@@ -83,7 +83,7 @@ fn every_session_gets_exactly_one_callback_however_it_ends() {
 #[test]
 fn one_callback_object_serves_session_after_session_and_goes_with_its_client() {
     let daemon = Daemon::start("");
-    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let sleeper = daemon.scratch.sleeper();
     let descriptors =
         || std::fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().count();
     let (idle, client) = (descriptors(), daemon.client());
@@ -104,8 +104,7 @@ fn one_callback_object_serves_session_after_session_and_goes_with_its_client() {
 #[test]
 fn a_client_that_dies_or_hangs_holds_nothing_up() {
     let daemon = Daemon::start("");
-    let (client, sleeper) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["family"]));
+    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
     for (id, signal) in [(1, Signal::SIGKILL), (2, Signal::SIGSTOP)] {
         let waiter = Process::spawn(&mut daemon.verb(&[
             "record",
@@ -139,7 +138,7 @@ fn only_the_callers_own_maps_can_be_lent() {
 #[test]
 fn a_tag_stays_text() {
     let daemon = Daemon::start("");
-    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let sleeper = daemon.scratch.sleeper();
     let tag = "../x\n\x1b[2J\"é";
     daemon
         .verb(&["record", "-p", &sleeper.pid().to_string(), "--duration", "0.01", "--tag", tag])
@@ -167,8 +166,7 @@ fn a_capture_is_listed_only_once_its_session_is_over() {
 #[test]
 fn an_automatic_capture_is_listed_only_once_it_is_over() {
     let daemon = Daemon::start(crate::history::EAGER);
-    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
-    let sleeper = Process::ready(&program, &["family"]);
+    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
     daemon.verb(&["watch", "-p", &sleeper.pid().to_string()]).ok();
     for _ in 0..20 {
         let id = client.report("jank", sleeper.pid(), 100, Instant::now());

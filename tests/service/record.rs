@@ -57,8 +57,7 @@ fn a_command_keeps_its_output_and_signals_and_gives_the_capture_its_name() {
 #[test]
 fn an_empty_capture_says_why_and_still_opens_in_perf() {
     let scratch = Scratch::new();
-    let (stopped, file) =
-        (Process::ready(&scratch.lifecycle(), &["family"]), scratch.path("perf.data"));
+    let (stopped, file) = (scratch.sleeper(), scratch.path("perf.data"));
     let said = profiler()
         .args(["record", "--duration", "0.1", "-p", &stopped.pid().to_string(), "-o"])
         .arg(&file)

@@ -6,15 +6,11 @@ use nix::sys::signal::Signal;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
 const WHOLE: [&str; 5] = ["_start", "main", "work", "one_round", "burn_60"];
-
-pub fn draft_path(daemon: &Daemon, id: i64, suffix: &str) -> PathBuf {
-    daemon.scratch.path(&format!("data/captures/{id}.{suffix}"))
-}
 
 /// Waits until `length` has grown this many times. A save is over when the next has begun.
 fn wait_for_growth(times: u32, length: impl Fn() -> u64) {
@@ -36,7 +32,7 @@ fn interrupt(daemon: &mut Daemon, program: &Path) -> u64 {
     // On a busy machine the writer lags, and the journal's next entries may be of older samples.
     let sent = || client.service.getStatus().unwrap().sessions[0].sizeBytes as u64;
     wait_for_growth(1, sent);
-    let (needed, partial) = (sent(), draft_path(daemon, 1, "partial"));
+    let (needed, partial) = (sent(), daemon.scratch.capture_file(1, "partial"));
     eventually("the writer", || (partial.metadata().unwrap().len() >= needed).then_some(()));
     wait_for_saves(daemon, "1.journal", 2);
     daemon.stop(Signal::SIGKILL);
@@ -172,8 +168,8 @@ fn a_torn_or_zeroed_tail_of_either_file_costs_only_what_follows_it() {
     let mut daemon = Daemon::start("");
     let split = daemon.scratch.split();
     let least = interrupt(&mut daemon, &split);
-    let whole =
-        ["partial", "journal"].map(|suffix| fs::read(draft_path(&daemon, 1, suffix)).unwrap());
+    let whole = ["partial", "journal"]
+        .map(|suffix| fs::read(daemon.scratch.capture_file(1, suffix)).unwrap());
     let damages: [fn(&mut Vec<u8>, usize); 4] = [
         |bytes, at| bytes.truncate(at),
         |bytes, at| bytes[at..].fill(0),
@@ -187,11 +183,11 @@ fn a_torn_or_zeroed_tail_of_either_file_costs_only_what_follows_it() {
         let last_set = whole[file].iter().rposition(|&byte| byte != 0).unwrap();
         damage(&mut pair[file], last_set - 39);
         id += 1;
-        fs::write(draft_path(&daemon, id, "partial"), &pair[0]).unwrap();
-        fs::write(draft_path(&daemon, id, "journal"), &pair[1]).unwrap();
+        fs::write(daemon.scratch.capture_file(id, "partial"), &pair[0]).unwrap();
+        fs::write(daemon.scratch.capture_file(id, "journal"), &pair[1]).unwrap();
     }
-    fs::write(draft_path(&daemon, 10, "partial"), b"").unwrap();
-    fs::write(draft_path(&daemon, 10, "journal"), &whole[1]).unwrap();
+    fs::write(daemon.scratch.capture_file(10, "partial"), b"").unwrap();
+    fs::write(daemon.scratch.capture_file(10, "journal"), &whole[1]).unwrap();
     daemon.start_again();
 
     let all = daemon.capture_of(1).count("samples");
@@ -219,7 +215,11 @@ fn a_recovered_capture_is_listed_only_once_its_recovery_is_over() {
     interrupt(&mut daemon, &split);
     for suffix in ["partial", "journal"] {
         for id in 2..=20 {
-            fs::copy(draft_path(&daemon, 1, suffix), draft_path(&daemon, id, suffix)).unwrap();
+            fs::copy(
+                daemon.scratch.capture_file(1, suffix),
+                daemon.scratch.capture_file(id, suffix),
+            )
+            .unwrap();
         }
     }
     daemon.start_again();
@@ -239,8 +239,12 @@ fn a_program_that_has_changed_since_gives_no_names_until_its_build_is_back() {
         let sampled = fs::read(&program).unwrap();
         // In place: the same inode, the same size, and the same time.
         let modified = program.metadata().unwrap().modified().unwrap();
-        let pair = ["partial", "journal"]
-            .map(|it| (draft_path(&daemon, 2, it), fs::read(draft_path(&daemon, 1, it)).unwrap()));
+        let pair = ["partial", "journal"].map(|it| {
+            (
+                daemon.scratch.capture_file(2, it),
+                fs::read(daemon.scratch.capture_file(1, it)).unwrap(),
+            )
+        });
         let put = |bytes: &[u8]| {
             fs::write(&program, bytes).unwrap();
             fs::File::open(&program).unwrap().set_modified(modified).unwrap();
@@ -327,7 +331,7 @@ fn rubbish_among_the_captures_neither_stops_the_daemon_nor_holds_the_quota() {
     assert_eq!(files(&daemon), ["6.perf.data", "7.partial"]);
     assert_eq!(daemon.client().service.getStatus().unwrap().storeBytes, 0);
     assert_eq!(fs::read(daemon.scratch.path("config")).unwrap(), b"store { quota_mb: 1 }");
-    let sleeper = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
+    let sleeper = daemon.scratch.sleeper();
     assert_eq!(daemon.client().follow(&sleeper), 9);
 }
 

@@ -20,7 +20,7 @@ fn add_capture(daemon: &Daemon, pid: &str) {
 }
 
 fn stored(daemon: &Daemon, id: i64) -> Vec<u8> {
-    std::fs::read(daemon.scratch.path(&format!("data/captures/{id}.perf.data"))).unwrap()
+    std::fs::read(daemon.scratch.capture_file(id, "perf.data")).unwrap()
 }
 
 /// Once the session has this many samples, signals the whole process group, as a terminal does.

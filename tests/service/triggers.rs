@@ -19,14 +19,10 @@ fn has_psi() -> bool {
     std::fs::read("/proc/pressure/cpu").is_ok()
 }
 
-fn sleeper(daemon: &Daemon) -> Process {
-    Process::ready(&daemon.scratch.lifecycle(), &["family"])
-}
-
 #[test]
 fn a_burst_makes_a_handful_of_captures_and_an_anr_after_it_is_still_taken() {
     let daemon = Daemon::start("");
-    let (client, app) = (daemon.client(), sleeper(&daemon));
+    let (client, app) = (daemon.client(), daemon.scratch.sleeper());
     let jank =
         Anomaly { kind: "jank".into(), pid: app.pid(), lastedMillis: 50, ..Default::default() };
     (0..10_000).for_each(|_| client.service.reportAnomaly(&jank).unwrap());
@@ -48,7 +44,7 @@ fn a_burst_makes_a_handful_of_captures_and_an_anr_after_it_is_still_taken() {
 #[test]
 fn overlapping_triggers_share_a_capture_that_is_named_for_the_gravest() {
     let daemon = Daemon::start("triggers { rule { kind: \"jank\" after_seconds: 3 } }");
-    let (client, app) = (daemon.client(), sleeper(&daemon));
+    let (client, app) = (daemon.client(), daemon.scratch.sleeper());
     let ids =
         ["jank", "anr", "my-own"].map(|kind| client.report(kind, app.pid(), 10, Instant::now()));
     assert_eq!(ids, [1; 3]);
@@ -68,7 +64,7 @@ fn rules_choose_processes_and_thresholds_and_budgets_survive_a_kill() {
     let rule = "kind: \"jank\" process: \"lifecycle\" min_lasted_ms: 100 after_seconds: 0 \
                 cooldown_seconds: 0 per_hour: 2";
     let mut daemon = Daemon::start(&format!("triggers {{ rule {{ {rule} }} }}"));
-    let app = sleeper(&daemon);
+    let app = daemon.scratch.sleeper();
     let trigger = |daemon: &Daemon, pid: i32, millis: &str| {
         daemon
             .verb(&["trigger", "--kind", "jank", "-p", &pid.to_string(), "--lasted-ms", millis])
@@ -100,7 +96,7 @@ fn jank_never_pushes_an_anr_out_of_the_store() {
         rule("jank"),
         rule("anr")
     ));
-    let (client, app) = (daemon.client(), sleeper(&daemon));
+    let (client, app) = (daemon.client(), daemon.scratch.sleeper());
     for kind in ["anr", "jank", "jank", "jank", "jank", "jank"] {
         daemon.capture_of(client.report(kind, app.pid(), 10, Instant::now()));
     }
@@ -113,7 +109,7 @@ fn jank_never_pushes_an_anr_out_of_the_store() {
 #[test]
 fn a_capture_that_is_open_at_shutdown_is_kept() {
     let mut daemon = Daemon::start("triggers { rule { kind: \"anr\" after_seconds: 60 } }");
-    let app = sleeper(&daemon);
+    let app = daemon.scratch.sleeper();
     let id = daemon.client().report("anr", app.pid(), 10, Instant::now());
     daemon.restart(Signal::SIGTERM);
     assert_eq!(daemon.capture_of(id).info["stop_reason"], "interrupted");
@@ -124,7 +120,7 @@ fn logd_may_come_late_go_away_and_send_rubbish_and_only_the_system_is_believed()
     let scratch = Scratch::new();
     let path = scratch.path("logdr");
     let daemon = Daemon::start_in(scratch, "", &["--logd", path.to_str().unwrap()]);
-    let (app, logd) = (sleeper(&daemon), Logd::listen(&path));
+    let (app, logd) = (daemon.scratch.sleeper(), Logd::listen(&path));
     drop(logd.accept());
     let (log, mut random) = (logd.accept(), fastrand::Rng::with_seed(1));
     for length in (0..300).chain([5120, 20_000]) {

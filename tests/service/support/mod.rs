@@ -74,6 +74,11 @@ impl Scratch {
         self.0.path().join(name)
     }
 
+    /// Where a daemon keeps a capture, or a draft of it.
+    pub fn capture_file(&self, id: i64, suffix: &str) -> PathBuf {
+        self.path(&format!("data/captures/{id}.{suffix}"))
+    }
+
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         std::fs::write(self.path(name), contents).unwrap();
         self.path(name)
@@ -105,6 +110,11 @@ impl Scratch {
 
     pub fn lifecycle(&self) -> PathBuf {
         self.compile("tests/workloads/lifecycle.c", "lifecycle", &["-ldl"])
+    }
+
+    /// A target that stands still until it is told to go on, and so yields no samples.
+    pub fn sleeper(&self) -> Process {
+        Process::ready(&self.lifecycle(), &["family"])
     }
 
     /// `profiler`, run as another user, who may have no way into the build's folder.
