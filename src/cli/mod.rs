@@ -5,6 +5,7 @@ mod analyse;
 mod annotate;
 mod backend;
 mod diff;
+mod doctor;
 mod explain;
 mod export;
 #[cfg(feature = "internals")]
@@ -22,7 +23,9 @@ mod transport;
 mod unwind;
 
 use crate::platform::logging;
-use crate::service::verbs::{self, ControlVerb, EventsOptions, Failure, Outcome, TopOptions};
+use crate::service::verbs::{
+    self, ControlVerb, DoctorOptions, EventsOptions, Failure, Outcome, TopOptions,
+};
 use clap::{CommandFactory, Parser};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -52,6 +55,11 @@ enum Verb {
     Events(EventsOptions),
     /// Show the hottest functions, live. Needs no daemon
     Top(TopOptions),
+    /// Try every part of the profiler on this device, and say what to change. Needs no daemon
+    Doctor(DoctorOptions),
+    /// Run a verb as `cmd profiler` does on a device. For the tests' stand-in for `cmd`
+    #[command(hide = true)]
+    Cmd { words: Vec<String> },
     /// Fetch the daemon's captures that a folder does not have yet
     Pull(pull::Pull),
     #[command(flatten)]
@@ -87,6 +95,12 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
         Verb::Record(record) => record.run(&transport),
         Verb::Stat(stat) => stat.run(&transport),
         Verb::Top(options) => top::run(&options, &transport),
+        Verb::Doctor(options) => doctor::run(&options, &transport),
+        Verb::Cmd { words } => {
+            let service = &*transport.connect()?.service;
+            let code = verbs::run_command(service, &words, &mut io::stdout(), &mut io::stderr());
+            return Ok(code.into());
+        }
         Verb::Pull(pull) => pull.run(&transport),
         Verb::Events(options) => match transport.adb() {
             Some(adb) => adb.relay(),

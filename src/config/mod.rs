@@ -11,7 +11,7 @@ pub use limit::Limit;
 pub use timeline::TimelineConfig;
 pub use triggers::{Pressure, Rule, TriggerConfig, ANY_KIND};
 
-use crate::model::{printable_path, ErrorKind, Result, MB};
+use crate::model::{printable_path, Build, ErrorKind, Result, MB};
 use crate::platform::{properties, ON_ANDROID};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -59,26 +59,18 @@ pub struct AccessConfig {
     pub packages_list: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Build {
-    User,
-    Debuggable,
+fn parse_build(name: &str) -> Option<Build> {
+    match name.trim().to_ascii_lowercase().as_str() {
+        "user" => Some(Build::User),
+        "userdebug" | "eng" => Some(Build::Debuggable),
+        _ => None,
+    }
 }
 
-impl Build {
-    fn parse(name: &str) -> Option<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "user" => Some(Self::User),
-            "userdebug" | "eng" => Some(Self::Debuggable),
-            _ => None,
-        }
-    }
-
-    /// A device that does not say is treated as a user's.
-    fn of_device() -> Option<Self> {
-        let named = properties::get(c"ro.build.type").and_then(|name| Self::parse(&name));
-        ON_ANDROID.then(|| named.unwrap_or(Self::User))
-    }
+/// A device that does not say is treated as a user's.
+fn build_of_device() -> Option<Build> {
+    let named = properties::get(c"ro.build.type").and_then(|name| parse_build(&name));
+    ON_ANDROID.then(|| named.unwrap_or(Build::User))
 }
 
 impl Default for Config {
@@ -105,7 +97,7 @@ impl Default for Config {
                 allow_uids: Vec::new(),
                 allow_packages: Vec::new(),
                 never_profile: Vec::new(),
-                build: Build::of_device(),
+                build: build_of_device(),
                 packages_list: "/data/system/packages.list".into(),
             },
             max_loan_seconds: 600,

@@ -1,7 +1,8 @@
 //! From the config file's text to settings, or to the line that is wrong.
 
-use super::{Build, Config, Limit};
+use super::{parse_build, Config, Limit};
 use crate::model::proto::config as proto;
+use crate::model::Build;
 use crate::model::{printable, MB};
 use crate::platform::ON_ANDROID;
 use std::ops::RangeInclusive;
@@ -56,7 +57,7 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     }
     if let Some(name) = &given.build_type {
         let unknown = || check.fault(&["build_type"], "must be \"user\", \"userdebug\" or \"eng\"");
-        access.build = Some(Build::parse(name).ok_or_else(unknown)?);
+        access.build = Some(parse_build(name).ok_or_else(unknown)?);
     }
     if let Some(path) = &given.packages_list {
         access.packages_list = path.into();

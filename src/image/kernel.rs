@@ -3,7 +3,7 @@
 use super::Symbol;
 use crate::model::lock;
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 const MAX_SYMBOLS: usize = 1 << 20;
 /// An address further than this from a symbol is in code that kallsyms does not list.
@@ -32,7 +32,7 @@ impl KernelSymbols {
         let symbols = held
             .0
             .upgrade()
-            .filter(|_| held.1 == modules)
+            .filter(|symbols| held.1 == modules && !symbols.is_empty())
             .unwrap_or_else(|| Arc::new(Self::read()));
         *held = (Arc::downgrade(&symbols), modules);
         symbols
@@ -43,14 +43,21 @@ impl KernelSymbols {
         std::fs::File::open("/proc/kallsyms").and_then(Self::parse).unwrap_or_default()
     }
 
-    /// The address of `_text` alone, read once. None for as long as addresses are hidden.
+    /// The address of `_text` alone. None while addresses are hidden, which init can change at any
+    /// time, so it is asked afresh.
     pub fn text_address() -> Option<u64> {
-        static TEXT: OnceLock<u64> = OnceLock::new();
-        TEXT.get().copied().or_else(|| {
-            let head = std::fs::File::open("/proc/kallsyms").ok()?.take(32 << 10);
-            let text = Some(Self::parse(head).ok()?.text).filter(|&text| text != 0)?;
-            Some(*TEXT.get_or_init(|| text))
-        })
+        let head = BufReader::new(std::fs::File::open("/proc/kallsyms").ok()?.take(32 << 10));
+        let mut text = 0;
+        for line in head.split(b'\n').map_while(Result::ok) {
+            match parse_code_line(&line) {
+                Some((address, b"_text")) => text = address,
+                Some((address, b"_stext")) if text == 0 => text = address,
+                // The two names, where both are listed, come before all other code's addresses.
+                Some((address, _)) if address == 0 || (text != 0 && address > text) => break,
+                _ => {}
+            }
+        }
+        Some(text).filter(|&text| text != 0)
     }
 
     pub(super) fn parse(list: impl Read) -> io::Result<Self> {

@@ -8,6 +8,7 @@ pub mod fixture;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;
 mod kernel;
+mod lent;
 mod open;
 mod perf_map;
 mod source;
@@ -21,6 +22,7 @@ pub use art::{ListEntry, TargetMemory};
 pub use dex::{methods, methods_at, MAX_DEX_BYTES};
 pub use elf::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
 pub use kernel::KernelSymbols;
+pub use lent::LentFiles;
 pub use open::{modified_at, namesakes, Images};
 pub use perf_map::PerfMap;
 pub use source::Source;

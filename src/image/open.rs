@@ -1,11 +1,13 @@
 //! Finds the very file that a process has mapped, and holds it open for the session.
 
-use super::{Elf, PerfMap, Source, Symbol};
+use super::{Elf, LentFiles, PerfMap, Source, Symbol};
 use crate::model::{lock, Contents, ImageKey, IntMap, MappedFile, Mapping, Nanos};
 use crate::sys::{clock, memory, procfs};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -25,9 +27,32 @@ pub struct Images {
     bytecode: Mutex<HashMap<Arc<MappedFile>, Option<u64>>>,
     /// Files that could not be opened while the daemon had no descriptor left.
     pub starved: AtomicU64,
+    /// The paths of those that the daemon may not read.
+    closed: Mutex<BTreeSet<Box<[u8]>>>,
+    lent: Arc<LentFiles>,
 }
 
 impl Images {
+    pub fn new(lent: Arc<LentFiles>) -> Arc<Self> {
+        Arc::new(Self { lent, ..Self::default() })
+    }
+
+    pub fn closed_files(&self) -> Vec<Box<[u8]>> {
+        lock(&self.closed).iter().cloned().collect()
+    }
+
+    fn find(&self, pid: u32, mapping: &Mapping) -> Option<Source> {
+        let lent = || Source::from_file(self.lent.find(|file| is_mapped_file(file, mapping))?);
+        let found = find(pid, mapping).or_else(lent);
+        if found.is_none() && is_closed(mapping) {
+            let mut closed = lock(&self.closed);
+            if closed.len() < MAX_IMAGES {
+                closed.insert(mapping.file.outer_name().into());
+            }
+        }
+        found
+    }
+
     /// May wait on the disk. None if the file cannot be reached, or is not ELF.
     pub fn open(&self, pid: u32, mapping: &Mapping) -> Option<Arc<Elf>> {
         // ART's cache is a memory file, and ART writes no perf map.
@@ -46,7 +71,7 @@ impl Images {
         }
         let elf = match mapping.file.is_vdso() {
             true => memory::vdso().ok().and_then(Elf::from_memory),
-            false => find(pid, mapping).and_then(|file| Elf::mapped_by(mapping, file)),
+            false => self.find(pid, mapping).and_then(|file| Elf::mapped_by(mapping, file)),
         };
         if elf.is_none() && memory::try_descriptors(2).is_err() {
             self.starved.fetch_add(1, Relaxed);
@@ -56,7 +81,7 @@ impl Images {
 
     /// None if it has changed since it was first asked for, or if there are too many to tell.
     pub fn bytecode(&self, pid: u32, mapping: &Mapping) -> Option<Source> {
-        let source = find(pid, mapping)?;
+        let source = self.find(pid, mapping)?;
         let now = source.fingerprint(true);
         let mut known = lock(&self.bytecode);
         if known.len() < MAX_IMAGES {
@@ -104,19 +129,43 @@ pub fn namesakes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = Source> + 
     routes(pid, mapping).filter_map(open)
 }
 
-pub fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
-    let MappedFile { device, inode, .. } = *mapping.file;
+fn has_inode_of(file: &Metadata, mapping: &Mapping) -> bool {
+    let is_newer =
+        matches!(mapping.file.contents, Contents::CodeAsOf(then) if modified_at(file) > then);
+    file.is_file() && file.ino() == mapping.file.inode && !is_newer
+}
 
-    let same_inode = |file: &Metadata| {
-        let is_newer =
-            matches!(mapping.file.contents, Contents::CodeAsOf(then) if modified_at(file) > then);
-        file.is_file() && file.ino() == inode && !is_newer
+/// On overlayfs and btrfs, stat gives another device than the mapping does.
+fn has_device_of(file: &Metadata, mapping: &Mapping) -> bool {
+    let device = mapping.file.device;
+    file.dev() == libc::makedev((device >> 32) as u32, device as u32)
+}
+
+fn path_of(mapping: &Mapping) -> &Path {
+    Path::new(OsStr::from_bytes(mapping.file.outer_name()))
+}
+
+/// For a file that was not opened by the mapping's path.
+fn is_mapped_file(file: &File, mapping: &Mapping) -> bool {
+    let has_path = || {
+        let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        path.is_ok_and(|path| path == path_of(mapping))
     };
-    let device = libc::makedev((device >> 32) as u32, device as u32);
-    let same_device = |file: &Metadata| file.dev() == device;
+    let is_it = |it| has_inode_of(&it, mapping) && (has_device_of(&it, mapping) || has_path());
+    file.metadata().is_ok_and(is_it)
+}
+
+fn is_closed(mapping: &Mapping) -> bool {
+    let path = path_of(mapping);
+    let opened =
+        path.metadata().and_then(|file| file.is_file().then(|| File::open(path)).transpose());
+    opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
+fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
     let open =
         |is_it: &dyn Fn(&Metadata) -> bool| routes(pid, mapping).find_map(|it| open_if(&it, is_it));
-    // On overlayfs and btrfs, stat gives another device than the mapping does.
-    let file = open(&|file| same_inode(file) && same_device(file)).or_else(|| open(&same_inode));
+    let file = open(&|file| has_inode_of(file, mapping) && has_device_of(file, mapping))
+        .or_else(|| open(&|file| has_inode_of(file, mapping)));
     Source::from_file(file?)
 }

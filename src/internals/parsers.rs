@@ -103,7 +103,7 @@ fn store(bytes: &[u8]) -> bool {
         fs::write(root.path().join(name), bytes).unwrap();
     }
     let config = crate::config::StoreConfig { keep_free_bytes: 0, ..Config::default().store };
-    let store = Store::open(root.path(), config).unwrap();
+    let store = Store::new(root.path(), config);
     assert!(store.take_id().unwrap() > 2);
     store.list().iter().any(|capture| capture.manifest.has_format_version())
 }

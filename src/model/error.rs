@@ -35,9 +35,13 @@ impl Error {
 
     /// A thread, pipe or the like could not be had.
     pub fn exhausted(what: &str, cause: impl fmt::Display) -> Self {
-        ErrorKind::Resources.because(format!(
-            "cannot create {what}: {cause}; raise the daemon's limits (ulimit -n, ulimit -u)"
-        ))
+        let limits = match cfg!(target_os = "android") {
+            true => "`rlimit` in profilerd.rc",
+            false => "ulimit -n, ulimit -u",
+        };
+        let message =
+            format!("cannot create {what}: {cause}; raise the daemon's limits ({limits})");
+        ErrorKind::Resources.because(message)
     }
 }
 

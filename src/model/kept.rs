@@ -48,13 +48,16 @@ fn memory_of_identity(identity: &Identity) -> usize {
 
 impl Keeper {
     pub fn keep(&mut self, sample: &Sample) -> Kept {
-        let stack = self.stacks.get(sample.stack).cloned().unwrap_or_else(|| {
-            let stack = Arc::new(sample.stack.clone());
+        Kept { tick: sample.tick, identity: self.identity(sample), stack: self.share(sample.stack) }
+    }
+
+    pub fn share(&mut self, stack: &Stack) -> Arc<Stack> {
+        self.stacks.get(stack).cloned().unwrap_or_else(|| {
+            let stack = Arc::new(stack.clone());
             self.memory_bytes += memory_of_stack(&stack);
             self.stacks.insert(stack.clone());
             stack
-        });
-        Kept { tick: sample.tick, identity: self.identity(sample), stack }
+        })
     }
 
     fn identity(&mut self, sample: &Sample) -> Arc<Identity> {

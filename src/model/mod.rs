@@ -1,5 +1,6 @@
 //! Plain types that every floor shares.
 
+mod device;
 mod error;
 mod file;
 mod hash;
@@ -11,6 +12,7 @@ mod stop;
 mod text;
 mod trigger;
 
+pub use device::{Build, Tier};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{Contents, MappedFile};
 pub use hash::{checksum, IntHasher, IntMap, IntSet};

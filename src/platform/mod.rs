@@ -1,5 +1,6 @@
 //! Android's services, and what stands in for them elsewhere.
 
+pub mod advice;
 #[cfg(any(soong, feature = "rsbinder"))]
 pub mod binder;
 #[cfg(any(soong, feature = "rsbinder"))]

@@ -1,7 +1,10 @@
 //! `packages.list`: which app has which uid, and whether it lets itself be profiled.
 
+use crate::model::{lock, printable_path};
 use std::io::{self, Read};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 /// A phone with a thousand apps has a list of 150 KB.
 const MAX_LIST_BYTES: u64 = 4 << 20;
@@ -9,9 +12,16 @@ const MAX_LIST_BYTES: u64 = 4 << 20;
 /// Lower ids are the platform's.
 pub const FIRST_APP_ID: u32 = 10_000;
 
-/// A uid without its Android user, each of which has 100,000.
+const UIDS_OF_A_USER: u32 = 100_000;
+
+/// A uid without its Android user.
 pub fn app_id(uid: u32) -> u32 {
-    uid % 100_000
+    uid % UIDS_OF_A_USER
+}
+
+/// The Android user, or work profile, that a uid belongs to.
+pub fn android_user(uid: u32) -> u32 {
+    uid / UIDS_OF_A_USER
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +32,59 @@ pub struct Package {
     pub debuggable: bool,
     pub profileable_from_shell: bool,
     pub profileable: bool,
+}
+
+/// The list as it is now. An app may be installed, or withdraw its consent, while a watch runs.
+pub struct PackageList {
+    path: PathBuf,
+    latest: Mutex<Option<Reading>>,
+}
+
+#[derive(Clone)]
+struct Reading {
+    /// None if the file could not be found.
+    version: Option<FileVersion>,
+    packages: Arc<[Package]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct FileVersion {
+    inode: u64,
+    bytes: u64,
+    /// Unlike the modification time, this also moves when its owner or mode is mended.
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+impl PackageList {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, latest: Mutex::default() }
+    }
+
+    /// Reads the file only if it has changed. With no list, no app is allowed anything.
+    pub fn current(&self) -> Arc<[Package]> {
+        let version = self.path.metadata().ok().map(|file| FileVersion {
+            inode: file.ino(),
+            bytes: file.len(),
+            changed_seconds: file.ctime(),
+            changed_nanoseconds: file.ctime_nsec(),
+        });
+        let latest = lock(&self.latest).clone();
+        if let Some(reading) = latest.filter(|reading| reading.version == version) {
+            return reading.packages;
+        }
+        let packages: Arc<[Package]> = match read(&self.path) {
+            Ok(packages) => packages.into(),
+            // The file is not at fault, so the next call tries again.
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Arc::new([]),
+            Err(error) => {
+                log::warn!("cannot read {}: {error}", printable_path(&self.path));
+                Arc::new([])
+            }
+        };
+        *lock(&self.latest) = Some(Reading { version, packages: packages.clone() });
+        packages
+    }
 }
 
 /// Malformed lines are left out, so their apps are allowed nothing.

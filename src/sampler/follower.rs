@@ -7,7 +7,7 @@ use super::past::{Era, Past};
 use super::record::ChangeKind;
 use super::table::{Process, ProcessTable, Thread};
 use super::{checkpoint, refusal, Tally};
-use crate::model::{lock, Error, IntMap, Nanos, Result, KB, SECOND};
+use crate::model::{lock, Error, ErrorKind, IntMap, Nanos, Result, KB, SECOND};
 use crate::sys::cpu::CpuChanges;
 use crate::sys::{clock, procfs, wait};
 use std::os::fd::{AsFd, OwnedFd};
@@ -105,13 +105,23 @@ impl Follower {
     }
 
     pub fn save(&self) {
+        if let Err(error) = self.try_saving() {
+            log::warn!("{error}");
+        }
+    }
+
+    pub fn try_saving(&self) -> Result<()> {
         let mut state = lock(&self.state);
         state.catch_up();
         state.unsaved = false;
         // Under the lock, so that two savers cannot share the draft file.
-        if let Err(error) = checkpoint::save(&state.table, &self.checkpoint) {
-            log::warn!("cannot save the process table to {}: {error}", self.checkpoint.display());
-        }
+        checkpoint::save(&state.table, &self.checkpoint).map_err(|error| {
+            ErrorKind::Storage.because(format!(
+                "cannot save the process table to {}: {error}; check follow.checkpoint_dir, and \
+                 that folder's `mkdir` line in profilerd.rc",
+                self.checkpoint.display()
+            ))
+        })
     }
 
     /// The process as it is now, or as it was when it exited a moment ago.

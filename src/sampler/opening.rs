@@ -5,6 +5,7 @@ use super::channel::{Channel, OpenFault, Reach};
 use super::feed::Feed;
 use super::{refusal, Plan, Setup};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
+use crate::platform::advice::Advice;
 use crate::pmu::Event;
 use crate::sys::memory::{page_bytes, try_descriptors};
 use crate::sys::perf::{
@@ -36,9 +37,9 @@ pub fn open(plan: &Plan) -> Result<Opened> {
     let max_rate = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
     if plan.frequency_hz > max_rate {
         return Err(ErrorKind::InvalidArgument.because(format!(
-            "{} Hz is more than the kernel allows; ask for at most {max_rate}, or raise the \
-             sysctl kernel.perf_event_max_sample_rate",
-            plan.frequency_hz
+            "{} Hz is more than the kernel allows; ask for at most {max_rate}, or {}",
+            plan.frequency_hz,
+            Advice::here().raise_sample_rate()
         )));
     }
     if !plan.events.is_empty() {

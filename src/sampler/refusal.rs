@@ -2,6 +2,7 @@
 
 use super::channel::OpenFault;
 use crate::model::{Error, ErrorKind, KB};
+use crate::platform::advice::Advice;
 use crate::pmu::Event;
 use crate::sys::memory::{raise_limit, Resource};
 use crate::sys::{cpu, procfs};
@@ -29,8 +30,9 @@ pub fn of_events(error: io::Error, events: &[Event], descriptors: u64) -> Error 
         Some(libc::EACCES | libc::EPERM) => of_permission(None),
         Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
             "the events need {descriptors} descriptors, and the limit for the whole daemon is {}; \
-             raise it (ulimit -n)",
-            raise_limit(Resource::Descriptors)
+             raise it ({})",
+            raise_limit(Resource::Descriptors),
+            Advice::here().descriptor_limit()
         )),
         Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
         Some(libc::ENOSYS) => ErrorKind::Unsupported.because(
@@ -48,9 +50,10 @@ pub fn of_events(error: io::Error, events: &[Event], descriptors: u64) -> Error 
 
 pub fn of_rings(error: io::Error, needed: u64) -> Error {
     ErrorKind::Resources.because(format!(
-        "cannot lock {} KB for the kernel's rings: {error}; raise the locked-memory limit (ulimit \
-         -l, now {} KB) or the sysctl kernel.perf_event_mlock_kb (now {} a CPU)",
+        "cannot lock {} KB for the kernel's rings: {error}; raise the locked-memory limit ({}, \
+         now {} KB) or the sysctl kernel.perf_event_mlock_kb (now {} a CPU)",
         needed / KB,
+        Advice::here().locked_memory_limit(),
         raise_limit(Resource::LockedMemory) / KB,
         procfs::kernel_setting::<u64>("perf_event_mlock_kb").unwrap_or(0)
     ))
@@ -67,8 +70,8 @@ pub fn of_permission(pid: Option<u32>) -> Error {
         (true, _) => (
             if is_own { "perf events" } else { "perf events on other users' processes" },
             format!(
-                "the sysctl kernel.perf_event_paranoid is {paranoia}; set it to {needed} or less, \
-                 or run as root"
+                "the sysctl kernel.perf_event_paranoid is {paranoia}; {}",
+                Advice::here().lower_paranoia(needed)
             ),
         ),
         (false, Some(domain)) => (

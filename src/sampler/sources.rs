@@ -3,6 +3,7 @@
 
 use super::table::Process;
 use super::Follower;
+use crate::image::{Images, LentFiles};
 use crate::model::{lock, AddressSpace, Error, ErrorKind, IntMap, Result};
 use crate::sys::procfs;
 use crate::sys::wait::PidFd;
@@ -57,6 +58,7 @@ pub struct MapSources {
     pub follower: Option<Arc<Follower>>,
     maps: Loans,
     memory: Loans,
+    pub files: Arc<LentFiles>,
 }
 
 impl MapSources {
@@ -70,6 +72,15 @@ impl MapSources {
 
     pub fn lend_memory(&self, pid: u32, memory: File) -> Result<()> {
         self.memory.accept(pid, "mem", memory)
+    }
+
+    pub fn lend_file(&self, pid: u32, file: File) -> Result<()> {
+        self.files.accept(pid, file)
+    }
+
+    /// For one capture's files of code.
+    pub fn images(&self) -> Arc<Images> {
+        Images::new(self.files.clone())
     }
 
     pub fn lenders(&self) -> usize {

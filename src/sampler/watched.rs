@@ -5,6 +5,7 @@ use super::channel::{Channel, OpenFault, Reach};
 use super::opening::{self, Opened};
 use super::{refusal, Plan, Setup};
 use crate::model::{Error, ErrorKind, IntSet, Result, KB, MB};
+use crate::platform::advice::Advice;
 use crate::pmu::Event;
 use crate::sys::procfs;
 
@@ -62,10 +63,10 @@ impl Watched {
                 opened.setup.off_cpu_is_polled = true;
                 Ok(opened)
             }
-            None => Err(ErrorKind::PermissionDenied.because(
-                "per-thread events on it are refused; use the privileged SELinux tier, or set \
-                 history.watch_cpu_wide in the config",
-            )),
+            None => Err(ErrorKind::PermissionDenied.because(format!(
+                "per-thread events on it are refused; {}",
+                Advice::here().or_more_rights("set history.watch_cpu_wide in the config")
+            ))),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Who may call, and on a user build, whom they may profile and what they may see.
 
-use crate::config::{AccessConfig, Build};
+use crate::config::AccessConfig;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{ErrorKind, Result};
-use crate::platform::packages::{self, Package, FIRST_APP_ID};
+use crate::model::{Build, ErrorKind, Result};
+use crate::platform::packages::{self, Package, PackageList, FIRST_APP_ID};
 use crate::sampler::Gate;
 use crate::session::Requester;
 use crate::sys::procfs;
@@ -33,6 +33,7 @@ const NEVER_NAME_PARTS: [&str; 7] =
 pub struct Access {
     config: AccessConfig,
     own_uid: u32,
+    packages: Arc<PackageList>,
 }
 
 /// A caller that may use every method.
@@ -62,7 +63,8 @@ impl Caller {
 
 impl Access {
     pub fn new(config: AccessConfig) -> Self {
-        Self { config, own_uid: nix::unistd::geteuid().as_raw() }
+        let packages = Arc::new(PackageList::new(config.packages_list.clone()));
+        Self { config, own_uid: nix::unistd::geteuid().as_raw(), packages }
     }
 
     fn is_user_build(&self) -> bool {
@@ -105,20 +107,12 @@ impl Access {
         match self.admit(uid) {
             Err(_)
                 if !self.config.allow_packages.is_empty()
-                    && self.packages().iter().any(is_listed) =>
+                    && self.packages.current().iter().any(is_listed) =>
             {
                 Ok(())
             }
             admitted => admitted.map(drop),
         }
-    }
-
-    /// With no list, no app is allowed anything.
-    fn packages(&self) -> Vec<Package> {
-        packages::read(&self.config.packages_list).unwrap_or_else(|error| {
-            log::warn!("cannot read {}: {error}", self.config.packages_list.display());
-            Vec::new()
-        })
     }
 
     pub fn requester(&self, caller: Caller) -> Requester {
@@ -134,27 +128,27 @@ impl Access {
     /// None where every process may be profiled.
     pub fn gate(&self, caller: Caller) -> Option<Gate> {
         let rules = self.is_user_build().then(|| Rules {
-            packages: self.packages(),
             never: self.config.never_profile.clone(),
             for_system: !caller.restricted,
         })?;
+        let packages = self.packages.clone();
         Some(Arc::new(move |pid| {
             // A kernel thread has no program, and neither has a process that is exiting.
             let program = procfs::command_name(pid).ok().filter(|name| !name.is_empty())?;
-            Some(rules.allow(procfs::uid(pid).ok()?, &String::from_utf8_lossy(&program)))
+            let uid = procfs::uid(pid).ok()?;
+            Some(rules.allow(uid, &String::from_utf8_lossy(&program), &packages.current()))
         }))
     }
 }
 
 /// Perfetto's rules for a user build.
 struct Rules {
-    packages: Vec<Package>,
     never: Vec<String>,
     for_system: bool,
 }
 
 impl Rules {
-    fn allow(&self, uid: u32, program: &str) -> bool {
+    fn allow(&self, uid: u32, program: &str, installed: &[Package]) -> bool {
         let consents = |package: &Package| {
             package.debuggable
                 || if self.for_system {
@@ -165,8 +159,7 @@ impl Rules {
         };
         // Apps that share a uid share their processes too.
         let app = |app_id| {
-            let mut owners =
-                self.packages.iter().filter(|package| package.app_id == app_id).peekable();
+            let mut owners = installed.iter().filter(|package| package.app_id == app_id).peekable();
             owners.peek().is_some() && owners.all(consents)
         };
         match packages::app_id(uid) {
@@ -182,7 +175,7 @@ impl Rules {
             id @ 20_000..30_000 => app(id - 10_000),
             // An isolated process could be any app's.
             90_000.. => {
-                let all_consent = !self.packages.is_empty() && self.packages.iter().all(consents);
+                let all_consent = !installed.is_empty() && installed.iter().all(consents);
                 self.for_system && all_consent && !program.ends_with("_zygote")
             }
             _ => false,
@@ -203,17 +196,13 @@ mod tests {
             profileable_from_shell,
             profileable,
         };
-        let packages = vec![
+        let packages = [
             package(10_001, true, false, false),
             package(10_002, false, true, true),
             package(10_003, false, false, true),
             package(10_004, false, false, false),
         ];
-        let rules = |for_system| Rules {
-            packages: packages.clone(),
-            never: vec!["/bin/secrets".into()],
-            for_system,
-        };
+        let rules = |for_system| Rules { never: vec!["/bin/secrets".into()], for_system };
         for (uid, program, system, shell) in [
             (10_001, "app", true, true),
             (1_010_002, "app", true, true),
@@ -228,7 +217,8 @@ mod tests {
             (0, "zygote64", false, false),
             (1000, "secrets", false, false),
         ] {
-            let allowed = [true, false].map(|for_system| rules(for_system).allow(uid, program));
+            let allowed =
+                [true, false].map(|for_system| rules(for_system).allow(uid, program, &packages));
             assert_eq!(allowed, [system, shell], "{uid} {program}");
         }
     }

@@ -7,7 +7,7 @@ use crate::model::{lock, Error, ErrorKind, Result, Trigger, KB, MILLISECOND};
 use crate::platform::binder::{
     Anomaly, ServiceStatus, TriggerCount, TriggerResult, WatchConfig, WatchInfo,
 };
-use crate::session::{History, Incidents, OnCaptured, Sessions, Watch, Whom};
+use crate::session::{History, Incidents, OnCaptured, Sessions, WatchRow, Whom};
 use crate::sys::{clock, procfs};
 use crate::triggers::{self, SourceStates};
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ pub struct Anomalies {
     pub incidents: Arc<Incidents>,
     pub refused_reports: AtomicU64,
     access: Arc<Access>,
-    sources: SourceStates,
+    pub sources: SourceStates,
 }
 
 impl Anomalies {
@@ -45,9 +45,10 @@ impl Anomalies {
             on_captured,
         )?;
         let (heard, own) = (incidents.clone(), access.clone());
-        let submit = move |trigger| {
+        let submit = move |trigger: Trigger| {
+            let reader = reader_for(&trigger, &heard.history, &own);
             // `status` counts what is suppressed.
-            let _ = heard.submit(trigger, system, &|| own.gate(own.system()));
+            let _ = heard.submit(trigger, own.requester(reader), &|| own.gate(reader));
         };
         Ok(Self {
             sources: triggers::start_sources(&config.triggers, logd, Arc::new(submit))?,
@@ -104,7 +105,7 @@ impl Anomalies {
     }
 
     pub fn unwatch(&self, caller: Caller, config: &WatchConfig) -> Result<()> {
-        self.incidents.history.unwatch(&whom(config)?, self.access.requester(caller))?;
+        self.incidents.history.watchlist.remove(&whom(config)?, self.access.requester(caller))?;
         self.incidents.history_changed();
         Ok(())
     }
@@ -120,10 +121,11 @@ impl Anomalies {
         ServiceStatus {
             systemHistory: history.background_state(),
             watches: history
-                .watches()
-                .iter()
-                .filter(|watch| viewer.may_see(watch.owner))
-                .map(|watch| watch_info(watch))
+                .watchlist
+                .rows()
+                .into_iter()
+                .filter(|row| viewer.may_see(row.owner))
+                .map(watch_info)
                 .collect(),
             triggerSources: lock(&self.sources)
                 .iter()
@@ -135,12 +137,20 @@ impl Anomalies {
     }
 }
 
-fn watch_info(watch: &Watch) -> WatchInfo {
-    let status = watch.status();
+/// Whose capture a trigger that nobody reported makes. On a user build shell cannot fetch the
+/// system's, so it gets those of a process that it watches.
+fn reader_for(trigger: &Trigger, history: &History, access: &Access) -> Caller {
+    let is_watching = |row: &WatchRow| trigger.pid.is_some() && row.status.pid == trigger.pid;
+    let rows = history.watchlist.rows().into_iter().filter(is_watching);
+    let mut watchers = rows.filter(|row| row.owner.restricted).map(|row| row.owner.uid);
+    watchers.find_map(|uid| access.admit(uid).ok()).unwrap_or(access.system())
+}
+
+fn watch_info(WatchRow { whom, status, .. }: WatchRow) -> WatchInfo {
     WatchInfo {
         pid: status.pid.unwrap_or(0) as i32,
-        processName: if let Whom::Name(name) = &watch.whom { name.clone() } else { String::new() },
-        state: status.state,
+        processName: if let Whom::Name(name) = whom { name } else { String::new() },
+        state: status.state.to_string(),
         threads: status.threads as i32,
         memoryBytes: signed(status.memory_bytes),
     }

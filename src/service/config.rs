@@ -124,7 +124,9 @@ fn target(config: &SessionConfig) -> Result<Option<Target>> {
         (0, name, false) if name.len() > MAX_NAME_BYTES => Err(Error::invalid(format!(
             "no process name has over {MAX_NAME_BYTES} bytes; check the name"
         ))),
-        (0, name, false) if !name.is_empty() => Target::with_name(name).map(Some),
+        (0, name, false) if !name.is_empty() => {
+            Target::with_name(name, config.androidUser.try_into().ok()).map(Some)
+        }
         _ => Err(Error::invalid(
             "name exactly one target: a pid from 1 up, a process name, or the whole system",
         )),

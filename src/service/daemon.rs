@@ -1,6 +1,6 @@
 //! The `profilerd` program.
 
-use super::{Places, Service};
+use super::{stopping, Places, Service};
 use crate::config::Config;
 use crate::model::printable_path;
 use crate::platform::{binder, logging, ON_ANDROID};
@@ -38,13 +38,21 @@ struct Arguments {
     /// Return the counters that a killed daemon had borrowed, and exit
     #[arg(long)]
     return_counters: bool,
+    /// Have the daemon with this data directory finish its captures, and wait for that. It then
+    /// exits at a SIGTERM, or after 5 seconds
+    #[arg(long, conflicts_with = "return_counters")]
+    prepare_stop: bool,
 }
 
 /// Runs the daemon until it is told to terminate.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     logging::init(log::LevelFilter::Info);
-    let run = if arguments.return_counters { return_counters } else { serve };
+    let run = match arguments {
+        Arguments { return_counters: true, .. } => return_counters,
+        Arguments { prepare_stop: true, .. } => prepare_stop,
+        _ => serve,
+    };
     match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -69,6 +77,14 @@ fn return_counters(arguments: Arguments) -> Result<(), Box<dyn std::error::Error
         true => Ok(()),
         false => Err("some counters are still on loan; check the nodes' owners and labels".into()),
     }
+}
+
+fn prepare_stop(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
+    let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
+    stopping::prepare(&data_dir).map_err(|error| {
+        format!("the daemon has not finished its captures: {error}; its next start recovers them")
+            .into()
+    })
 }
 
 fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
@@ -99,6 +115,9 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
             )
         })?,
         None => binder::publish(service.clone())?,
+    }
+    if let Err(error) = stopping::listen(service.clone(), &data_dir) {
+        log::warn!("--prepare-stop will not reach this daemon: {error}");
     }
     let place = socket.as_deref().map_or("kernel binder".into(), printable_path);
     log::info!("serving on {place}, with captures in {}", printable_path(&data_dir));

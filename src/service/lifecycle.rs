@@ -3,20 +3,23 @@
 use super::access::Access;
 use super::announce;
 use super::anomalies::Anomalies;
+use super::doctor::Doctor;
 use super::markers::Markers;
 use crate::config::Config;
-use crate::model::{Nanos, Result, SECOND};
+use crate::model::{ErrorKind, Nanos, Result, SECOND};
+use crate::platform::advice::Advice;
 use crate::pmu::Lenders;
 use crate::sampler::{Follower, MapSources};
 use crate::session::{screen_is_off, Counters, Sessions};
 use crate::store::Store;
-use crate::sys::clock;
+use crate::sys::{clock, procfs};
 use crate::timeline::Timeline;
+use crate::triggers;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// init kills a service that takes much longer to stop.
+/// What init allows all services when the device shuts down.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -32,6 +35,7 @@ pub(super) struct Shared {
     pub anomalies: Anomalies,
     pub markers: Markers,
     pub sessions: Arc<Sessions>,
+    pub doctor: Doctor,
     pub started: Nanos,
     pub warnings: Vec<String>,
 }
@@ -48,8 +52,17 @@ impl Service {
     /// `warnings` are shown in `status`.
     pub fn new(config: Config, places: Places, warnings: Vec<String>) -> Result<Self> {
         let Places { data_dir, device_sysfs, logd } = places;
-        let store = Store::open(data_dir, config.store.clone())?;
-        let lenders = device_sysfs.map(|sysfs| Lenders::open(data_dir, sysfs, true)).transpose()?;
+        Advice { build: config.access.build, tier: procfs::own_tier() }.install();
+        let store = Store::new(data_dir, config.store.clone());
+        let open_lenders = |sysfs| Lenders::open(data_dir, sysfs, true);
+        let lenders = match store.open().and_then(|()| device_sysfs.map(open_lenders).transpose()) {
+            // Exiting would only make init start the daemon again, with nobody to ask why.
+            Err(error) if error.kind == ErrorKind::Storage && config.access.build.is_some() => {
+                log::error!("{error}");
+                None
+            }
+            opened => opened?,
+        };
         let counters = Counters::new(lenders.flatten(), config.max_loan_seconds * SECOND)?;
         let checkpoint = config.checkpoint_dir.as_deref().unwrap_or(data_dir).join("processes");
         let keep =
@@ -69,13 +82,15 @@ impl Service {
         let anomalies = Anomalies::start(
             &config,
             data_dir,
-            logd,
+            logd.clone(),
             access.clone(),
             sessions.clone(),
             on_captured,
         )?;
         let (markers, started) = (Markers::new(access.clone(), timeline), clock::boottime());
-        let shared = Shared { config, access, anomalies, markers, sessions, started, warnings };
+        let doctor = Doctor::new(triggers::logd_socket(&config.triggers, logd));
+        let shared =
+            Shared { config, access, anomalies, markers, sessions, doctor, started, warnings };
         Ok(Self { shared: Arc::new(shared), embedded: false })
     }
 
@@ -88,11 +103,18 @@ impl Service {
         Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
     }
 
+    /// A bare `stop` allows only 200 ms, so what no later start could recover comes first: the
+    /// process table, then sessions and automatic captures side by side.
     pub fn shut_down(&self) {
-        self.shared.anomalies.incidents.shut_down(SHUTDOWN_PATIENCE);
-        self.shared.sessions.shut_down(SHUTDOWN_PATIENCE);
-        if let Some(follower) = &self.shared.sessions.sources.follower {
+        let Shared { sessions, anomalies, .. } = &*self.shared;
+        let deadline = Instant::now() + SHUTDOWN_PATIENCE;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        sessions.close();
+        anomalies.incidents.shut_down(Duration::ZERO);
+        if let Some(follower) = &sessions.sources.follower {
             follower.save();
         }
+        anomalies.incidents.shut_down(time_left());
+        sessions.shut_down(time_left());
     }
 }

@@ -2,6 +2,7 @@
 
 use super::access::Caller;
 use super::announce::announce;
+use super::doctor::Diagnosis;
 use super::lifecycle::{Service, Shared};
 use super::parcels::{self, signed};
 use super::{abilities, config, counting, live, verbs};
@@ -10,7 +11,7 @@ use crate::platform::binder::{
     self, Ability, CaptureInfo, Console, IProfilerCallback, IProfilerService,
 };
 use crate::platform::binder::{Anomaly, Marker, TriggerResult, WatchConfig};
-use crate::platform::binder::{CountConfig, CountReport, EventList, LiveFrame};
+use crate::platform::binder::{CountConfig, CountReport, EventList, Finding, LiveFrame};
 use crate::platform::binder::{ParcelFileDescriptor, ServiceStatus, SessionConfig, Strong};
 use crate::sampler::MapSources;
 use crate::session::{Ending, Feed, Page, Request};
@@ -31,7 +32,7 @@ impl Service {
     }
 
     /// Checks the caller. Every method goes through here, but those that a listed app may call too:
-    /// `lendMappings`, `lendMemory`, `reportAnomaly` and `mark`.
+    /// `lendMappings`, `lendMemory`, `lendFile`, `reportAnomaly` and `mark`.
     fn answer<T>(&self, method: &str, body: impl FnOnce(Caller) -> Result<T>) -> binder::Result<T> {
         let answered = self.shared.access.admit(self.calling_uid()).and_then(body);
         answered.map_err(|error| self.refuse(method, &error))
@@ -165,6 +166,7 @@ impl Service {
             followedProcesses: follower.as_ref().map_or(-1, |follower| follower.processes as i32),
             followGaps: signed(follower.as_ref().map_or(0, |follower| follower.gaps)),
             lenders: sessions.sources.lenders() as i32,
+            lentFiles: sessions.sources.files.count() as i32,
             uptimeMillis: signed(clock::boottime().saturating_sub(*started) / MILLISECOND),
             cpuMillis: signed(clock::process_cpu_time() / MILLISECOND),
             residentBytes: signed(
@@ -173,6 +175,7 @@ impl Service {
             warnings: warnings
                 .iter()
                 .cloned()
+                .chain(sessions.store.open().err().map(|error| error.message))
                 .chain(sessions.counters.warnings())
                 .chain(not_following.map(|fault| format!("not following mappings: {fault}")))
                 .collect(),
@@ -345,6 +348,17 @@ impl IProfilerService for Service {
         self.answer("getLiveFrame", |caller| {
             let feed = self.feed(caller, id).ok_or_else(|| not_found(id))?;
             Ok(live::frame_after(&feed, after))
+        })
+    }
+
+    fn lendFile(&self, file: &ParcelFileDescriptor) -> binder::Result<()> {
+        self.keep_lent("lendFile", file, MapSources::lend_file)
+    }
+
+    fn diagnose(&self) -> binder::Result<Vec<Finding>> {
+        self.answer("diagnose", |caller| {
+            let found = self.shared.doctor.examine(&self.shared, caller)?;
+            Ok(found.into_iter().map(Diagnosis::parcel).collect())
         })
     }
 }

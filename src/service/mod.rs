@@ -7,11 +7,13 @@ mod anomalies;
 mod config;
 mod counting;
 pub mod daemon;
+pub mod doctor;
 mod lifecycle;
 mod live;
 mod markers;
 mod methods;
 mod parcels;
+mod stopping;
 pub mod verbs;
 
 #[cfg(feature = "internals")]

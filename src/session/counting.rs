@@ -7,6 +7,7 @@ use super::overhead::CpuBudget;
 use super::{manifest, Request, Running, Sessions};
 use crate::model::proto::manifest::{Manifest, Settings};
 use crate::model::{Nanos, Result, StopReason, MILLISECOND};
+use crate::platform::advice::Advice;
 use crate::pmu::{trial, Catalog, Event};
 use crate::sys::{clock, wait};
 use std::os::fd::AsFd;
@@ -148,11 +149,8 @@ impl Counting {
             format!("{names} had nothing to count: the target did not run where they work.")
         }));
         if !meters.counts_kernel() {
-            notes.push(
-                "Nothing in the kernel was counted. Root, or kernel.perf_event_paranoid at 1, \
-                 allows it."
-                    .into(),
-            );
+            let remedy = Advice::here().allow_kernel();
+            notes.push(format!("Nothing in the kernel was counted. {remedy}."));
         }
         if meters.late_threads > 0 {
             notes.push(format!(

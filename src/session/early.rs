@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub struct EarlyCopy {
     writer: Writer,
     images: Arc<Images>,
+    kernel_text: Option<u64>,
     setup: Setup,
     start: Clocks,
     pub timeline: Option<Parts>,
@@ -36,8 +37,10 @@ impl EarlyCopy {
         max_file_bytes: u64,
         account: CpuAccount,
     ) -> Result<Self> {
-        let (images, asked) = (Arc::<Images>::default(), clock::monotonic());
-        let mut gathered = sources.gather(sources.from, history, &images)?;
+        let images = history.sources.images();
+        let asked = clock::monotonic();
+        let kernel_text = history.kernel_text();
+        let mut gathered = sources.gather(sources.from, history, &images, kernel_text)?;
         gathered.keep_newest(max_file_bytes);
         let Gathered { samples, setup: all, .. } = &gathered;
         // Unlike the capture's, its events are chosen before all its samples are known.
@@ -52,10 +55,21 @@ impl EarlyCopy {
         manifest.triggers.clear();
         let start = manifest.start.get_or_default().clone();
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
-        let (layout, text) = (setup.layout(), history.kernel_text());
-        let writer = Writer::start(draft, layout, manifest, text, images.clone(), limits, account)?;
+        let layout = setup.layout();
+        let writer =
+            Writer::start(draft, layout, manifest, kernel_text, images.clone(), limits, account)?;
         let (tally, written) = Default::default();
-        let mut copy = Self { writer, images, setup, start, timeline: None, tally, asked, written };
+        let mut copy = Self {
+            writer,
+            images,
+            kernel_text,
+            setup,
+            start,
+            timeline: None,
+            tally,
+            asked,
+            written,
+        };
         copy.append(gathered);
         Ok(copy)
     }
@@ -63,7 +77,9 @@ impl EarlyCopy {
     /// Adds what has been sampled since.
     pub fn extend(&mut self, sources: &Sources, history: &History) -> Result<()> {
         let from = std::mem::replace(&mut self.asked, clock::monotonic());
-        sources.gather(from, history, &self.images).map(|gathered| self.append(gathered))
+        sources
+            .gather(from, history, &self.images, self.kernel_text)
+            .map(|gathered| self.append(gathered))
     }
 
     fn append(&mut self, Gathered { samples, setup, tally, .. }: Gathered) {

@@ -3,7 +3,7 @@
 use super::watch::Watch;
 use super::{History, Requester};
 use crate::image::Images;
-use crate::model::{IntMap, Keeper, Kept, Nanos, Result, Tick};
+use crate::model::{IntMap, Keeper, Kept, Nanos, Result, Stack, Tick};
 use crate::pmu::Event;
 use crate::sampler::{Gate, Reader, Setup, Tally};
 use crate::sys::perf::Attr;
@@ -39,7 +39,15 @@ pub struct Gathered {
 }
 
 impl Sources {
-    pub fn gather(&self, from: Nanos, history: &History, images: &Arc<Images>) -> Result<Gathered> {
+    /// With no `kernel_text`, the kernel's frames are hidden.
+    pub fn gather(
+        &self,
+        from: Nanos,
+        history: &History,
+        images: &Arc<Images>,
+        kernel_text: Option<u64>,
+    ) -> Result<Gathered> {
+        let hide_kernel = kernel_text.is_none();
         let asked: Vec<_> =
             history.watches().iter().chain(&self.recorded).map(|watch| watch.ask(from)).collect();
         let snapshots = history.snapshots();
@@ -61,12 +69,15 @@ impl Sources {
             });
             gathered.tally.withheld_samples += (offered - excerpt.samples.len()) as u64;
             gathered.tally.absorb(excerpt.tally);
+            if hide_kernel {
+                hide_kernel_frames(&mut excerpt.samples);
+            }
             gathered.add(excerpt.samples);
         }
         for snapshot in snapshots {
             let event = gathered.place_of(&snapshot.event, snapshot.attr);
             let Gathered { samples, covered, tally, .. } = &mut gathered;
-            let (sources, hide_kernel) = (history.sources.clone(), history.kernel_text().is_none());
+            let sources = history.sources.clone();
             let reader =
                 Reader { sources, images: images.clone(), gate: self.gate.clone(), hide_kernel };
             let mut keeper = Keeper::default();
@@ -126,6 +137,15 @@ impl Gathered {
         }
         let events = kept_events.into_iter().filter_map(|event| self.setup.events.get(event));
         self.setup.events = events.cloned().collect();
+    }
+}
+
+/// A watch keeps them, since init may open or close the kernel's symbols while it runs.
+fn hide_kernel_frames(samples: &mut [Kept]) {
+    let mut keeper = Keeper::default();
+    for kept in samples.iter_mut().filter(|kept| !kept.stack.kernel.is_empty()) {
+        let hidden = Stack { kernel: vec![Stack::HIDDEN_KERNEL], ..Stack::clone(&kept.stack) };
+        kept.stack = keeper.share(&hidden);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Both grades of history: the watches, and the system-wide rings.
 
 use super::counters::Claim;
-use super::watch::{screen_is_off, Watch, WatchSetting, Whom};
+use super::watch::{screen_is_off, Watch, WatchSetting};
+use super::watchlist::{Watchlist, Whom};
 use super::{Counters, Requester, Sessions};
 use crate::config::HistoryConfig;
 use crate::image::KernelSymbols;
@@ -13,7 +14,7 @@ use crate::sys::cpu::CpuChanges;
 use crate::sys::wait::{self, Bell};
 use crate::timeline::{Timeline, Track};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 const WATCH_MEMORY_BYTES: u64 = 64 * MB;
 const UPKEEP: Nanos = 2 * SECOND;
@@ -26,13 +27,10 @@ pub struct History {
     pub sources: Arc<MapSources>,
     on_user_build: bool,
     timeline: Arc<Timeline>,
-    /// The address of the kernel's `_text`, unless kernel addresses are hidden. The first answer
-    /// holds, since the watches have already hidden their frames or not.
-    kernel_text: OnceLock<Option<u64>>,
     /// Held while there is history, since reading them would take longer than all the rest of
     /// a capture.
     kernel_symbols: Mutex<Option<Arc<KernelSymbols>>>,
-    watches: Mutex<Vec<Arc<Watch>>>,
+    pub watchlist: Arc<Watchlist>,
     background: Mutex<Option<Result<Background>>>,
 }
 
@@ -56,23 +54,23 @@ impl History {
         system: Requester,
         gate: &dyn Fn() -> Option<Gate>,
     ) -> Result<Arc<Self>> {
-        let (kernel_text, kernel_symbols, watches, background) = Default::default();
         let history = Arc::new(Self {
             config,
             sources: sessions.sources.clone(),
             on_user_build: system.hide_kernel,
             timeline: sessions.timeline.clone(),
-            kernel_text,
-            kernel_symbols,
-            watches,
-            background,
+            kernel_symbols: Mutex::default(),
+            watchlist: Watchlist::new()?,
+            background: Mutex::default(),
         });
         for name in &history.config.watches {
             let watched = Watched {
                 thread_names: history.config.thread_names.clone(),
                 may_go_cpu_wide: history.config.watch_cpu_wide,
             };
-            history.add(Whom::Name(name.clone()), watched, system, gate(), false)?;
+            history
+                .watchlist
+                .add_soon(name.clone(), history.setting(Some(watched), system, gate()))?;
         }
         if history.config.system_wide_hz > 0 {
             let mut keeper = BackgroundKeeper::new(history.clone(), sessions.counters.clone())?;
@@ -84,15 +82,14 @@ impl History {
         Ok(history)
     }
 
+    /// The address of the kernel's `_text`. None while kernel addresses are to be hidden.
     pub fn kernel_text(&self) -> Option<u64> {
-        *self
-            .kernel_text
-            .get_or_init(|| (!self.on_user_build).then(KernelSymbols::text_address).flatten())
+        (!self.on_user_build).then(KernelSymbols::text_address).flatten()
     }
 
     /// Reads the kernel's symbols if history needs them and they have changed, and else frees them.
     pub fn refresh_kernel_symbols(&self) {
-        let is_on = self.config.system_wide_hz > 0 || !self.watches().is_empty();
+        let is_on = self.config.system_wide_hz > 0 || !self.watchlist.rows().is_empty();
         let symbols = (is_on && self.kernel_text().is_some()).then(KernelSymbols::shared);
         *lock(&self.kernel_symbols) = symbols;
     }
@@ -113,43 +110,22 @@ impl History {
             )));
         }
         let thread_names = self.config.thread_names.iter().chain(thread_names).cloned().collect();
-        self.add(whom, Watched { thread_names, may_go_cpu_wide: true }, owner, gate, true)
+        let watched = Watched { thread_names, may_go_cpu_wide: true };
+        self.watchlist.add_now(whom, self.setting(Some(watched), owner, gate))
     }
 
-    fn add(
+    fn setting(
         &self,
-        whom: Whom,
-        watched: Watched,
+        watched: Option<Watched>,
         owner: Requester,
         gate: Option<Gate>,
-        must_begin: bool,
-    ) -> Result<()> {
-        let mut watches = lock(&self.watches);
-        // A watch of a process that has exited stays only for its history.
-        let is_same = |watch: &Arc<Watch>| {
-            watch.whom == whom
-                && owner.may_see(watch.owner)
-                && (matches!(whom, Whom::Name(_)) || watch.status().pid.is_some())
-        };
-        watches.retain(|watch| !watch.is_over());
-        if watches.iter().any(is_same) {
-            return Ok(());
-        } else if watches.len() >= HistoryConfig::MAX_WATCHES {
-            return Err(ErrorKind::Busy
-                .because(format!("{} processes are watched already; unwatch one", watches.len())));
-        }
-        let mut setting = self.setting(gate);
-        setting.plan.watched = Some(watched);
-        watches.push(Watch::start(whom, owner, setting, must_begin)?);
-        Ok(())
-    }
-
-    fn setting(&self, gate: Option<Gate>) -> WatchSetting {
+    ) -> WatchSetting {
         WatchSetting {
-            plan: plan(Watched::HZ, CallGraph::default(), gate),
+            owner,
+            plan: Plan { watched, ..plan(Watched::HZ, CallGraph::default(), gate) },
             sources: self.sources.clone(),
             length: self.config.seconds * SECOND,
-            hide_kernel: self.kernel_text().is_none(),
+            on_exit: None,
             _past: self.keep_timeline(),
         }
     }
@@ -165,30 +141,21 @@ impl History {
         owner: Requester,
         gate: Option<Gate>,
     ) -> Result<Arc<Watch>> {
-        let setting = WatchSetting { length: 300 * SECOND, ..self.setting(gate) };
-        Watch::start(pid.map_or(Whom::Everyone, Whom::Pid), owner, setting, false)
-    }
-
-    /// A pid also finds a watch by name.
-    pub fn unwatch(&self, whom: &Whom, caller: Requester) -> Result<()> {
-        let mut watches = self.watches();
-        watches.retain(|watch| {
-            caller.may_see(watch.owner)
-                && (watch.whom == *whom || watch.status().pid.map(Whom::Pid).as_ref() == Some(whom))
-        });
-        watches.iter().for_each(|watch| watch.stop());
-        watches.first().map(drop).ok_or(
-            ErrorKind::NotFound
-                .because("that process is not watched; `status` shows those that are"),
-        )
+        let setting = WatchSetting { length: 300 * SECOND, ..self.setting(None, owner, gate) };
+        Watch::start_soon(pid, setting)
     }
 
     pub fn watches(&self) -> Vec<Arc<Watch>> {
-        lock(&self.watches).iter().filter(|watch| !watch.is_over()).cloned().collect()
+        self.watchlist.watches()
     }
 
     pub fn snapshots(&self) -> Vec<Snapshot> {
         lock(&self.background).iter_mut().flatten().flat_map(Background::snapshots).collect()
+    }
+
+    /// Why system-wide history is not running, if it should be.
+    pub fn background_fault(&self) -> Option<Error> {
+        lock(&self.background).as_ref()?.as_ref().err().cloned()
     }
 
     /// In words.

@@ -9,7 +9,6 @@ use super::{verdict, Ending, History, Requester};
 use crate::capture::explain::main_trigger;
 use crate::capture::Counts;
 use crate::config::Rule;
-use crate::image::Images;
 use crate::model::proto::manifest as proto;
 use crate::model::{Nanos, Result, StopReason, Trigger, SECOND};
 use crate::sampler::Gate;
@@ -168,13 +167,14 @@ impl Incident {
     fn publish(self, history: &History, reason: StopReason, max_file_bytes: u64) -> Result<Stored> {
         CpuAccount::default().charge();
         let (sources, images, mut manifest) =
-            (self.sources(history), Arc::<Images>::default(), self.manifest());
+            (self.sources(history), history.sources.images(), self.manifest());
         let timeline = self.track.map(|track| track.since(sources.from));
-        let gathered = sources.gather(sources.from, history, &images);
+        let kernel_text = history.kernel_text();
+        let gathered = sources.gather(sources.from, history, &images, kernel_text);
         for watch in sources.recorded {
             let status = watch.status();
             let note = format!("The seconds after were not all recorded: {}.", status.state);
-            manifest.notes.extend((!status.state.starts_with("watching")).then_some(note));
+            manifest.notes.extend((!status.state.is_sampling()).then_some(note));
             watch.stop();
         }
         let mut gathered = gathered?;
@@ -189,12 +189,12 @@ impl Incident {
             .write_to(&mut opening);
         opening.clear_empty_reason();
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
-        let (text, account) = (history.kernel_text(), self.account);
+        let account = self.account;
         let mut writer = Writer::start(
             self.draft,
             setup.layout(),
             opening,
-            text,
+            kernel_text,
             images,
             limits,
             account.clone(),

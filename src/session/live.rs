@@ -6,7 +6,7 @@ use super::manifest::{self, Outcome};
 use super::overhead::CpuBudget;
 use super::{Request, Running, Sessions};
 use crate::capture::{Counts, LiveNames};
-use crate::image::{Images, KernelSymbols};
+use crate::image::KernelSymbols;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, Nanos, Result, StopReason, MILLISECOND, SECOND};
 use crate::sampler::Sampler;
@@ -38,7 +38,8 @@ impl Live {
     pub fn begin(mut request: Request, interval: Nanos, sessions: &Sessions) -> Result<Self> {
         let Sessions { store, sources, counters, feeds, .. } = sessions;
         let claim = counters.claim(&mut request.plan.events, Purpose::Sampling, request.borrow)?;
-        let (images, account) = (Arc::<Images>::default(), CpuAccount::default());
+        let images = sources.images();
+        let account = CpuAccount::default();
         let mut sampler =
             Sampler::start(&request.plan, sources.clone(), images.clone(), account.clone())?;
         claim.use_only(sampler.setup.events.iter().map(|(event, _)| event.clone()));

@@ -4,7 +4,8 @@ use super::{History, Request, Target};
 use crate::capture::{format, Counts};
 use crate::image::Images;
 use crate::model::proto::manifest as proto;
-use crate::model::{Arch, Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{printable, Arch, Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
+use crate::platform::advice::Advice;
 use crate::platform::properties;
 use crate::sampler::{Gap, Setup, Tally};
 use crate::sys::clock_log::{ClockLog, Reading};
@@ -44,6 +45,7 @@ pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
     proto::Manifest {
         trigger: Some(REQUEST_TRIGGER.into()),
         tag: Some(request.tag.clone()),
+        notes: request.target.iter().filter_map(|target| target.choice.clone()).collect(),
         target: request.target.as_ref().map(target).into(),
         ..bare(id, request.requester.uid)
     }
@@ -86,13 +88,47 @@ fn clocks(reading: Reading) -> proto::Clocks {
     }
 }
 
-pub fn descriptor_note(images: &Images) -> Option<String> {
-    let files = Some(images.starved.load(Relaxed)).filter(|&files| files > 0)?;
-    let limit = raise_limit(Resource::Descriptors);
-    Some(format!(
-        "{files} files could not be opened, since the daemon's {limit} descriptors were all in \
-         use. Raise the limit (ulimit -n)."
-    ))
+/// Why sampled files could not be opened.
+pub fn file_notes(images: &Images) -> Vec<String> {
+    let advice = Advice::here();
+    let mut notes = Vec::new();
+    let starved = images.starved.load(Relaxed);
+    if starved > 0 {
+        notes.push(format!(
+            "{starved} files could not be opened, since the daemon's {} descriptors were all in \
+             use. Raise the limit ({}).",
+            raise_limit(Resource::Descriptors),
+            advice.descriptor_limit()
+        ));
+    }
+    let (compiled_java, others): (Vec<_>, Vec<_>) =
+        images.closed_files().into_iter().partition(|path| is_compiled_java(path));
+    let lend = advice.or_more_rights("Have a process that can open them call lendFile");
+    if !compiled_java.is_empty() {
+        notes.push(format!(
+            "Java code that was compiled with a profile is not world-readable, so stacks stop \
+             unnamed in {}. {lend}.",
+            list_of(&compiled_java)
+        ));
+    }
+    if !others.is_empty() {
+        notes.push(format!("The daemon may not read {}. {lend}.", list_of(&others)));
+    }
+    notes
+}
+
+pub fn is_compiled_java(path: &[u8]) -> bool {
+    // In /data/dalvik-cache an odex file is named after its classes.dex.
+    [&b".odex"[..], b".vdex", b".oat", b"@classes.dex"].iter().any(|end| path.ends_with(end))
+}
+
+fn list_of(paths: &[Box<[u8]>]) -> String {
+    const LISTED: usize = 3;
+    let listed: Vec<_> = paths.iter().take(LISTED).map(printable).collect();
+    match paths.len().saturating_sub(LISTED) {
+        0 => listed.join(", "),
+        more => format!("{} and {more} more", listed.join(", ")),
+    }
 }
 
 pub fn device() -> proto::Device {
@@ -155,6 +191,18 @@ impl Outcome<'_> {
         let Self { setup, tally, counts, .. } = self;
         let cut = |cause| counts.cuts.get(&cause).copied().unwrap_or(0);
         let offline = tally.gaps.iter().filter(|gap| gap.cause == Gap::CPU_OFFLINE).count() as u64;
+        let advice = Advice::here();
+        let blind = format!(
+            "stacks stop at code whose mapping was missed. {}.",
+            advice.or_more_rights(
+                "Restart the target while the daemon follows, or have it call lendMappings"
+            )
+        );
+        let without_memory = format!(
+            "stacks stop at JIT code, or hold Java frames without names, since their process's \
+             memory is closed to the daemon. {}.",
+            advice.or_more_rights("Have it call lendMemory")
+        );
         let counted = [
             (tally.lost_samples, "samples were lost. Lower the rate or copy less stack."),
             (
@@ -170,21 +218,11 @@ impl Outcome<'_> {
                 tally.withheld_samples,
                 "samples were left out, of processes that the caller may not profile.",
             ),
-            (
-                tally.blind_samples,
-                "stacks stop at code whose mapping was missed. Restart the target while the \
-                 daemon follows, have it call lendMappings, or use the privileged SELinux tier.",
-            ),
-            (
-                tally.samples_without_memory,
-                "stacks stop at JIT code, or hold Java frames without names, since their \
-                 process's memory is closed to the daemon. Have it call lendMemory, or use the \
-                 privileged SELinux tier.",
-            ),
+            (tally.blind_samples, &blind),
+            (tally.samples_without_memory, &without_memory),
             (
                 cut(Cut::UnreadableImage),
-                "stacks stop in files that are deleted, not ELF, or closed to the daemon. The \
-                 privileged SELinux tier opens vendor files.",
+                "stacks stop in files that are deleted, not ELF, or closed to the daemon.",
             ),
             (
                 cut(Cut::MemoryLimit),
@@ -206,22 +244,18 @@ impl Outcome<'_> {
             }
         }
         if setup.per_thread {
-            notes.push(
-                "Events were per thread, which misreports threads that live only a few periods. \
-                 Root, or kernel.perf_event_paranoid at 0, gives per-CPU events."
-                    .into(),
-            );
+            notes.push(format!(
+                "Events were per thread, which misreports threads that live only a few periods. {}.",
+                advice.allow_cpu_wide()
+            ));
         }
         if !setup.with_kernel {
-            notes.push(
-                "Time in the kernel was not sampled. Root, or kernel.perf_event_paranoid at 1, \
-                 allows it."
-                    .into(),
-            );
+            notes.push(format!("Time in the kernel was not sampled. {}.", advice.allow_kernel()));
         }
         if setup.rings_shrunk {
             notes.push(format!(
-                "The memory limit or the locked-memory limit (ulimit -l) held each ring to {} KB.",
+                "The memory limit or the locked-memory limit ({}) held each ring to {} KB.",
+                advice.locked_memory_limit(),
                 setup.ring_bytes / KB
             ));
         }

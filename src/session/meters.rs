@@ -3,6 +3,7 @@
 use super::counts::Row;
 use super::Breakdown;
 use crate::model::{Error, ErrorKind, IntSet, Nanos, Result};
+use crate::platform::advice::Advice;
 use crate::pmu::{trial, Catalog, Count, Event, Meter, Site};
 use crate::sampler::{probe, Gap, Plan};
 use crate::sys::memory::{raise_limit, Resource};
@@ -186,15 +187,16 @@ impl Meters {
         match error.raw_os_error() {
             Some(libc::EMFILE | libc::ENFILE) => ErrorKind::Resources.because(format!(
                 "each event needs a descriptor for each thread or CPU, and the daemon's limit is \
-                 {}; count fewer, or raise it (ulimit -n)",
-                raise_limit(Resource::Descriptors)
+                 {}; count fewer, or raise it ({})",
+                raise_limit(Resource::Descriptors),
+                Advice::here().descriptor_limit()
             )),
             Some(libc::ENOMEM) => Error::exhausted("a perf event", error),
             Some(libc::EACCES | libc::EPERM) if !self.is_cpu_wide() && trial::opens(event) => {
-                ErrorKind::PermissionDenied.because(
-                    "the kernel refused events on another user's threads; run as root, use the \
-                     privileged SELinux tier, or count the whole system with -a",
-                )
+                ErrorKind::PermissionDenied.because(format!(
+                    "the kernel refused events on another user's threads; {}",
+                    Advice::here().or_more_rights("count the whole system with -a")
+                ))
             }
             _ => ErrorKind::Unsupported.because(format!(
                 "this machine has no counter that can count {name} like this: {error}; `profiler \

@@ -32,7 +32,8 @@ impl Recording {
     pub fn begin(mut request: Request, sessions: &Sessions) -> Result<Self> {
         let Sessions { store, sources, counters, .. } = sessions;
         let claim = counters.claim(&mut request.plan.events, Purpose::Sampling, request.borrow)?;
-        let (images, account) = (Arc::<Images>::default(), CpuAccount::default());
+        let images = sources.images();
+        let account = CpuAccount::default();
         let sampler =
             Sampler::start(&request.plan, sources.clone(), images.clone(), account.clone())?;
         let began = clock::monotonic();

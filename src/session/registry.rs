@@ -5,11 +5,11 @@ use super::counts::Counts;
 use super::frames::Feeds;
 use super::live::Live;
 use super::recording::Recording;
-use super::{Breakdown, Counters, Request};
+use super::{Breakdown, Counters, Probe, Request};
 use crate::config::Limit;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND};
-use crate::sampler::MapSources;
+use crate::sampler::{MapSources, Plan};
 use crate::store::{Store, Stored};
 use crate::sys::memory;
 use crate::sys::wait::Bell;
@@ -171,6 +171,18 @@ impl Sessions {
         launched.inspect_err(|_| self.update(|state| state.admitted -= 1))
     }
 
+    /// Samples while `work` runs, and waits for that. It takes a place, as an urgent session does.
+    pub fn probe<T: Send>(
+        &self,
+        plan: Plan,
+        work: impl FnOnce() -> T + Send,
+    ) -> Result<(Probe, T)> {
+        self.admit(true)?;
+        let probed = Probe::run(self, plan, work);
+        self.update(|state| state.admitted -= 1);
+        probed
+    }
+
     fn launch(self: &Arc<Self>, request: Request, on_finished: OnFinished) -> Result<i64> {
         let open_to_shell = request.requester.open_to_shell;
         let recording = Recording::begin(request, self)?;
@@ -240,11 +252,16 @@ impl Sessions {
         (state.running.values().cloned().collect(), state.recent.iter().cloned().collect())
     }
 
-    /// Ends every session, and waits for their captures and callbacks.
-    pub fn shut_down(&self, patience: Duration) {
+    /// Tells every session to end, and lets no other in.
+    pub fn close(&self) {
         let mut state = lock(&self.state);
         state.closing = true;
         state.running.values().for_each(|running| running.stop(StopReason::Interrupted));
+    }
+
+    /// Waits for the closed sessions' captures and callbacks.
+    pub fn shut_down(&self, patience: Duration) {
+        let state = lock(&self.state);
         drop(
             self.changed
                 .wait_timeout_while(state, patience, |state| state.admitted + state.threads > 0),

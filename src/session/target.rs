@@ -1,5 +1,6 @@
 //! The process that a session is about.
 
+use super::namesakes::Namesake;
 use crate::model::{printable, Error, ErrorKind, Nanos, ProcessId, Result};
 use crate::sys::procfs;
 use crate::sys::wait::PidFd;
@@ -10,6 +11,8 @@ pub struct Target {
     pub uid: Option<u32>,
     /// Says when this very process has exited.
     pub handle: PidFd,
+    /// A note on why this process was taken, if its name fits others too.
+    pub choice: Option<String>,
     first_cpu_time: Nanos,
 }
 
@@ -43,32 +46,31 @@ impl Target {
             ))
         })?;
         let name = procfs::full_name(pid, &stat.comm);
-        Ok(Self { id: stat.id, name, uid, handle, first_cpu_time: stat.cpu_time })
+        Ok(Self { id: stat.id, name, uid, handle, choice: None, first_cpu_time: stat.cpu_time })
     }
 
-    /// By its program's name, which for an Android app is its process name, or its main thread's.
-    pub fn with_name(name: &str) -> Result<Self> {
-        let wanted = name.trim().rsplit('/').next().unwrap_or_default().as_bytes();
-        let is_named = |&pid: &u32| {
-            // A kernel thread or a zombie has no program.
-            let program = procfs::command_name(pid).unwrap_or_default();
-            !program.is_empty()
-                && (program == wanted
-                    || procfs::thread_name(pid, pid).is_ok_and(|comm| comm == wanted))
-        };
-        let name = printable(name);
-        let mut pids = procfs::pids().unwrap_or_default();
-        pids.retain(is_named);
-        match pids[..] {
-            [pid] => Self::with_pid(pid),
-            [] => Err(ErrorKind::NoSuchTarget
-                .because(format!("no process is named \"{name}\"; check the name with ps"))),
-            _ => Err(ErrorKind::InvalidArgument.because(format!(
-                "{} processes are named \"{name}\"; give one of their pids, such as {:?}",
-                pids.len(),
-                &pids[..pids.len().min(8)]
-            ))),
-        }
+    /// Of one app under several Android users, the one that is asked for or nearest the front.
+    pub fn with_name(name: &str, android_user: Option<u32>) -> Result<Self> {
+        let mut namesakes = Namesake::all_called(name)?;
+        let others = namesakes.len().saturating_sub(1);
+        namesakes.retain(|it| android_user.is_none_or(|user| user == it.android_user()));
+        let nearest = namesakes.iter().min_by_key(|it| (procfs::oom_adjustment(it.pid), it.uid));
+        let chosen = nearest.ok_or_else(|| {
+            let whose = android_user.map(|user| format!(" under user {user}")).unwrap_or_default();
+            ErrorKind::NoSuchTarget.because(format!(
+                "no process is named \"{}\"{whose}; check the name with ps",
+                printable(name)
+            ))
+        })?;
+        let choice = (android_user.is_none() && others > 0).then(|| {
+            format!(
+                "The app runs under {} Android users. This is user {}, whose process was nearest \
+                 the front; --user chooses another.",
+                others + 1,
+                chosen.android_user()
+            )
+        });
+        Ok(Self { choice, ..Self::with_pid(chosen.pid)? })
     }
 
     /// The CPU time that it has used since it was chosen, to about 10 ms.

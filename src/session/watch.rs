@@ -2,35 +2,55 @@
 
 use super::recent::RecentSamples;
 use super::{Requester, Target};
-use crate::model::{lock, Error, ErrorKind, Kept, Nanos, Result, MILLISECOND, SECOND};
+use crate::model::{lock, Error, Kept, Nanos, Result, SECOND};
 use crate::platform::properties;
 use crate::sampler::{MapSources, Plan, Sampler, Tally};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::wait::{self, Bell};
 use crate::timeline::Track;
+use std::fmt;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-/// Looking for a process by name takes at most one part in this many of a core.
-const SEARCH_SHARE: u64 = 1000;
-const MIN_SEARCH_PAUSE: Nanos = 250 * MILLISECOND;
-const REFUSAL_PAUSE: Nanos = 5 * SECOND;
+/// How often the history of a process that has exited is checked for its age.
+const AGEING: Nanos = 5 * SECOND;
 const SCREEN_CHECK: Nanos = SECOND;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Whom {
-    Pid(u32),
-    /// Whichever process has the name, again after each restart.
-    Name(String),
-    Everyone,
+#[derive(Clone, Default, PartialEq, Eq)]
+pub enum WatchState {
+    #[default]
+    Waiting,
+    PerThread,
+    CpuWide,
+    Exited,
+    Refused(Error),
+}
+
+impl WatchState {
+    pub fn is_sampling(&self) -> bool {
+        matches!(self, Self::PerThread | Self::CpuWide)
+    }
+}
+
+impl fmt::Display for WatchState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Waiting => "waiting for the process",
+            Self::PerThread => "watching",
+            Self::CpuWide => "watching CPU-wide",
+            Self::Exited => "its process has exited",
+            Self::Refused(error) => &error.message,
+        })
+    }
 }
 
 #[derive(Clone, Default)]
 pub struct WatchStatus {
+    /// The process that is being sampled now.
     pub pid: Option<u32>,
-    pub state: String,
+    pub state: WatchState,
     pub threads: usize,
     pub memory_bytes: u64,
 }
@@ -42,23 +62,35 @@ pub struct Excerpt {
     pub tally: Tally,
 }
 
+struct Ask {
+    from: Nanos,
+    answer: Sender<Excerpt>,
+}
+
 pub struct Watch {
-    pub whom: Whom,
-    pub owner: Requester,
     status: Mutex<WatchStatus>,
-    asks: Mutex<Vec<(Nanos, Sender<Excerpt>)>>,
+    asks: Mutex<Vec<Ask>>,
     bell: Bell,
     over: AtomicBool,
 }
 
 /// What the thread works with.
+#[derive(Clone)]
 pub struct WatchSetting {
+    pub owner: Requester,
     pub plan: Plan,
     pub sources: Arc<MapSources>,
     pub length: Nanos,
-    pub hide_kernel: bool,
+    /// Rung when the process has exited.
+    pub on_exit: Option<Arc<Bell>>,
     /// The timeline keeps its past for as long as the watch runs.
     pub _past: Option<Arc<Track>>,
+}
+
+struct Attached {
+    /// None for the whole system.
+    target: Option<Target>,
+    sampler: Sampler,
 }
 
 /// A timer wakes an idle CPU at its full rate, which is not worth it while nobody can see a stall.
@@ -68,29 +100,39 @@ pub fn screen_is_off() -> bool {
 }
 
 impl Watch {
-    /// With `must_begin`, a process that is there but cannot be sampled is an error.
-    pub fn start(
-        whom: Whom,
-        owner: Requester,
-        setting: WatchSetting,
-        must_begin: bool,
-    ) -> Result<Arc<Self>> {
-        let bell = Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?;
-        let (status, asks, over) = Default::default();
-        let watch = Arc::new(Self { whom, owner, status, asks, bell, over });
-        let first = match must_begin.then(|| watch.attach(&setting)).transpose() {
-            Err(error)
-                if matches!(watch.whom, Whom::Name(_)) && error.kind == ErrorKind::NoSuchTarget =>
-            {
-                None
-            }
-            attached => attached?,
-        };
-        let running = watch.clone();
-        let thread = std::thread::Builder::new()
-            .name("watch".into())
-            .spawn(move || running.run(&setting, first));
-        thread.map(|_| watch).map_err(|error| Error::exhausted("a thread", error))
+    /// Sampling has begun when this returns.
+    pub fn start(pid: u32, setting: WatchSetting) -> Result<Arc<Self>> {
+        let watch = Self::new()?;
+        let attached = watch.attach(Some(pid), &setting)?;
+        watch.spawn(move |watch| watch.run(attached, &setting))
+    }
+
+    /// Opens the events on its own thread, and shows a refusal only in its status. With no pid, it
+    /// samples the whole system.
+    pub fn start_soon(pid: Option<u32>, setting: WatchSetting) -> Result<Arc<Self>> {
+        Self::new()?.spawn(move |watch| match watch.attach(pid, &setting) {
+            Ok(attached) => watch.run(attached, &setting),
+            Err(error) => watch.set_idle(WatchState::Refused(error)),
+        })
+    }
+
+    fn new() -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            status: Mutex::default(),
+            asks: Mutex::default(),
+            bell: Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?,
+            over: AtomicBool::new(false),
+        }))
+    }
+
+    fn spawn(self: Arc<Self>, run: impl FnOnce(&Self) + Send + 'static) -> Result<Arc<Self>> {
+        let watch = self.clone();
+        let thread = std::thread::Builder::new().name("watch".into()).spawn(move || {
+            run(&watch);
+            watch.over.store(true, Relaxed);
+            drop(watch.take_asks());
+        });
+        thread.map(|_| self).map_err(|error| Error::exhausted("a thread", error))
     }
 
     pub fn stop(&self) {
@@ -111,79 +153,53 @@ impl Watch {
     pub fn ask(&self, from: Nanos) -> Receiver<Excerpt> {
         let (answer, answered) = channel();
         let mut asks = lock(&self.asks);
-        asks.extend((!self.is_over()).then_some((from, answer)));
+        asks.extend((!self.is_over()).then_some(Ask { from, answer }));
         self.bell.ring();
         answered
     }
 
-    fn attach(&self, setting: &WatchSetting) -> Result<(Option<Target>, Sampler)> {
-        let target = match &self.whom {
-            Whom::Pid(pid) => Some(Target::with_pid(*pid)?),
-            Whom::Name(name) => Some(Target::with_name(name)?),
-            Whom::Everyone => None,
-        };
+    fn attach(&self, pid: Option<u32>, setting: &WatchSetting) -> Result<Attached> {
+        let target = pid.map(Target::with_pid).transpose()?;
         let plan = Plan { target: target.as_ref().map(|target| target.id), ..setting.plan.clone() };
-        plan.check_target(self.owner.uid)?;
+        plan.check_target(setting.owner.uid)?;
+        let sources = &setting.sources;
         let mut sampler =
-            Sampler::start(&plan, setting.sources.clone(), Arc::default(), CpuAccount::default())?;
-        if setting.hide_kernel {
+            Sampler::start(&plan, sources.clone(), sources.images(), CpuAccount::default())?;
+        if setting.owner.hide_kernel {
             sampler.hide_kernel();
         }
-        let state = if sampler.setup.per_thread { "watching" } else { "watching CPU-wide" };
-        *lock(&self.status) = WatchStatus {
-            pid: plan.target.map(|id| id.pid),
-            state: state.into(),
-            ..WatchStatus::default()
-        };
-        Ok((target, sampler))
+        let state =
+            if sampler.setup.per_thread { WatchState::PerThread } else { WatchState::CpuWide };
+        *lock(&self.status) = WatchStatus { pid, state, ..WatchStatus::default() };
+        Ok(Attached { target, sampler })
     }
 
-    fn run(&self, setting: &WatchSetting, mut first: Option<(Option<Target>, Sampler)>) {
-        let (mut recent, mut tried) = (RecentSamples::new(setting.length), false);
-        while !self.is_over() {
-            let may_attach =
-                !std::mem::replace(&mut tried, true) || matches!(self.whom, Whom::Name(_));
-            let began = clock::thread_cpu_time();
-            let attached = first.take().map(Ok);
-            let pause = match attached.or_else(|| may_attach.then(|| self.attach(setting))) {
-                Some(Ok((target, sampler))) => {
-                    self.follow(target.as_ref(), sampler, &mut recent);
-                    self.set_idle("its process has exited".into());
-                    MIN_SEARCH_PAUSE
-                }
-                Some(Err(error)) => {
-                    let (state, least) = match error.kind {
-                        ErrorKind::NoSuchTarget => {
-                            ("waiting for the process".into(), MIN_SEARCH_PAUSE)
-                        }
-                        _ => (error.message, REFUSAL_PAUSE),
-                    };
-                    self.set_idle(state);
-                    least.max((clock::thread_cpu_time() - began) * SEARCH_SHARE)
-                }
-                None if recent.is_empty() => break,
-                None => REFUSAL_PAUSE,
-            };
-            wait::readable([self.bell.as_fd()], pause);
+    /// Once its process has exited, it stays for as long as it has history.
+    fn run(&self, attached: Attached, setting: &WatchSetting) {
+        let mut recent = RecentSamples::new(setting.length);
+        self.follow(attached, &mut recent);
+        self.set_idle(WatchState::Exited);
+        setting.on_exit.iter().for_each(|bell| bell.ring());
+        while !self.is_over() && !recent.is_empty() {
+            wait::readable([self.bell.as_fd()], AGEING);
             recent.age(clock::monotonic());
             answer(self.take_asks(), &recent, &Tally::default());
         }
-        self.over.store(true, Relaxed);
-        drop(self.take_asks());
     }
 
-    fn set_idle(&self, state: String) {
+    fn set_idle(&self, state: WatchState) {
         *lock(&self.status) = WatchStatus { state, ..WatchStatus::default() };
     }
 
-    fn take_asks(&self) -> Vec<(Nanos, Sender<Excerpt>)> {
+    fn take_asks(&self) -> Vec<Ask> {
         self.bell.silence();
         std::mem::take(&mut lock(&self.asks))
     }
 
     /// Until the process exits or the watch is stopped.
-    fn follow(&self, target: Option<&Target>, mut sampler: Sampler, recent: &mut RecentSamples) {
-        let (target, mut screen_check_due) = (target.map(|target| &target.handle), 0);
+    fn follow(&self, Attached { target, mut sampler }: Attached, recent: &mut RecentSamples) {
+        let target = target.as_ref().map(|target| &target.handle);
+        let mut screen_check_due = 0;
         let mut is_called = true;
         while !(is_called && target.is_some_and(|target| target.has_exited())) {
             let asks = if is_called { self.take_asks() } else { Vec::new() };
@@ -213,8 +229,8 @@ impl Watch {
     }
 }
 
-fn answer(asks: Vec<(Nanos, Sender<Excerpt>)>, recent: &RecentSamples, tally: &Tally) {
-    for (from, answer) in asks {
+fn answer(asks: Vec<Ask>, recent: &RecentSamples, tally: &Tally) {
+    for Ask { from, answer } in asks {
         let tally = Tally { lost_samples: recent.lost_since(from), ..tally.gaps_since(from) };
         // The asker may have stopped waiting.
         let _ = answer.send(Excerpt { samples: recent.since(from), tally });

@@ -227,7 +227,7 @@ impl Written {
         mut manifest: Manifest,
         timeline: Option<Excerpt>,
     ) -> Result<Stored> {
-        manifest.notes.extend(super::manifest::descriptor_note(&self.disk.images));
+        manifest.notes.extend(super::manifest::file_notes(&self.disk.images));
         let Self { disk: Disk { mut draft, layout, data_end, .. }, max_file_bytes, .. } = self;
         if let Some(timeline) = timeline {
             let end =

@@ -3,7 +3,7 @@
 use super::{eviction, remove, unwritable, Store, Stored, FINISHED};
 use crate::capture::{Layout, Names};
 use crate::model::proto::manifest::Manifest;
-use crate::model::{lock, Error, ErrorKind, Result, KB, MB};
+use crate::model::{lock, Error, ErrorKind, Result, KB};
 use crate::sys::disk;
 use std::fs::{File, Permissions};
 use std::io;
@@ -46,7 +46,8 @@ fn create_private(path: PathBuf) -> io::Result<File> {
 }
 
 impl Store {
-    pub fn take_id(&self) -> Result<i64> {
+    pub fn take_id(self: &Arc<Self>) -> Result<i64> {
+        self.open()?;
         let mut index = lock(&self.index);
         let next = format!("{}\n", index.last_id + 1);
         disk::overwrite(&self.root.join("last-id"), next.as_bytes())
@@ -165,15 +166,7 @@ impl Draft {
             return Ok(());
         }
         let config = &self.store.config;
-        let free = disk::free_bytes(&self.file).map_err(|error| self.fault(error))?;
-        if free.saturating_sub(more) < config.keep_free_bytes {
-            return Err(ErrorKind::Storage.because(format!(
-                "only {} MB are free, and {} MB are to be kept free; make room, or lower \
-                 store.keep_free_mb in the config",
-                free / MB,
-                config.keep_free_bytes / MB
-            )));
-        }
+        self.store.check_free_space(&self.file, more)?;
         let quota_is_full = |reserved: u64| reserved + more > config.quota_bytes;
         let mut index = lock(&self.store.index);
         let is_short = quota_is_full(index.reserved_bytes + index.stored_bytes());

@@ -10,7 +10,8 @@ pub use eviction::REQUEST_PRIORITY;
 use crate::capture::read_manifest;
 use crate::config::StoreConfig;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{lock, printable_path, Error, ErrorKind, Result};
+use crate::model::{lock, printable_path, Error, ErrorKind, Result, MB};
+use crate::platform::advice::Advice;
 use crate::sys::disk;
 use nix::fcntl::{Flock, FlockArg};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +19,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 const FINISHED: &str = ".perf.data";
 
@@ -35,7 +36,8 @@ pub struct Store {
     root: PathBuf,
     config: StoreConfig,
     index: Mutex<Index>,
-    _only_daemon: Flock<File>,
+    /// Set once the directory has been taken over.
+    only_daemon: OnceLock<Flock<File>>,
 }
 
 #[derive(Default)]
@@ -71,29 +73,64 @@ impl Index {
 }
 
 impl Store {
-    pub fn open(root: &Path, config: StoreConfig) -> Result<Arc<Self>> {
+    /// It holds nothing until it is opened.
+    pub fn new(root: &Path, config: StoreConfig) -> Arc<Self> {
+        let root =
+            root.canonicalize().or_else(|_| std::path::absolute(root)).unwrap_or(root.into());
+        Arc::new(Self { root, config, index: Mutex::default(), only_daemon: OnceLock::new() })
+    }
+
+    /// Takes over the directory, unless that is done. After a failure, each new capture tries again.
+    pub fn open(self: &Arc<Self>) -> Result<()> {
+        if self.only_daemon.get().is_some() {
+            return Ok(());
+        }
+        let root = &self.root;
         let fault = |error| unwritable(root, error);
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o750)
-            .create(root.join("captures"))
-            .map_err(fault)?;
-        let root = root.canonicalize().map_err(fault)?;
-        let lock = File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(root.join("lock"))
-            .map_err(fault)?;
-        let _only_daemon = Flock::lock(lock, FlockArg::LockExclusiveNonblock).map_err(|_| {
+        DirBuilder::new().recursive(true).mode(0o750).create(self.captures_dir()).map_err(fault)?;
+        let file = File::options().append(true).create(true).mode(0o600).open(root.join("lock"));
+        let held = Flock::lock(file.map_err(fault)?, FlockArg::LockExclusiveNonblock);
+        let held = held.map_err(|_| {
             ErrorKind::Busy.because(format!(
                 "another profilerd is using {}; stop it, or give another --data-dir",
-                printable_path(&root)
+                printable_path(root)
             ))
         })?;
-        let (index, unfinished) = scan(&root).map_err(fault)?;
-        let store = Arc::new(Self { root, config, index: Mutex::new(index), _only_daemon });
-        store.recover(unfinished).map(|()| store)
+        let (index, unfinished) = scan(root).map_err(fault)?;
+        *lock(&self.index) = index;
+        self.only_daemon.get_or_init(|| held);
+        self.recover(unfinished)
+    }
+
+    pub fn captures_dir(&self) -> PathBuf {
+        self.root.join("captures")
+    }
+
+    /// Does on the disk what a capture does, with a file that takes no id and evicts nothing.
+    pub fn try_writing(self: &Arc<Self>) -> Result<()> {
+        self.open()?;
+        let try_in = |folder: &Path| {
+            let path = folder.join("trial");
+            let written = disk::replace(&path, b"trial").and_then(|()| File::open(&path));
+            let synced = written.and_then(|file| file.sync_all().map(|()| file));
+            remove(&path).and(synced).map_err(|error| unwritable(folder, error))
+        };
+        try_in(&self.root)?;
+        self.check_free_space(&try_in(&self.captures_dir())?, 0)
+    }
+
+    /// Refuses `more` bytes on the file's disk if they would leave too little free.
+    fn check_free_space(&self, file: &File, more: u64) -> Result<()> {
+        let free = disk::free_bytes(file).map_err(|error| unwritable(&self.root, error))?;
+        if free.saturating_sub(more) >= self.config.keep_free_bytes {
+            return Ok(());
+        }
+        Err(ErrorKind::Storage.because(format!(
+            "only {} MB are free, and {} MB are to be kept free; make room, or lower \
+             store.keep_free_mb in the config",
+            free / MB,
+            self.config.keep_free_bytes / MB
+        )))
     }
 
     fn path(&self, id: i64, suffix: &str) -> PathBuf {
@@ -164,9 +201,14 @@ fn remove(path: &Path) -> io::Result<()> {
 }
 
 fn unwritable(root: &Path, error: io::Error) -> Error {
+    let remedy = match Advice::here().build {
+        Some(_) => {
+            "compare `ls -ldZ` with the `mkdir` lines of profilerd.rc and with file_contexts"
+        }
+        None => "check its owner, mode and free space, or give another --data-dir",
+    };
     ErrorKind::Storage.because(format!(
-        "cannot write to the data directory {}: {error}; check its owner, mode and free space, or \
-         give another --data-dir",
+        "cannot write to the data directory {}: {error}; {remedy}",
         printable_path(root)
     ))
 }
@@ -183,7 +225,9 @@ mod tests {
             keep_free_bytes: 0,
             dropbox: false,
         };
-        Store::open(root, config).unwrap()
+        let store = Store::new(root, config);
+        store.open().unwrap();
+        store
     }
 
     fn add(store: &Arc<Store>, kb: u64) -> Result<i64> {
@@ -217,7 +261,7 @@ mod tests {
         [1, 1].into_iter().for_each(|kb| drop(add(&store, kb)));
         store.delete(2).unwrap();
         assert_eq!(
-            Store::open(root.path(), store.config.clone()).err().unwrap().kind,
+            Store::new(root.path(), store.config.clone()).open().err().unwrap().kind,
             ErrorKind::Busy
         );
         drop(store);

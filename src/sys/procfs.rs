@@ -1,6 +1,6 @@
 //! What /proc says of processes and of the kernel. Any of it may be refused, or vanish.
 
-use crate::model::{AddressSpace, Contents, MappedFile, Mapping, Nanos, ProcessId, SECOND};
+use crate::model::{AddressSpace, Contents, MappedFile, Mapping, Nanos, ProcessId, Tier, SECOND};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsRawFd;
@@ -41,9 +41,14 @@ pub fn parse_stat(pid: u32, line: &[u8]) -> Option<Stat> {
 
 /// The first number on a line of /proc/PID/status, such as `Uid` (the real one) or `Tgid`.
 pub fn status_number(pid: u32, key: &str) -> io::Result<u64> {
+    status_field(pid, key, 10)
+}
+
+fn status_field(pid: u32, key: &str, radix: u32) -> io::Result<u64> {
     let status = fs::read(format!("/proc/{pid}/status"))?;
     let number = |line: &str| {
-        line.strip_prefix(key)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok()
+        let digits = line.strip_prefix(key)?.strip_prefix(':')?.split_whitespace().next()?;
+        u64::from_str_radix(digits, radix).ok()
     };
     String::from_utf8_lossy(&status)
         .lines()
@@ -53,6 +58,23 @@ pub fn status_number(pid: u32, key: &str) -> io::Result<u64> {
 
 pub fn uid(pid: u32) -> io::Result<u32> {
     status_number(pid, "Uid").map(|uid| uid as u32)
+}
+
+/// By the daemon's own capabilities. SELinux may still refuse their use.
+pub fn own_tier() -> Tier {
+    const SYS_PTRACE: u64 = 1 << 19;
+    const SYS_ADMIN: u64 = 1 << 21;
+    match status_field(std::process::id(), "CapEff", 16).unwrap_or(0) {
+        held if held & SYS_PTRACE != 0 => Tier::Privileged,
+        held if held & SYS_ADMIN != 0 => Tier::SysAdmin,
+        _ => Tier::Stock,
+    }
+}
+
+/// How readily the process would be killed for memory. Android gives the app in front 0, and
+/// those behind it more.
+pub fn oom_adjustment(pid: u32) -> Option<i32> {
+    fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).ok()?.trim().parse().ok()
 }
 
 /// The scheduler's totals for one thread.

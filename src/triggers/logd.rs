@@ -6,11 +6,11 @@ use crate::sys::clock_log::ClockLog;
 use crate::sys::{clock, wait};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-const MAX_PACKET_BYTES: usize = 5120;
+pub(super) const MAX_PACKET_BYTES: usize = 5120;
 /// Waking for each line would cost more than all the rest. logd waits for a slow reader.
 const BATCH: Duration = Duration::from_millis(250);
 /// About half of what the socket holds. After more than this, logd is probably waiting.
@@ -28,10 +28,15 @@ pub(super) fn run(path: &Path, outlet: &Outlet) {
     }
 }
 
-fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
+pub(super) fn connect(path: &Path) -> nix::Result<OwnedFd> {
     let logd =
         socket::socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
     socket::connect(logd.as_raw_fd(), &UnixAddr::new(path)?)?;
+    Ok(logd)
+}
+
+fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
+    let logd = connect(path)?;
     // Takes a reading, so that a later move of the wall clock has one to be told from.
     drop(ClockLog::current());
     // The main, events and system buffers, from now on.

@@ -4,12 +4,14 @@ mod budget;
 mod cpu_hog;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;
+mod log_dump;
 mod log_entry;
 mod logd;
 mod pressure;
 mod rules;
 
 pub use budget::Budgets;
+pub use log_dump::LogDump;
 pub use rules::{rule_for, Suppression};
 
 use crate::config::TriggerConfig;
@@ -39,6 +41,11 @@ impl Outlet {
     }
 }
 
+/// Where the log is read, if it is.
+pub fn logd_socket(config: &TriggerConfig, given: Option<PathBuf>) -> Option<PathBuf> {
+    given.or(config.logd.then(|| ANDROID_LOGD.into()))
+}
+
 /// Starts a thread for each source that is configured. Each runs, and reconnects, for good.
 pub fn start_sources(
     config: &TriggerConfig,
@@ -51,7 +58,7 @@ pub fn start_sources(
         let thread = std::thread::Builder::new().name(name).spawn(move || run(&outlet));
         thread.map(drop).map_err(|error| Error::exhausted("a thread", error))
     };
-    if let Some(socket) = logd.or(config.logd.then(|| ANDROID_LOGD.into())) {
+    if let Some(socket) = logd_socket(config, logd) {
         start("logd".into(), Box::new(move |outlet| logd::run(&socket, outlet)))?;
     }
     for threshold in config.pressures.iter().cloned() {

@@ -1,5 +1,6 @@
 //! `--adb`: runs `cmd profiler` on a device.
 
+mod absent;
 mod faults;
 mod record;
 mod words;
@@ -32,7 +33,13 @@ type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
 impl Adb {
     /// What the device says on standard error goes to `err` once it has ended.
     pub fn run(&self, words: &[impl AsRef<str>], out: Sink, err: &mut dyn Write) -> Outcome {
-        let mut child = self.command(words)?.spawn().map_err(faults::cannot_start)?;
+        // adb joins its arguments with spaces and gives them to a shell, so there is one, quoted.
+        let line = shlex::try_join(words.iter().map(AsRef::as_ref)).map_err(io::Error::other)?;
+        self.shell(&format!("cmd profiler {line}"), out, err)
+    }
+
+    fn shell(&self, script: &str, out: Sink, err: &mut dyn Write) -> Outcome {
+        let mut child = self.command(script).spawn().map_err(faults::cannot_start)?;
         let (output, remarks) = (child.stdout.take(), child.stderr.take());
         let listener = std::thread::Builder::new().spawn(move || {
             let mut said = Vec::new();
@@ -63,16 +70,14 @@ impl Adb {
         }
     }
 
-    /// adb joins its arguments with spaces and gives them to a shell, so there is one, quoted.
-    fn command(&self, words: &[impl AsRef<str>]) -> Outcome<Command> {
-        let line = shlex::try_join(words.iter().map(AsRef::as_ref)).map_err(io::Error::other)?;
+    fn command(&self, script: &str) -> Command {
         let mut adb = Command::new("adb");
         adb.args(self.serial.iter().flat_map(|serial| ["-s", serial]));
         // With no terminal, the bytes are unchanged and the two streams stay apart.
-        adb.args(["shell", "-T", &format!("cmd profiler {line}")]);
+        adb.args(["shell", "-T", script]);
         adb.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         launch::as_helper(&mut adb);
-        Ok(adb)
+        adb
     }
 
     pub fn copy(&self, words: &[impl AsRef<str>], out: &mut dyn Write) -> Outcome {

@@ -29,7 +29,7 @@ pub use library::aidl::{
     CountConfig::CountConfig, CountReport::CountReport, CountRow::CountRow,
     CounterCluster::CounterCluster, EventInfo::EventInfo, EventList::EventList,
 };
-pub use library::aidl::{LiveFrame::LiveFrame, LiveFunction::LiveFunction};
+pub use library::aidl::{Finding::Finding, LiveFrame::LiveFrame, LiveFunction::LiveFunction};
 pub use library::*;
 
 use std::io::Write;

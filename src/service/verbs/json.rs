@@ -69,6 +69,7 @@ pub fn status(status: &ServiceStatus, abilities: &[Ability]) -> Value {
         "followed_processes": (status.followedProcesses >= 0).then_some(status.followedProcesses),
         "follow_gaps": status.followGaps,
         "lenders": status.lenders,
+        "lent_files": status.lentFiles,
         "uptime_ms": status.uptimeMillis,
         "cpu_ms": status.cpuMillis,
         "resident_bytes": status.residentBytes,

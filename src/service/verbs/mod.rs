@@ -1,6 +1,7 @@
 //! The control verbs. They use only the AIDL, so `cmd profiler` and `profiler` behave alike.
 
 mod counts;
+mod doctor;
 mod events;
 mod history;
 mod json;
@@ -11,6 +12,7 @@ mod text;
 mod top;
 mod wait;
 
+pub use doctor::DoctorOptions;
 pub use events::EventsOptions;
 pub use options::RecordOptions;
 pub use stat::StatOptions;
@@ -22,8 +24,11 @@ pub use wait::Pending;
 
 use crate::platform::binder::{self, IProfilerService, Status};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, LineWriter, Write};
 use std::time::Duration;
+
+/// A longer line is written in pieces.
+const LINE_BYTES: usize = 16 << 10;
 
 /// Why a verb did not do its job.
 #[derive(Debug)]
@@ -31,7 +36,6 @@ pub enum Failure {
     Refused(String),
     Output(io::Error),
     /// The cause has been given already, and this is the exit code.
-    #[cfg(feature = "host")]
     Reported(u8),
 }
 
@@ -52,7 +56,6 @@ impl std::fmt::Display for Failure {
         match self {
             Self::Refused(message) => f.write_str(&crate::model::printable(message)),
             Self::Output(error) => write!(f, "cannot write the output: {error}"),
-            #[cfg(feature = "host")]
             Self::Reported(code) => write!(f, "it failed with code {code}"),
         }
     }
@@ -66,7 +69,6 @@ pub fn exit_code(outcome: Outcome, err: &mut dyn Write) -> u8 {
         Ok(()) => 0,
         // The reader has all that it wants.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
-        #[cfg(feature = "host")]
         Err(Failure::Reported(code)) => code,
         Err(failure) => {
             // There is nowhere else to say it.
@@ -185,8 +187,20 @@ fn stop(service: &dyn IProfilerService, id: Option<i64>, err: &mut dyn Write) ->
 }
 
 /// `cmd profiler ARGUMENTS`. It cannot open files, so `record` prints the capture's id.
-#[cfg(soong)]
 pub fn run_command(
+    service: &dyn IProfilerService,
+    arguments: &[String],
+    out: &mut dyn Write,
+    err: &mut dyn Write,
+) -> u8 {
+    // adb carries the two streams apart and a terminal joins them again, so a line that is written
+    // in pieces gets another in its middle.
+    let mut out = LineWriter::with_capacity(LINE_BYTES, out);
+    let mut err = LineWriter::with_capacity(LINE_BYTES, err);
+    run_words(service, arguments, &mut out, &mut err)
+}
+
+fn run_words(
     service: &dyn IProfilerService,
     arguments: &[String],
     out: &mut dyn Write,
@@ -202,6 +216,8 @@ pub fn run_command(
         Stat(StatOptions),
         /// List the events that this device supports, and its free counters
         Events(EventsOptions),
+        /// Try every part of the profiler on this device, and say what to change
+        Doctor(DoctorOptions),
         /// Print the hottest functions, frame by frame
         Top(TopOptions),
         #[command(flatten)]
@@ -217,6 +233,7 @@ pub fn run_command(
         Ok(Command::Top(options)) => options.start(service).and_then(|id| {
             options.follow(service, id, &mut |frame| options.write_plain(&frame, out), err)
         }),
+        Ok(Command::Doctor(options)) => options.run(service, out),
         Ok(Command::Events(options)) => options.run(service, out),
         Ok(Command::Record(options)) => {
             Pending::start(service, &options.config()).and_then(|pending| {
@@ -229,4 +246,40 @@ pub fn run_command(
         Err(help) => write!(out, "{help}").map_err(Failure::from),
     };
     exit_code(outcome, err)
+}
+
+#[cfg(all(test, feature = "host"))]
+mod tests {
+    use crate::service::Service;
+
+    /// Keeps each write apart.
+    #[derive(Default)]
+    struct Writes(Vec<String>);
+
+    impl std::io::Write for Writes {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0.push(String::from_utf8_lossy(bytes).into());
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn cmd_writes_only_whole_lines() {
+        let data_dir = tempfile::tempdir().unwrap();
+        let service = Service::embedded(Default::default(), data_dir.path()).unwrap();
+        let record = format!("record --duration 0.01 -p {}", std::process::id());
+        for command in [&record, "status", "list", "cat 99", "no-such-verb"] {
+            let words: Vec<_> = command.split(' ').map(String::from).collect();
+            let mut out = Writes::default();
+            let mut err = Writes::default();
+            super::run_command(&service, &words, &mut out, &mut err);
+            let writes = [out.0, err.0].concat();
+            let is_whole = |write: &String| write.ends_with('\n');
+            assert!(!writes.is_empty() && writes.iter().all(is_whole), "{command}: {writes:?}");
+        }
+    }
 }

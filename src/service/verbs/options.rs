@@ -13,6 +13,10 @@ pub struct SessionOptions {
     #[arg(long, alias = "app", value_name = "PROCESS")]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
+    /// With --name, the Android user whose process it is [default: the one nearest the front]
+    #[arg(long, value_name = "ID", requires = "name")]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    user: Option<i32>,
     /// Profile the whole system
     #[arg(short, long)]
     all: bool,
@@ -78,6 +82,7 @@ impl SessionOptions {
         SessionConfig {
             pid: self.pid.unwrap_or(0),
             processName: self.name.clone().unwrap_or_default(),
+            androidUser: self.user.unwrap_or(-1),
             systemWide: self.pid.is_none() && self.name.is_none(),
             durationMillis: self.duration.unwrap_or(0),
             event: self.event.iter().cloned().chain(groups).collect::<Vec<_>>().join(","),

@@ -120,6 +120,9 @@ pub fn status(
             status.followGaps, status.lenders
         )?,
     }
+    if status.lentFiles > 0 {
+        writeln!(out, "Files of code: {} lent", status.lentFiles)?;
+    }
 
     super::history::write_status(out, status)?;
 

@@ -143,3 +143,11 @@ cpu_ticks() {
 has_run_until() {
     [ "$(cpu_ticks "$1")" -ge "$2" ]
 }
+
+# expect_doctor_to_fail CHECK PATTERN: doctor exits with 1, and says PATTERN of that check.
+expect_doctor_to_fail() {
+    local report
+    if report=$(as shell profiler --binder doctor --json); then fail "doctor passed: $report"; fi
+    expect_json "any(.checks[]; .check == \"$1\" and .status == \"failed\" and (.detail + .remedy | test(\"$2\")))" \
+        "$report"
+}

@@ -88,7 +88,7 @@ expect_info '.counters | .plan == "borrowed" and .loan.freed == 4 and .loan.free
 expect_held 8
 
 step 'the stock tier cannot count one process, and says what can'
-expect_refusal 'privileged SELinux tier' ask stat -p "$pid" -e instructions
+expect_refusal 'count the whole system with -a' ask stat -p "$pid" -e instructions
 
 step "after a kill, the rc file's action returns the loan"
 ask start -p "$pid" -f 10 --duration 300 --use-devfreq-counters

@@ -6,6 +6,7 @@ start_daemon
 spawn audioserver split 900
 expect_refusal 'perf_event[^_]' as system_server guest-caller record "$pid" 1 "$CAPTURE"
 expect_abilities false cpu_wide_events
+expect_doctor_to_fail sampling perf_event
 
 stop_daemon TERM
 denials=$(new_denials)

@@ -25,6 +25,13 @@ spawn audioserver split 900 brief
 record "$pid" 300
 expect_stacks 1 100 ';kernel_clone'
 
+step 'what the daemon says of kernel symbols follows kptr_restrict'
+echo 2 >/proc/sys/kernel/kptr_restrict
+expect_abilities false kernel_symbols
+expect_doctor_to_fail domain kptr_restrict
+echo 1 >/proc/sys/kernel/kptr_restrict
+expect_abilities true kernel_symbols
+
 step "another user's process can be counted"
 spawn audioserver split 900
 expect_json '.events[0].count > 0' "$(as system_server profiler --binder stat -p "$pid" -e cycles --duration 1 --json)"

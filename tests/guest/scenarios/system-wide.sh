@@ -30,7 +30,8 @@ expect_info 'any(.notes[]; test("CPU came online"))'
 
 step 'a vendor program is cut short, with the remedy and no denial'
 expect_stacks 1 100 '^vendor_hal;.truncated.;'
-expect_info 'any(.notes[]; test("privileged"))'
+expect_info 'any(.notes[]; test("may not read /vendor/bin/vendor_hal.*lendFile"))'
+expect_info 'all(.notes[]; test("privileged") | not)'
 
 step 'a process that is never profiled is left out'
 expect_stacks 0 0 '^vold;'

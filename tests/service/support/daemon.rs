@@ -1,6 +1,6 @@
 //! A real daemon, and a client that knows only its AIDL.
 
-use super::{eventually, profiler, Capture, Process, Scratch, PATIENCE};
+use super::{eventually, profiler, Capture, Process, Run, Scratch, PATIENCE};
 use aidl::CaptureInfo::CaptureInfo;
 use aidl::IProfilerCallback::{BnProfilerCallback, IProfilerCallback};
 use aidl::IProfilerService::{IProfilerService, ERROR_NOT_FOUND};
@@ -42,6 +42,18 @@ impl Daemon {
 
     pub fn start_in_through(scratch: Scratch, launcher: &[&str], config: &str) -> Self {
         Self::start_as(scratch, config, &[launcher, &[PROGRAM]].concat())
+    }
+
+    /// For a launcher that changes to a user who may have no way into the build's folder.
+    pub fn start_unprivileged(scratch: Scratch, launcher: &[&str], config: &str) -> Self {
+        let copy = scratch.path("profilerd");
+        Command::new("cp").arg(PROGRAM).arg(&copy).ok();
+        Self::start_as(scratch, config, &[launcher, &[copy.to_str().unwrap()]].concat())
+    }
+
+    /// For its next start.
+    pub fn add_arguments(&mut self, arguments: &[&str]) {
+        self.arguments.extend(arguments.iter().map(|&argument| argument.into()));
     }
 
     fn start_as(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {

@@ -6,6 +6,7 @@ import android.system.profiler.CaptureInfo;
 import android.system.profiler.CountConfig;
 import android.system.profiler.CountReport;
 import android.system.profiler.EventList;
+import android.system.profiler.Finding;
 import android.system.profiler.IProfilerCallback;
 import android.system.profiler.LiveFrame;
 import android.system.profiler.Marker;
@@ -140,4 +141,17 @@ interface IProfilerService {
      * again until the answer has a stopReason.
      */
     LiveFrame getLiveFrame(long id, long afterNumber);
+
+    /**
+     * Lends a file of code that is closed to the daemon, such as an odex file that was compiled
+     * with a profile. It serves every process that maps it, until the caller exits or the file is
+     * deleted. A caller's newest 64 are kept. Lend again after the daemon restarts.
+     */
+    void lendFile(in ParcelFileDescriptor file);
+
+    /**
+     * Tries each part of the profiler on this device, and makes no capture. It is the one call
+     * that waits: for a few seconds.
+     */
+    Finding[] diagnose();
 }

@@ -41,4 +41,6 @@ parcelable ServiceStatus {
     @utf8InCpp String[] triggerSources = {};
     /** Every trigger since the daemon started. */
     TriggerCount[] triggerCounts = {};
+    /** Files that lendFile() has been given, and that are still held. */
+    int lentFiles = 0;
 }

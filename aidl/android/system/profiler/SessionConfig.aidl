@@ -50,4 +50,10 @@ parcelable SessionConfig {
 
     /** Also records where threads wait, as the events "asleep" and "runnable". */
     boolean offCpu = false;
+
+    /**
+     * Whose process processName means, where an app runs under several Android users. With -1,
+     * the one that is nearest to the front.
+     */
+    int androidUser = -1;
 }

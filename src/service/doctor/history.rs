@@ -1,0 +1,97 @@
+//! Checks what automatic captures rest on: system-wide history, each watch, and the log.
+
+use super::setup::Group;
+use super::{Diagnosis, Health};
+use crate::model::{lock, printable_path, ErrorKind};
+use crate::service::access::Caller;
+use crate::service::lifecycle::Shared;
+use crate::session::{WatchRow, WatchState, Whom};
+use crate::triggers::LogDump;
+use std::path::Path;
+use std::time::Duration;
+
+const WATCH_PATIENCE: Duration = Duration::from_secs(3);
+
+pub fn system_wide(daemon: &Shared) -> Diagnosis {
+    const CHECK: &str = "history";
+    let history = &daemon.anomalies.incidents.history;
+    match history.background_fault() {
+        Some(fault) => Diagnosis::of_error(CHECK, &fault),
+        None if history.config.system_wide_hz == 0 => {
+            Health::Skipped.of(CHECK, "system-wide history is off")
+        }
+        None => Health::Ok.of(CHECK, history.background_state()),
+    }
+}
+
+pub fn watches(daemon: &Shared, caller: Caller) -> Vec<Diagnosis> {
+    let viewer = daemon.access.requester(caller);
+    let diagnose = |row: WatchRow| match viewer.may_see(row.owner) {
+        true => watch(&row),
+        false => watch(&row).health.of("watch", "one of the system's, which a user build hides"),
+    };
+    daemon.anomalies.incidents.history.watchlist.rows().into_iter().map(diagnose).collect()
+}
+
+fn watch(row: &WatchRow) -> Diagnosis {
+    const CHECK: &str = "watch";
+    let whom = match &row.whom {
+        Whom::Name(name) => name.clone(),
+        Whom::Pid(pid) => format!("pid {pid}"),
+    };
+    let detail = format!("{whom}: {}", row.status.state);
+    match (&row.watch, &row.status.state) {
+        (Some(watch), _) => match watch.ask(0).recv_timeout(WATCH_PATIENCE) {
+            Ok(excerpt) => {
+                Health::Ok.of(CHECK, format!("{detail}, with {} samples", excerpt.samples.len()))
+            }
+            Err(_) => Health::Failed
+                .of(CHECK, format!("{detail}, but it does not answer"))
+                .remedy("restart the daemon, and report this with its log"),
+        },
+        // The config may ask for more than this tier, or this app, allows.
+        (None, WatchState::Refused(error)) if error.kind == ErrorKind::PermissionDenied => {
+            Diagnosis::of_message(Health::Warning, CHECK, &detail)
+        }
+        (None, WatchState::Refused(_)) => Diagnosis::of_message(Health::Failed, CHECK, &detail),
+        (None, _) => Health::Skipped.of(CHECK, detail),
+    }
+}
+
+/// The log reader, and the denials that the log holds.
+pub fn log(daemon: &Shared, logd: Option<&Path>) -> Vec<Diagnosis> {
+    const CHECK: &str = "log";
+    const POLICY: &str = "read_logd(profilerd)";
+    let Some(logd) = logd else {
+        return vec![Health::Skipped.of(CHECK, "the log is not read for triggers")];
+    };
+    let dump = match LogDump::read(logd) {
+        Ok(dump) => dump,
+        Err(errno) => {
+            let detail = format!("cannot read {}: {}", printable_path(logd), errno.desc());
+            let remedy = format!("check that logd runs, and that the policy has `{POLICY}`");
+            return vec![Health::Failed.of(CHECK, detail).remedy(remedy)];
+        }
+    };
+    let reader = lock(&daemon.anomalies.sources).get("logd").cloned().unwrap_or_default();
+    let detail =
+        format!("{reader}; {} of {} lines are other users'", dump.others_entries, dump.entries);
+    let log = match dump.others_entries {
+        0 => Health::Failed.of(CHECK, detail).remedy(Group::LOG.or_policy(POLICY)),
+        _ if reader != "connected" => Health::Warning.of(CHECK, detail).remedy("run doctor again"),
+        _ => Health::Ok.of(CHECK, detail),
+    };
+    vec![log, denials(dump)]
+}
+
+/// One that matters also fails the check of the part that it breaks.
+fn denials(dump: LogDump) -> Diagnosis {
+    const CHECK: &str = "denials";
+    match dump.missing_rules.len() {
+        0 if dump.others_entries == 0 => Health::Skipped.of(CHECK, "the log cannot be read"),
+        0 => Health::Ok.of(CHECK, "the log has no SELinux denial of the daemon"),
+        count => Health::Warning
+            .of(CHECK, format!("the log has {count} kinds of SELinux denial of the daemon"))
+            .remedy(format!("the policy lacks {}", Vec::from_iter(dump.missing_rules).join(" "))),
+    }
+}

@@ -1,0 +1,120 @@
+//! `diagnose`: tries each part of the profiler on this device, and says what to change.
+
+mod history;
+mod setup;
+mod system_server;
+mod workload;
+
+use super::access::Caller;
+use super::lifecycle::Shared;
+use crate::model::{printable, CallGraph, Error, ErrorKind, Result, MB};
+use crate::pmu::Event;
+use crate::sampler::Plan;
+use crate::session::Target;
+use crate::sys::memory;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Health {
+    Ok,
+    /// It works, with a limit.
+    Warning,
+    Failed,
+    /// It could not be tried, so nothing is claimed.
+    Skipped,
+}
+
+impl Health {
+    /// The spelling in the AIDL and JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+        }
+    }
+
+    pub fn of(self, check: &'static str, detail: impl AsRef<str>) -> Diagnosis {
+        Diagnosis { check, health: self, detail: printable(detail.as_ref()), remedy: String::new() }
+    }
+}
+
+pub struct Diagnosis {
+    pub check: &'static str,
+    pub health: Health,
+    pub detail: String,
+    pub remedy: String,
+}
+
+impl Diagnosis {
+    pub fn remedy(self, remedy: impl AsRef<str>) -> Self {
+        Self { remedy: printable(remedy.as_ref()), ..self }
+    }
+
+    /// Every message names its cause and then, after a semicolon, its fix.
+    pub fn of_message(health: Health, check: &'static str, message: &str) -> Self {
+        let (cause, fix) = message.split_once("; ").unwrap_or((message, ""));
+        health.of(check, cause).remedy(fix)
+    }
+
+    /// A daemon that is busy is not broken.
+    fn of_error(check: &'static str, error: &Error) -> Self {
+        let health = if error.kind == ErrorKind::Busy { Health::Skipped } else { Health::Failed };
+        Self::of_message(health, check, &error.message)
+    }
+
+    pub fn parcel(self) -> crate::platform::binder::Finding {
+        crate::platform::binder::Finding {
+            check: self.check.into(),
+            status: self.health.name().into(),
+            detail: self.detail,
+            remedy: self.remedy,
+        }
+    }
+}
+
+pub struct Doctor {
+    logd: Option<PathBuf>,
+    is_at_work: AtomicBool,
+}
+
+impl Doctor {
+    pub fn new(logd: Option<PathBuf>) -> Self {
+        Self { logd, is_at_work: AtomicBool::new(false) }
+    }
+
+    /// It holds a binder thread for seconds, so only one runs at a time.
+    pub(super) fn examine(&self, daemon: &Shared, caller: Caller) -> Result<Vec<Diagnosis>> {
+        if self.is_at_work.swap(true, Relaxed) {
+            return Err(ErrorKind::Busy.because("doctor is running already; wait a few seconds"));
+        }
+        let mut found = vec![setup::domain(daemon), setup::config(daemon)];
+        found.extend([setup::processes(daemon), setup::packages(daemon), setup::store(daemon)]);
+        found.push(setup::mappings(daemon));
+        found.extend(workload::sampling(daemon, caller));
+        found.push(workload::pmu(daemon));
+        found.push(system_server::stacks(daemon, caller));
+        found.push(history::system_wide(daemon));
+        found.extend(history::watches(daemon, caller));
+        // Last, so that the log has whatever the other checks were denied.
+        found.extend(history::log(daemon, self.logd.as_deref()));
+        memory::release_free_heap();
+        self.is_at_work.store(false, Relaxed);
+        Ok(found)
+    }
+}
+
+/// What `record` does by default, but with the timer, whose number of samples can be foretold.
+fn plan_for(daemon: &Shared, target: &Target) -> Plan {
+    let limits = &daemon.config.limits;
+    Plan {
+        target: Some(target.id),
+        events: vec![Event::CPU_CLOCK],
+        frequency_hz: limits.frequency_hz.default,
+        call_graph: CallGraph::default(),
+        memory_bytes: limits.memory_mb.default * MB,
+        ..Plan::default()
+    }
+}

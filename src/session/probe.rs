@@ -1,0 +1,57 @@
+//! A short session whose samples go to the daemon itself, so that it can see whether they are right.
+
+use super::counters::Purpose;
+use super::{Borrow, Sessions};
+use crate::capture::LiveNames;
+use crate::model::{Error, Keeper, Kept, Nanos, Result, Sample, MILLISECOND};
+use crate::sampler::{Plan, Sampler, Setup, Tally};
+use crate::sys::clock::CpuAccount;
+
+const MAX_SAMPLES: usize = 1 << 14;
+const POLL: Nanos = 20 * MILLISECOND;
+
+pub struct Probe {
+    pub samples: Vec<Kept>,
+    pub names: LiveNames,
+    pub setup: Setup,
+    pub tally: Tally,
+    /// On the files that could not be opened.
+    pub file_notes: Vec<String>,
+}
+
+impl Probe {
+    /// Samples for as long as `work` runs, on a thread of its own. Also returns its result.
+    pub(super) fn run<T: Send>(
+        sessions: &Sessions,
+        mut plan: Plan,
+        work: impl FnOnce() -> T + Send,
+    ) -> Result<(Self, T)> {
+        let _claim = sessions.counters.claim(&mut plan.events, Purpose::Sampling, Borrow::Never)?;
+        let sources = sessions.sources.clone();
+        let images = sources.images();
+        let mut sampler = Sampler::start(&plan, sources, images.clone(), CpuAccount::default())?;
+        let mut keeper = Keeper::default();
+        let mut samples = Vec::new();
+        let mut keep = |sample: &Sample| {
+            if samples.len() < MAX_SAMPLES {
+                samples.push(keeper.keep(sample));
+            }
+        };
+        let result = std::thread::scope(|scope| {
+            let worker =
+                std::thread::Builder::new().name("doctor".into()).spawn_scoped(scope, work);
+            let worker = worker.map_err(|error| Error::exhausted("a thread", error))?;
+            while !worker.is_finished() {
+                sampler.drain(&mut keep);
+                sampler.wait([], POLL);
+            }
+            worker.join().map_err(|_| Error::exhausted("a thread", "it failed"))
+        })?;
+        let setup = sampler.setup.clone();
+        let tally = sampler.finish(&mut keep);
+        let mut names = LiveNames::new(images.clone());
+        names.learn(&samples);
+        let file_notes = super::manifest::file_notes(&images);
+        Ok((Self { samples, names, setup, tally, file_notes }, result))
+    }
+}
