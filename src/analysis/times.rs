@@ -66,6 +66,9 @@ impl Times {
         };
         let (mut from, mut to) = (self.from, self.to);
         if self.during_stall {
+            if trigger()?.end_is_unknown() {
+                return Err(refuse("does not say when its stall was; use --from and --to"));
+            }
             let lasted = i64::try_from(trigger()?.lasted_ns()).ok().filter(|&it| it > 0);
             let lasted = lasted.ok_or_else(|| {
                 refuse("does not say how long its stall lasted; use --from trigger-1s --to trigger")

@@ -8,10 +8,13 @@ use crate::platform::ON_ANDROID;
 /// The kind of the rule that takes every kind without one of its own.
 pub const ANY_KIND: &str = "*";
 const MAX_ENTRIES: usize = 64;
+const DEFAULT_REFRESH_HZ: u32 = 60;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TriggerConfig {
     pub logd: bool,
+    /// The display's usual rate.
+    pub refresh_hz: u32,
     pub pressures: Vec<Pressure>,
     /// A share of one core in percent, and for how long.
     pub cpu_hog: Option<(u64, Nanos)>,
@@ -68,7 +71,13 @@ fn built_in_rules() -> Vec<Rule> {
 
 impl Default for TriggerConfig {
     fn default() -> Self {
-        Self { logd: ON_ANDROID, pressures: Vec::new(), cpu_hog: None, rules: built_in_rules() }
+        Self {
+            logd: ON_ANDROID,
+            refresh_hz: DEFAULT_REFRESH_HZ,
+            pressures: Vec::new(),
+            cpu_hog: None,
+            rules: built_in_rules(),
+        }
     }
 }
 
@@ -98,8 +107,10 @@ impl Checker<'_> {
                     * SECOND,
             ))
         };
+        let refresh_hz = self.number(&["refresh_hz"], given.refresh_hz, 1..=1000)?;
         Ok(TriggerConfig {
             logd: given.logd.unwrap_or(ON_ANDROID),
+            refresh_hz: refresh_hz.map_or(DEFAULT_REFRESH_HZ, |rate| rate as u32),
             pressures: given
                 .pressure
                 .iter()

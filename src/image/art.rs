@@ -2,6 +2,7 @@
 //! goes on changing them.
 
 use super::source::Fields;
+use super::{dex, Symbol};
 use crate::model::{untagged, IntSet, Nanos};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -79,7 +80,27 @@ impl TargetMemory {
     pub fn copy(&self, entry: &ListEntry, max_bytes: u64) -> Option<Vec<u8>> {
         let mut bytes = (entry.size <= max_bytes).then(|| vec![0; entry.size as usize])?;
         self.0.read_exact_at(&mut bytes, entry.address).ok()?;
-        (self.entry(entry.at)?.0 == *entry).then_some(bytes)
+        self.is_listed(entry).then_some(bytes)
+    }
+
+    /// The methods of an entry's DEX file. The entry of a file in a container runs from that file's
+    /// header to the container's end.
+    pub fn methods(&self, entry: &ListEntry, max_bytes: u64) -> Vec<Symbol> {
+        let read = |address: u64, length: u64| {
+            let end = address.checked_sub(entry.address)?.checked_add(length)?;
+            let mut bytes = (end <= entry.size).then(|| vec![0; length as usize])?;
+            self.0.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+        };
+        let methods = dex::methods_of(&read, entry.address, max_bytes);
+        if self.is_listed(entry) {
+            methods
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn is_listed(&self, entry: &ListEntry) -> bool {
+        self.entry(entry.at).is_some_and(|(now, _)| now == *entry)
     }
 }
 

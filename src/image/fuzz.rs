@@ -43,8 +43,11 @@ pub fn xz(bytes: &[u8]) -> bool {
 
 pub fn dex(bytes: &[u8]) -> bool {
     let sampled: Vec<_> = spread(0, bytes.len() as u64).into_iter().step_by(4).collect();
-    !super::methods_at(&Source::Memory(bytes.into()), &sampled).is_empty()
-        | are_any(&super::methods(bytes, 0x7000_0000, |_, _| true))
+    let file = Source::Memory(bytes.into());
+    let base = 0x7000_0000;
+    let in_memory = |address: u64, length| file.read(address.checked_sub(base)?, length);
+    !super::methods_at(&file, &sampled).is_empty()
+        | are_any(&super::dex::methods_of(&in_memory, base, u64::MAX))
 }
 
 pub fn perf_map(bytes: &[u8]) -> bool {

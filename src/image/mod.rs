@@ -19,7 +19,7 @@ mod xz;
 mod zip;
 
 pub use art::{ListEntry, TargetMemory};
-pub use dex::{methods, methods_at, MAX_DEX_BYTES};
+pub use dex::methods_at;
 pub use elf::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
 pub use kernel::KernelSymbols;
 pub use lent::LentFiles;

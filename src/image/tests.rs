@@ -17,12 +17,14 @@ fn squares() -> Vec<u8> {
     (0..SQUARES.len()).step_by(2).map(byte).collect()
 }
 
+fn numbers(values: &[u32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+}
+
 /// `a.B.run`, whose four bytes of code are at 0xd0.
 fn dex() -> Vec<u8> {
     let mut file = vec![0; 0x100];
     let mut put = |at: usize, bytes: &[u8]| file[at..at + bytes.len()].copy_from_slice(bytes);
-    let numbers =
-        |values: &[u32]| values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
     put(0, b"dex\n039\0");
     put(0x20, &numbers(&[0x100, 0x70, 0x1234_5678]));
     put(0x38, &numbers(&[2, 0x70, 1, 0x78]));
@@ -32,6 +34,26 @@ fn dex() -> Vec<u8> {
     put(0xcc, &numbers(&[2]));
     put(0xe0, b"\x05La/B;\0\0\x03run\0");
     file
+}
+
+/// Three files of 0x100 bytes. The second has `a.B.run` at 0x1d0, and the third has its strings.
+fn container() -> Vec<u8> {
+    let mut all = vec![0; 0x300];
+    let mut put = |at: usize, bytes: &[u8]| all[at..at + bytes.len()].copy_from_slice(bytes);
+    for start in [0, 0x100, 0x200] {
+        put(start, b"dex\n041\0");
+        put(start + 0x20, &numbers(&[0x100, 0x78, 0x1234_5678]));
+        put(start + 0x70, &numbers(&[0x300, start as u32]));
+    }
+    put(0x138, &numbers(&[2, 0x278, 1, 0x178]));
+    put(0x158, &numbers(&[1, 0x17c, 1, 0x184]));
+    put(0x180, &numbers(&[1]));
+    put(0x184 + 24, &numbers(&[0x1b0]));
+    put(0x1b0, &[0, 0, 1, 0, 0, 9, 0xc0, 3]);
+    put(0x1cc, &numbers(&[2]));
+    put(0x278, &numbers(&[0x2e0, 0x2e8]));
+    put(0x2e0, b"\x05La/B;\0\0\x03run\0");
+    all
 }
 
 /// One stored entry, named `x`, whose contents start at 32.
@@ -91,6 +113,18 @@ fn a_damaged_dex_file_or_archive_never_panics() {
     let name = |bytes| Some(methods_at(&Source::Memory(bytes), &[32 + 0xd2]).pop()?.name);
     assert_eq!(name(whole.clone()).unwrap(), b"a.B.run");
     assert!((100..5300).contains(&damaged(&whole).filter_map(name).count()));
+}
+
+#[test]
+fn a_damaged_dex_container_never_panics() {
+    let names = |bytes| {
+        let file = Source::Memory(bytes);
+        let read = |address, length| file.read(address, length);
+        let of_second_file = super::dex::methods_of(&read, 0x100, u64::MAX).pop();
+        Some([methods_at(&file, &[0x1d2]).pop()?.name, of_second_file?.name])
+    };
+    assert_eq!(names(container()).unwrap(), [b"a.B.run"; 2]);
+    assert!((100..5000).contains(&damaged(&container()).filter_map(names).count()));
 }
 
 #[test]

@@ -24,7 +24,9 @@ pub struct MappedFile {
     pub contents: Contents,
 }
 
-const ARCHIVES: [&[u8]; 3] = [b".apk", b".jar", b".zip"];
+/// The archives that code is mapped from. An `.sdm` holds an odex that the app's store compiled.
+const ARCHIVES: [&[u8]; 4] = [b".apk", b".jar", b".zip", b".sdm"];
+const DEX_HOLDERS: [&[u8]; 5] = [b".apk", b".jar", b".zip", b".dex", b".vdex"];
 const ENTRY_MARK: &[u8] = b"!/";
 
 fn undeleted(path: &[u8]) -> &[u8] {
@@ -49,8 +51,7 @@ impl MappedFile {
     /// Whether a mapping that is not executable is worth following.
     pub fn may_hold_dex(path: &[u8]) -> bool {
         let name = undeleted(path);
-        let is_dex = name.ends_with(b".dex") || name.ends_with(b".vdex");
-        name.starts_with(b"/") && (is_dex || is_archive(name))
+        name.starts_with(b"/") && DEX_HOLDERS.iter().any(|suffix| name.ends_with(suffix))
     }
 
     pub fn is_vdso(&self) -> bool {

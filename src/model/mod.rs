@@ -21,7 +21,7 @@ pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
 pub use space::{untagged, AddressSpace, ImageKey, Mapping};
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
-pub use trigger::Trigger;
+pub use trigger::{Length, Trigger};
 
 /// A time or a span, on the monotonic clock unless its name says otherwise.
 pub type Nanos = u64;

@@ -1,6 +1,6 @@
 //! A report that something went wrong.
 
-use super::Nanos;
+use super::{Nanos, SECOND};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trigger {
@@ -13,14 +13,56 @@ pub struct Trigger {
     /// None for the whole system.
     pub pid: Option<u32>,
     pub tid: Option<u32>,
-    /// Zero if it is not known.
-    pub lasted: Nanos,
+    pub lasted: Length,
     pub ended: Nanos,
+    /// The stall was over by `ended`, but may have been long before.
+    pub end_is_unknown: bool,
     pub tag: String,
+}
+
+/// How long a stall was, and how well that is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Length {
+    #[default]
+    Unknown,
+    Measured(Nanos),
+    Estimated(Nanos),
+    /// Of a display whose rate at the time can only be assumed.
+    Frames {
+        count: u32,
+        assumed_hz: u32,
+    },
+}
+
+impl Length {
+    /// Reporters give zero for a length that they do not know.
+    pub fn reported(nanos: Nanos) -> Self {
+        match nanos {
+            0 => Self::Unknown,
+            _ => Self::Measured(nanos),
+        }
+    }
+
+    /// Zero if it is not known.
+    pub fn nanos(self) -> Nanos {
+        match self {
+            Self::Unknown => 0,
+            Self::Measured(nanos) | Self::Estimated(nanos) => nanos,
+            Self::Frames { count, assumed_hz } => {
+                u64::from(count) * SECOND / u64::from(assumed_hz.max(1))
+            }
+        }
+    }
+
+    pub fn is_estimate(self) -> bool {
+        matches!(self, Self::Estimated(_) | Self::Frames { .. })
+    }
 }
 
 impl Trigger {
     pub const MAX_TAG_BYTES: usize = 128;
+    /// The source of what a caller reports.
+    pub const CALL: &'static str = "call";
 
     /// A kind as it is stored, or None if the text cannot be one.
     pub fn kind_from(text: &str) -> Option<String> {

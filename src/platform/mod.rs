@@ -8,5 +8,6 @@ pub mod dropbox;
 pub mod logging;
 pub mod packages;
 pub mod properties;
+pub mod screen;
 
 pub const ON_ANDROID: bool = cfg!(target_os = "android");

@@ -172,9 +172,7 @@ impl ArtReader {
             let mut wanted = self.wanted_pages.range(entry.address >> PAGE_BITS..=end >> PAGE_BITS);
             if wanted.next().is_some() && self.dex_entries.insert(entry) {
                 budget.has_time().then_some(())?;
-                let bytes = memory.copy(&entry, image::MAX_DEX_BYTES.min(budget.room));
-                let methods =
-                    image::methods(&bytes.unwrap_or_default(), entry.address, |_, _| true);
+                let methods = memory.methods(&entry, budget.room);
                 news.added
                     .extend(Published::new(entry, methods, None).and_then(|it| budget.spend(it)));
             }

@@ -3,7 +3,7 @@
 use super::access::{Access, Caller};
 use super::parcels::signed;
 use crate::config::Config;
-use crate::model::{lock, Error, ErrorKind, Result, Trigger, KB, MILLISECOND};
+use crate::model::{lock, Error, ErrorKind, Length, Result, Trigger, KB, MILLISECOND};
 use crate::platform::binder::{
     Anomaly, ServiceStatus, TriggerCount, TriggerResult, WatchConfig, WatchInfo,
 };
@@ -36,6 +36,7 @@ impl Anomalies {
         let history = History::start(config.history.clone(), &sessions, system, &gate)?;
         let (rules, max_file_bytes) =
             (config.triggers.rules.clone(), config.limits.file_kb.default * KB);
+        let screen = history.screen();
         let incidents = Incidents::start(
             rules,
             history,
@@ -51,7 +52,7 @@ impl Anomalies {
             let _ = heard.submit(trigger, own.requester(reader), &|| own.gate(reader));
         };
         Ok(Self {
-            sources: triggers::start_sources(&config.triggers, logd, Arc::new(submit))?,
+            sources: triggers::start_sources(&config.triggers, logd, screen, Arc::new(submit))?,
             incidents,
             refused_reports: AtomicU64::default(),
             access,
@@ -185,12 +186,13 @@ fn trigger(uid: u32, anomaly: &Anomaly) -> Result<Trigger> {
                 "a kind is one word of at most 32 letters, such as jank or anr, and not `request`",
             )
         })?,
-        source: "call",
+        source: Trigger::CALL,
         uid,
         pid: id(anomaly.pid)?,
         tid: id(anomaly.tid)?,
-        lasted: span(anomaly.lastedMillis)?,
+        lasted: Length::reported(span(anomaly.lastedMillis)?),
         ended: clock::monotonic().saturating_sub(span(anomaly.endedMillisAgo)?),
+        end_is_unknown: false,
         tag: Trigger::tag_from(&anomaly.tag),
     })
 }

@@ -10,7 +10,7 @@ use crate::model::{ErrorKind, Nanos, Result, SECOND};
 use crate::platform::advice::Advice;
 use crate::pmu::Lenders;
 use crate::sampler::{Follower, MapSources};
-use crate::session::{screen_is_off, Counters, Sessions};
+use crate::session::{Counters, Sessions};
 use crate::store::Store;
 use crate::sys::{clock, procfs};
 use crate::timeline::Timeline;
@@ -69,7 +69,7 @@ impl Service {
             if config.history.system_wide_hz > 0 { config.history.seconds * SECOND } else { 0 };
         let follower = config.follow.then(|| Follower::start(checkpoint, keep)).transpose()?;
         let sysfs = device_sysfs.unwrap_or(Path::new("/sys"));
-        let timeline = Timeline::new(config.timeline, sysfs, screen_is_off);
+        let timeline = Timeline::new(config.timeline, sysfs, Arc::default());
         let sessions = Sessions::new(
             config.limits.sessions,
             store,

@@ -1,12 +1,13 @@
 //! Both grades of history: the watches, and the system-wide rings.
 
 use super::counters::Claim;
-use super::watch::{screen_is_off, Watch, WatchSetting};
+use super::watch::{Watch, WatchSetting};
 use super::watchlist::{Watchlist, Whom};
 use super::{Counters, Requester, Sessions};
 use crate::config::HistoryConfig;
 use crate::image::KernelSymbols;
 use crate::model::{lock, CallGraph, Error, ErrorKind, Nanos, Result, MB, SECOND};
+use crate::platform::screen::Screen;
 use crate::pmu::Event;
 use crate::sampler::{Background, Gate, MapSources, Plan, Snapshot, Watched};
 use crate::sys::clock;
@@ -126,8 +127,13 @@ impl History {
             sources: self.sources.clone(),
             length: self.config.seconds * SECOND,
             on_exit: None,
+            screen: self.screen(),
             _past: self.keep_timeline(),
         }
+    }
+
+    pub fn screen(&self) -> Arc<Screen> {
+        self.timeline.screen.clone()
     }
 
     fn keep_timeline(&self) -> Option<Arc<Track>> {
@@ -223,7 +229,9 @@ impl BackgroundKeeper {
                 .filter(|_| self.sample_with(Event::CYCLES));
         }
         if let Some(Ok(background)) = &mut *lock(&self.history.background) {
-            background.set_paused(background.event().is_timer() && screen_is_off());
+            // A timer wakes an idle CPU at its full rate, which is not worth it while nobody can
+            // see a stall.
+            background.set_paused(background.event().is_timer() && self.history.screen().is_off());
             return background.revive();
         }
         self.sample_with(Event::CPU_CLOCK);

@@ -10,7 +10,7 @@ use crate::capture::explain::main_trigger;
 use crate::capture::Counts;
 use crate::config::Rule;
 use crate::model::proto::manifest as proto;
-use crate::model::{Nanos, Result, StopReason, Trigger, SECOND};
+use crate::model::{Length, Nanos, Result, StopReason, Trigger, SECOND};
 use crate::sampler::Gate;
 use crate::store::{Draft, Stored};
 use crate::sys::clock::{self, CpuAccount};
@@ -71,7 +71,8 @@ impl Incident {
         let is_new = !self.has_rule_of(rule);
         self.rules.extend(is_new.then(|| rule.clone()));
         self.draft.priority = self.rules.iter().map(|rule| rule.priority).max().unwrap_or(0);
-        self.from = self.from.min(trigger.ended.saturating_sub(trigger.lasted + rule.before));
+        self.from =
+            self.from.min(trigger.ended.saturating_sub(trigger.lasted.nanos() + rule.before));
 
         let is_sampled = self.recorded.iter().any(|(pid, _)| pid.is_none() || *pid == trigger.pid)
             || history
@@ -94,7 +95,13 @@ impl Incident {
             pid: trigger.pid,
             tid: trigger.tid,
             process_name: Some(process),
-            lasted_ns: Some(trigger.lasted),
+            lasted_ns: Some(trigger.lasted.nanos()),
+            lasted_is_estimate: trigger.lasted.is_estimate().then_some(true),
+            skipped_frames: match trigger.lasted {
+                Length::Frames { count, .. } => Some(count),
+                _ => None,
+            },
+            end_is_unknown: trigger.end_is_unknown.then_some(true),
             ended_monotonic_ns: Some(trigger.ended),
             tag: Some(trigger.tag),
             priority: Some(rule.priority),

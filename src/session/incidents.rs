@@ -93,7 +93,7 @@ impl Incidents {
         *count += 1;
         // A burst gets a few lines, not thousands.
         if placed.is_err() && count.is_power_of_two() {
-            log::info!("dropped a {kind} trigger ({outcome}); {count} so far");
+            log::info!("dropped a trigger of kind {kind} ({outcome}); {count} so far");
         }
         placed.map(|(id, _)| id)
     }
@@ -154,7 +154,7 @@ impl Incidents {
             }
             Suppression::Storage
         })?;
-        log::info!("capture {} started by a {} trigger", draft.id, rule.kind);
+        log::info!("capture {} started by a trigger of kind {}", draft.id, rule.kind);
         state.open.push(Incident::new(draft, requester, gate, &self.sessions.timeline));
         Ok(state.open.len() - 1)
     }

@@ -45,5 +45,5 @@ pub use probe::Probe;
 pub use registry::{Ending, Running, Sessions};
 pub use request::{Request, Requester};
 pub use target::Target;
-pub use watch::{screen_is_off, WatchState};
+pub use watch::WatchState;
 pub use watchlist::{WatchRow, Whom};

@@ -48,6 +48,7 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
     let moments: Vec<_> = samples.iter().map(moment).collect();
     let explanation = explain::explain(&trigger, pid, &moments);
     manifest.set_verdict(explanation.verdict());
+    explain::correct_length(&mut manifest.triggers, &trigger, &explanation);
 
     let stall_ended = trigger.ended_monotonic_ns();
     if !moments

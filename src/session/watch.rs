@@ -3,7 +3,7 @@
 use super::recent::RecentSamples;
 use super::{Requester, Target};
 use crate::model::{lock, Error, Kept, Nanos, Result, SECOND};
-use crate::platform::properties;
+use crate::platform::screen::Screen;
 use crate::sampler::{MapSources, Plan, Sampler, Tally};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::wait::{self, Bell};
@@ -83,6 +83,7 @@ pub struct WatchSetting {
     pub length: Nanos,
     /// Rung when the process has exited.
     pub on_exit: Option<Arc<Bell>>,
+    pub screen: Arc<Screen>,
     /// The timeline keeps its past for as long as the watch runs.
     pub _past: Option<Arc<Track>>,
 }
@@ -91,12 +92,6 @@ struct Attached {
     /// None for the whole system.
     target: Option<Target>,
     sampler: Sampler,
-}
-
-/// A timer wakes an idle CPU at its full rate, which is not worth it while nobody can see a stall.
-pub fn screen_is_off() -> bool {
-    const ON: &str = "2";
-    properties::get(c"debug.tracing.screen_state").is_some_and(|state| state != ON)
 }
 
 impl Watch {
@@ -177,7 +172,7 @@ impl Watch {
     /// Once its process has exited, it stays for as long as it has history.
     fn run(&self, attached: Attached, setting: &WatchSetting) {
         let mut recent = RecentSamples::new(setting.length);
-        self.follow(attached, &mut recent);
+        self.follow(attached, &setting.screen, &mut recent);
         self.set_idle(WatchState::Exited);
         setting.on_exit.iter().for_each(|bell| bell.ring());
         while !self.is_over() && !recent.is_empty() {
@@ -197,7 +192,8 @@ impl Watch {
     }
 
     /// Until the process exits or the watch is stopped.
-    fn follow(&self, Attached { target, mut sampler }: Attached, recent: &mut RecentSamples) {
+    fn follow(&self, attached: Attached, screen: &Screen, recent: &mut RecentSamples) {
+        let Attached { target, mut sampler } = attached;
         let target = target.as_ref().map(|target| &target.handle);
         let mut screen_check_due = 0;
         let mut is_called = true;
@@ -217,7 +213,7 @@ impl Watch {
             answer(asks, recent, &sampler.tally);
             if now >= screen_check_due {
                 screen_check_due = now + SCREEN_CHECK;
-                sampler.set_paused(sampler.setup.off_cpu_is_polled && screen_is_off());
+                sampler.set_paused(sampler.setup.off_cpu_is_polled && screen.is_off());
                 let mut status = lock(&self.status);
                 status.threads = sampler.watched_threads();
                 status.memory_bytes = sampler.ring_memory_bytes() + recent.memory_bytes() as u64;

@@ -21,6 +21,7 @@ pub use parts::Parts;
 
 use crate::config::TimelineConfig;
 use crate::model::{lock, Nanos, MILLISECOND};
+use crate::platform::screen::Screen;
 use crate::sys::clock::{self, CpuAccount};
 use gauges::Gauges;
 use kernel::Kernel;
@@ -38,8 +39,7 @@ const UNSEEN_SLOWDOWN: u64 = 10;
 
 pub struct Timeline {
     config: TimelineConfig,
-    /// Whether nobody could see a stall now, as when the screen is off.
-    is_unseen: fn() -> bool,
+    pub screen: Arc<Screen>,
     gauges: Arc<Gauges>,
     sensors: Arc<Sensors>,
     /// Held for a whole poll, which keeps the polls in order.
@@ -69,11 +69,11 @@ pub struct Track {
 }
 
 impl Timeline {
-    pub fn new(config: TimelineConfig, sysfs: &Path, is_unseen: fn() -> bool) -> Arc<Self> {
+    pub fn new(config: TimelineConfig, sysfs: &Path, screen: Arc<Screen>) -> Arc<Self> {
         let (gauges, account) = (Arc::<Gauges>::default(), CpuAccount::default());
         let sensors = Sensors::new(sysfs, gauges.clone(), account.clone());
         let (kernel, state, changed) = Default::default();
-        Arc::new(Self { config, is_unseen, gauges, sensors, kernel, account, state, changed })
+        Arc::new(Self { config, screen, gauges, sensors, kernel, account, state, changed })
     }
 
     /// For a session.
@@ -166,7 +166,7 @@ impl Timeline {
 
     /// Returns the interval in force, or None once no track wants polls.
     fn wait_for_turn(&self, last: Nanos) -> Option<Nanos> {
-        let slowdown = if (self.is_unseen)() { UNSEEN_SLOWDOWN } else { 1 };
+        let slowdown = if self.screen.is_off() { UNSEEN_SLOWDOWN } else { 1 };
         let wanted = |track: Arc<Track>| {
             let interval = lock(&track.series).interval()?;
             Some(if track.audience.is_some() { interval } else { interval * slowdown })

@@ -1,7 +1,7 @@
 //! Finds a process that stays above a share of one core.
 
 use super::Outlet;
-use crate::model::{IntMap, Nanos, ProcessId, Trigger, SECOND};
+use crate::model::{IntMap, Length, Nanos, ProcessId, Trigger, SECOND};
 use crate::sys::{clock, procfs};
 use std::time::Duration;
 
@@ -34,8 +34,9 @@ pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
                     uid: nix::unistd::geteuid().as_raw(),
                     pid: Some(stat.id.pid),
                     tid: None,
-                    lasted: now - above_since,
+                    lasted: Length::Measured(now - above_since),
                     ended: now,
+                    end_is_unknown: false,
                     tag: format!("above {percent}% of a core"),
                 });
                 above_since = now;

@@ -1,5 +1,6 @@
 //! Entries for fuzzers: what the sources of triggers read, and the saved budgets.
 
+use super::log_entry::{report_in, Now, Report};
 use super::Budgets;
 use crate::config::TriggerConfig;
 use crate::model::{Nanos, SECOND};
@@ -7,8 +8,12 @@ use crate::model::{Nanos, SECOND};
 const NOW: (Nanos, Nanos) = (50 * SECOND, 1_000_002 * SECOND);
 
 pub fn log_packet(bytes: &[u8]) -> bool {
-    let Some(trigger) = super::log_entry::trigger_in(bytes, NOW) else { return false };
-    assert!(trigger.ended <= NOW.0 && trigger.lasted <= 600 * SECOND && trigger.tag.len() <= 128);
+    let now = Now { monotonic: NOW.0, realtime: NOW.1 };
+    let Some(report) = report_in(bytes, now, 60) else { return false };
+    if let Report::Stall(trigger) | Report::LateComposition(trigger) = report {
+        assert!(trigger.ended <= NOW.0 && trigger.lasted.nanos() <= 600 * SECOND);
+        assert!(trigger.tag.len() <= 128);
+    }
     true
 }
 

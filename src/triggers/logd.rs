@@ -1,13 +1,16 @@
 //! Reads the log as `logcat` does, to hear of jank and ANRs with no change to the framework.
 
-use super::{log_entry, Outlet};
+use super::log_entry::{self, Now, Report, SYSTEM_UID};
+use super::Outlet;
 use crate::model::{printable_path, Nanos, Trigger, SECOND};
+use crate::platform::screen::Screen;
 use crate::sys::clock_log::ClockLog;
-use crate::sys::{clock, wait};
+use crate::sys::{clock, procfs, wait};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) const MAX_PACKET_BYTES: usize = 5120;
@@ -16,15 +19,95 @@ const BATCH: Duration = Duration::from_millis(250);
 /// About half of what the socket holds. After more than this, logd is probably waiting.
 const FULL_BATCH: usize = 100;
 const MAX_RETRY: Duration = Duration::from_secs(4);
+/// Looking through every process takes milliseconds, and any app can write the line that asks for it.
+const SEARCH_PAUSE: Nanos = 5 * SECOND;
 
-pub(super) fn run(path: &Path, outlet: &Outlet) {
-    let mut retry = BATCH;
-    loop {
-        let began = clock::monotonic();
-        let cause = read(path, outlet).map_or_else(|errno| errno.desc(), |()| "It hung up");
-        outlet.set_state(format!("reconnecting to {} ({cause})", printable_path(path)));
-        retry = if clock::monotonic() - began > SECOND { BATCH } else { MAX_RETRY.min(2 * retry) };
-        std::thread::sleep(retry);
+pub(super) struct Reader {
+    path: PathBuf,
+    refresh_hz: u32,
+    screen: Arc<Screen>,
+    surface_flinger: Option<u32>,
+    search_due: Nanos,
+}
+
+impl Reader {
+    pub fn new(path: PathBuf, refresh_hz: u32, screen: Arc<Screen>) -> Self {
+        Self { path, refresh_hz, screen, surface_flinger: None, search_due: 0 }
+    }
+
+    pub fn run(mut self, outlet: &Outlet) {
+        let mut retry = BATCH;
+        loop {
+            let began = clock::monotonic();
+            let cause = self.read(outlet).map_or_else(|errno| errno.desc(), |()| "It hung up");
+            self.screen.set_logged(None);
+            outlet.set_state(format!("reconnecting to {} ({cause})", printable_path(&self.path)));
+            retry =
+                if clock::monotonic() - began > SECOND { BATCH } else { MAX_RETRY.min(2 * retry) };
+            std::thread::sleep(retry);
+        }
+    }
+
+    fn read(&mut self, outlet: &Outlet) -> nix::Result<()> {
+        let logd = connect(&self.path)?;
+        // Takes a reading, so that a later move of the wall clock has one to be told from.
+        drop(ClockLog::current());
+        // The main, events and system buffers, from now on.
+        let now = clock::realtime();
+        let request = format!("stream lids=0,2,3 start={}.{:09}", now / SECOND, now % SECOND);
+        socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;
+        outlet.set_state("connected");
+        let (mut packet, mut batch) = ([0; MAX_PACKET_BYTES], 0);
+        loop {
+            match socket::recv(logd.as_raw_fd(), &mut packet, MsgFlags::MSG_DONTWAIT) {
+                // An empty packet reads as a hang-up does.
+                Ok(0) if wait::has_hung_up(logd.as_fd()) => return Ok(()),
+                Ok(length) => {
+                    batch += 1;
+                    if let Some(report) = self.report_in(&packet[..length]) {
+                        self.act_on(report, outlet);
+                    }
+                }
+                Err(Errno::EAGAIN | Errno::EINTR) => match std::mem::take(&mut batch) {
+                    1..FULL_BATCH => std::thread::sleep(BATCH),
+                    _ => drop(wait::readable([logd.as_fd()], Nanos::MAX)),
+                },
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+
+    /// An entry that was stamped just before a suspend or a step is read by the wall clock as it was.
+    fn report_in(&self, packet: &[u8]) -> Option<Report> {
+        let monotonic = clock::monotonic();
+        let read_at =
+            |realtime| log_entry::report_in(packet, Now { monotonic, realtime }, self.refresh_hz);
+        let report = read_at(clock::realtime())?;
+        let earlier =
+            ClockLog::current().at(monotonic.saturating_sub(SECOND)).at(monotonic).realtime;
+        Some(std::cmp::max_by_key(report, read_at(earlier)?, Report::stall_ended))
+    }
+
+    fn act_on(&mut self, report: Report, outlet: &Outlet) {
+        match report {
+            Report::Stall(trigger) => (outlet.submit)(trigger),
+            Report::LateComposition(trigger) => {
+                if let Some(pid) = self.find_surface_flinger() {
+                    (outlet.submit)(Trigger { pid: Some(pid), ..trigger });
+                }
+            }
+            Report::Screen(state) => self.screen.set_logged(Some(state)),
+        }
+    }
+
+    fn find_surface_flinger(&mut self) -> Option<u32> {
+        self.surface_flinger = self.surface_flinger.filter(is_surface_flinger);
+        let now = clock::monotonic();
+        if self.surface_flinger.is_none() && now >= self.search_due {
+            self.search_due = now + SEARCH_PAUSE;
+            self.surface_flinger = procfs::pids().ok()?.into_iter().find(is_surface_flinger);
+        }
+        self.surface_flinger
     }
 }
 
@@ -35,39 +118,8 @@ pub(super) fn connect(path: &Path) -> nix::Result<OwnedFd> {
     Ok(logd)
 }
 
-fn read(path: &Path, outlet: &Outlet) -> nix::Result<()> {
-    let logd = connect(path)?;
-    // Takes a reading, so that a later move of the wall clock has one to be told from.
-    drop(ClockLog::current());
-    // The main, events and system buffers, from now on.
-    let now = clock::realtime();
-    let request = format!("stream lids=0,2,3 start={}.{:09}", now / SECOND, now % SECOND);
-    socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;
-    outlet.set_state("connected");
-    let (mut packet, mut batch) = ([0; MAX_PACKET_BYTES], 0);
-    loop {
-        match socket::recv(logd.as_raw_fd(), &mut packet, MsgFlags::MSG_DONTWAIT) {
-            // An empty packet reads as a hang-up does.
-            Ok(0) if wait::has_hung_up(logd.as_fd()) => return Ok(()),
-            Ok(length) => {
-                batch += 1;
-                let trigger = trigger_in(&packet[..length]);
-                trigger.into_iter().for_each(|trigger| (outlet.submit)(trigger));
-            }
-            Err(Errno::EAGAIN | Errno::EINTR) => match std::mem::take(&mut batch) {
-                1..FULL_BATCH => std::thread::sleep(BATCH),
-                _ => drop(wait::readable([logd.as_fd()], Nanos::MAX)),
-            },
-            Err(errno) => return Err(errno),
-        }
-    }
-}
-
-/// An entry that was stamped just before a suspend or a step is read by the wall clock as it was.
-fn trigger_in(packet: &[u8]) -> Option<Trigger> {
-    let now = clock::monotonic();
-    let trigger = log_entry::trigger_in(packet, (now, clock::realtime()))?;
-    let earlier = ClockLog::current().at(now.saturating_sub(SECOND)).at(now).realtime;
-    let by_earlier_clock = log_entry::trigger_in(packet, (now, earlier))?;
-    Some(Trigger { ended: trigger.ended.max(by_earlier_clock.ended), ..trigger })
+/// An app can take the name, but not the uid.
+fn is_surface_flinger(&pid: &u32) -> bool {
+    procfs::stat(pid).is_ok_and(|stat| stat.comm == b"surfaceflinger")
+        && procfs::uid(pid).is_ok_and(|uid| uid == SYSTEM_UID)
 }

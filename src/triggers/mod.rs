@@ -1,5 +1,6 @@
 //! Where triggers come from, and which of them deserve a capture.
 
+mod anr;
 mod budget;
 mod cpu_hog;
 #[cfg(all(feature = "internals", feature = "host"))]
@@ -16,6 +17,7 @@ pub use rules::{rule_for, Suppression};
 
 use crate::config::TriggerConfig;
 use crate::model::{lock, Error, Result, Trigger};
+use crate::platform::screen::Screen;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -50,6 +52,7 @@ pub fn logd_socket(config: &TriggerConfig, given: Option<PathBuf>) -> Option<Pat
 pub fn start_sources(
     config: &TriggerConfig,
     logd: Option<PathBuf>,
+    screen: Arc<Screen>,
     submit: Arc<dyn Fn(Trigger) + Send + Sync>,
 ) -> Result<SourceStates> {
     let states = SourceStates::default();
@@ -59,7 +62,8 @@ pub fn start_sources(
         thread.map(drop).map_err(|error| Error::exhausted("a thread", error))
     };
     if let Some(socket) = logd_socket(config, logd) {
-        start("logd".into(), Box::new(move |outlet| logd::run(&socket, outlet)))?;
+        let reader = logd::Reader::new(socket, config.refresh_hz, screen);
+        start("logd".into(), Box::new(move |outlet| reader.run(outlet)))?;
     }
     for threshold in config.pressures.iter().cloned() {
         let name = format!("psi {} {}", threshold.resource, threshold.extent);

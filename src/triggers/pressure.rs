@@ -2,7 +2,7 @@
 
 use super::Outlet;
 use crate::config::Pressure;
-use crate::model::{Nanos, Trigger, MILLISECOND, SECOND};
+use crate::model::{Length, Nanos, Trigger, MILLISECOND, SECOND};
 use crate::sys::clock;
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use std::collections::VecDeque;
@@ -32,7 +32,7 @@ pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
             kind: "pressure".into(),
             source: "psi",
             uid,
-            lasted: *window,
+            lasted: Length::Measured(*window),
             ended,
             tag,
             ..Trigger::default()

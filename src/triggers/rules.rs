@@ -1,7 +1,7 @@
 //! Which rule a trigger falls under.
 
 use crate::config::{Rule, ANY_KIND};
-use crate::model::Trigger;
+use crate::model::{Length, Trigger};
 
 /// Why a trigger gave no capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +35,6 @@ impl Suppression {
     }
 }
 
-/// A stall of unknown length passes any threshold.
 pub fn rule_for<'a>(
     rules: &'a [Rule],
     trigger: &Trigger,
@@ -49,7 +48,13 @@ pub fn rule_for<'a>(
     };
     match rules.iter().find(covers) {
         None => Err(Suppression::NoRule),
-        Some(rule) if (1..rule.min_lasted).contains(&trigger.lasted) => Err(Suppression::TooShort),
+        Some(rule) if is_too_short(trigger, rule) => Err(Suppression::TooShort),
         Some(rule) => Ok(rule),
     }
+}
+
+/// A caller that gives no length has judged the stall itself. A log line has been judged by nobody.
+fn is_too_short(trigger: &Trigger, rule: &Rule) -> bool {
+    let is_vouched_for = trigger.lasted == Length::Unknown && trigger.source == Trigger::CALL;
+    trigger.lasted.nanos() < rule.min_lasted && !is_vouched_for
 }

@@ -1,5 +1,6 @@
 //! Walks a copy of a stack, for either architecture on any host. Only loading tables does I/O.
 
+mod augmentation;
 mod cache;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;

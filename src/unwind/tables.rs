@@ -1,5 +1,6 @@
 //! One image's `.eh_frame` and `.debug_frame`, indexed, and the rules that they give.
 
+use super::augmentation::{drop_ignored_letters, Format};
 use super::leaf::is_frameless;
 use super::registers::Abi;
 use super::rule::{GeneralRule, PlainRule, Rule};
@@ -63,6 +64,7 @@ impl Tables {
                 Err(_) if !eh_frame.index.is_empty() => Vec::new(),
                 bytes => bytes?,
             };
+            drop_ignored_letters(&mut debug_frame.bytes, Format::DebugFrame);
             debug_frame.index = scan(&as_debug_frame(&debug_frame.bytes, arch), &debug_frame.bases);
         }
         let signal_return = elf.memory().filter(|_| arch == Arch::Arm64).and_then(|image| {
@@ -177,7 +179,9 @@ fn load_eh_frame(
     let Some(section) = elf.section(".eh_frame").or_else(from_header) else {
         return Ok(Frames::default());
     };
-    let (bytes, bases) = (read(elf, section)?, bases.set_eh_frame(section.address));
+    let bases = bases.set_eh_frame(section.address);
+    let mut bytes = read(elf, section)?;
+    drop_ignored_letters(&mut bytes, Format::EhFrame);
     let mut index = Vec::new();
     if let Some(table) = header.as_ref().and_then(|header| header.table()) {
         let mut rows = table.iter(&bases);

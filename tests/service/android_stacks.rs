@@ -98,6 +98,18 @@ fn libraries_inside_an_apk_are_walked_and_named_after_their_entries() {
 }
 
 #[test]
+fn an_odex_inside_an_sdm_archive_is_walked_and_named() {
+    let scratch = Scratch::new();
+    let flags = ["-shared", "-fPIC", "-nostdlib", "-Wl,-e,enter", "-DNAME=in_odex"];
+    scratch.compile(BARE, "primary.odex", &flags);
+    let start = archive(&scratch, "base.arm64.sdm", &["primary.odex"])[0].to_string();
+    let sdm = scratch.path("base.arm64.sdm");
+    let capture = scratch.record(&[], &unusual(&scratch), &["archive", text(&sdm), &start, &start]);
+    assert_eq!(image_of(&capture, "in_odex"), format!("{}!/primary.odex", text(&sdm)));
+    capture.assert_whole(&["main", "run_from_archive", "enter", "in_odex"]);
+}
+
+#[test]
 fn a_library_overwritten_in_place_is_not_walked_with_its_old_tables() {
     let daemon = Daemon::start("");
     let library = plugin(&daemon.scratch, "lib.so", &["-DNAME=in_old", "-DFRAME=64"]);
@@ -175,6 +187,31 @@ fn a_saved_arm64_stack_goes_through_its_vdso_to_a_second_stack() {
     let unwound = profiler().arg("unwind").arg(scratch.path("")).ok();
     let pcs: Vec<_> = unwound.out.lines().map(|line| &line[19..23]).collect();
     assert_eq!((pcs, &*unwound.err), (vec!["1000", "1018", "100c", "1008"], ""));
+}
+
+#[test]
+fn a_saved_arm64_stack_goes_through_frames_marked_for_the_b_key_or_for_mte() {
+    let scratch = Scratch::new();
+    let code = "
+        .cfi_startproc; .cfi_b_key_frame; nop; .cfi_def_cfa_offset 16; .cfi_offset x30, -8; nop
+        .cfi_endproc
+        .cfi_startproc; .cfi_undefined x30; nop; nop; .cfi_endproc\n";
+    scratch.write("code.s", code);
+    shell(&scratch, "aarch64-linux-gnu-gcc -shared -nostdlib -Wl,-Ttext=0x1000 -o lib.so code.s");
+    let mut library = fs::read(scratch.path("lib.so")).unwrap();
+    let letter_at = library.windows(4).position(|it| it == b"zRB\0").unwrap() + 2;
+    scratch.write("stack.data", [0x70_0000u64, 0, 0x5_1010].map(u64::to_le_bytes).concat());
+    scratch.write("regs.txt", "lr: 0\nsp: 700000\npc: 51004\n");
+    scratch.write("maps.txt", "50000-52000 r-xp 0 00:00 0 lib.so\n");
+    // Debian's assembler has no directive for `G`, which takes the same place.
+    for letter in *b"BG" {
+        library[letter_at] = letter;
+        scratch.write("lib.so", &library);
+        let unwound = profiler().arg("unwind").arg(scratch.path("")).ok();
+        let pcs: Vec<_> = unwound.out.lines().map(|line| &line[19..23]).collect();
+        assert_eq!(pcs, ["1004", "100c"], "{}", unwound.err);
+        assert_eq!(unwound.err, "");
+    }
 }
 
 #[test]

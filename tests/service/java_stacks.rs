@@ -39,6 +39,54 @@ fn methods(scratch: &Scratch) -> Vec<(String, u64)> {
     methods
 }
 
+/// How far `container_of` moves code: past an empty file, and the longer header of its own.
+const MOVED_BY: usize = 0x78 + 8;
+
+/// Debian's smali and dexdump are older than version 41, so this moves their file into a container.
+/// It comes second, and its strings come last, behind more than a single file may hold.
+fn container_of(dex: &[u8]) -> Vec<u8> {
+    let number = |at: usize| u32::from_le_bytes(*dex[at..].first_chunk().unwrap()) as usize;
+    let put = |bytes: &mut [u8], at: usize, value: usize| {
+        bytes[at..at + 4].copy_from_slice(&(value as u32).to_le_bytes());
+    };
+    let sizes = [0x78, dex.len() + 8, 17 << 20, 17 << 20, dex.len() + 0x78];
+    let mut all = vec![0; sizes.iter().sum()];
+    let total = all.len();
+    let strings_at = total - dex.len();
+    all[MOVED_BY..][..dex.len()].copy_from_slice(dex);
+    all[strings_at..].copy_from_slice(dex);
+    let mut start = 0;
+    for size in sizes {
+        let header = &mut all[start..start + 0x78];
+        header.fill(0);
+        header[..8].copy_from_slice(b"dex\n041\0");
+        let fields =
+            [(0x20, size), (0x24, 0x78), (0x28, 0x1234_5678), (0x70, total), (0x74, start)];
+        fields.into_iter().for_each(|(at, value)| put(header, at, value));
+        start += size;
+    }
+    for table in (0x38..0x68).step_by(8) {
+        put(&mut all, 0x78 + table, number(table));
+        put(&mut all, 0x78 + table + 4, number(table + 4) + MOVED_BY);
+    }
+    let moved = &mut all[MOVED_BY..];
+    for id in (number(0x3c)..).step_by(4).take(number(0x38)) {
+        put(moved, id, number(id) + strings_at);
+    }
+    // The one class's members: four counts, two numbers for a field, and three for a method.
+    let members_at = number(0x64) + 24;
+    put(moved, members_at, number(members_at) + MOVED_BY);
+    let mut numbers = moved[number(members_at)..].split_inclusive_mut(|&byte| byte < 0x80);
+    let counts = [(); 4].map(|()| usize::from(numbers.next().unwrap()[0]));
+    let code_offsets = numbers.skip(2 * (counts[0] + counts[1]) + 2).step_by(3);
+    for offset in code_offsets.take(counts[2] + counts[3]) {
+        if let [_, high_bits] = offset {
+            *high_bits += (MOVED_BY >> 7) as u8;
+        }
+    }
+    all
+}
+
 /// Takes a workload through its steps, and lets the daemon see each before the next.
 fn step_through(daemon: &Daemon, process: &mut Process, steps: i64) -> Capture {
     let client = daemon.client();
@@ -134,6 +182,30 @@ fn interpreted_methods_are_named_as_dexdump_names_them_wherever_their_dex_file_i
     assert_eq!(capture.weight(&["ExecuteNterpImpl", "in_first"]), 0);
     let unfolded = Capture::read_with(&capture.path, &["--show-art-frames"]);
     unfolded.assert_whole(&[&methods[0].0, "ExecuteNterpImpl", &methods[1].0, "in_first"]);
+}
+
+#[test]
+fn methods_in_a_large_dex_container_are_named_on_file_and_in_memory() {
+    skip_unless!(IS_X86_64, "x86_64");
+    let daemon = Daemon::start("");
+    let scratch = &daemon.scratch;
+    let methods = methods(scratch);
+    scratch.write("classes.dex", container_of(&fs::read(scratch.path("classes.dex")).unwrap()));
+    let homes = [
+        ("mapped", "services.jar", archive(scratch, "services.jar", &["classes.dex"])[0]),
+        ("second", "classes.dex", 0),
+    ];
+    let mut java = Command::new(build(scratch, "java", &[]));
+    for ((how, file, start), (_, offset)) in homes.iter().zip(&methods) {
+        java.arg(how).arg(scratch.path(file)).arg((start + offset + MOVED_BY as u64).to_string());
+    }
+    let mut java = Process::spawn(&mut java);
+    java.line();
+    let capture = step_through(&daemon, &mut java, 1);
+
+    capture.assert_whole(&["main", &methods[0].0, &methods[1].0, "in_first"]);
+    assert_eq!(image_of(&capture, &methods[0].0), text(&scratch.path("services.jar")));
+    assert_eq!(image_of(&capture, &methods[1].0), "[dex in memory]");
 }
 
 #[test]

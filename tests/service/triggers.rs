@@ -4,6 +4,8 @@ use crate::access::user_build;
 use crate::support::aidl::Anomaly::Anomaly;
 use crate::support::*;
 use nix::sys::signal::Signal;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 fn count(daemon: &Daemon, kind: &str, outcome: &str) -> i64 {
@@ -137,6 +139,86 @@ fn logd_may_come_late_go_away_and_send_rubbish_and_only_the_system_is_believed()
     log.anr(app.pid(), 1000);
     let real = daemon.capture_of(2).info;
     assert_eq!((&real["trigger"], &real["target"]["pid"]), (&"anr".into(), &app.pid().into()));
+}
+
+fn daemon_reading_a_log(config: &str) -> (Daemon, LogReader) {
+    let scratch = Scratch::new();
+    let path = scratch.path("logdr");
+    let logd = Logd::listen(&path);
+    let daemon = Daemon::start_in(scratch, config, &["--logd", path.to_str().unwrap()]);
+    (daemon, logd.accept())
+}
+
+#[test]
+fn log_lines_are_held_to_a_rules_threshold() {
+    let rule = "rule { kind: \"jank\" min_lasted_ms: 700 after_seconds: 0 cooldown_seconds: 0 }";
+    let (daemon, log) = daemon_reading_a_log(&format!("triggers {{ refresh_hz: 120 {rule} }}"));
+    let app = daemon.scratch.sleeper();
+    for (tag, message) in [
+        ("Choreographer", "Skipped 72 frames!"),
+        ("FrameTracker", "Missed App frame:JANK_APPLICATION, 90417, 18204113, CUJ=J<SHADE>"),
+        ("FrameTracker", "Missed App frame:UNKNOWN: 88, 90418, 0, CUJ=J<SHADE>"),
+        ("FrameTracker", "Missed App frame:UNKNOWN: 88, 90419, 718204113, CUJ=J<SHADE>"),
+    ] {
+        log.line(app.pid(), 10_001, tag, message);
+    }
+    let capture = daemon.capture_of(1);
+    assert_eq!(count(&daemon, "jank", "too_short"), 3);
+    assert_eq!(capture.info["triggers"][0]["lasted_ns"], 718_204_113);
+    profiler().args(["report", "--during-stall"]).arg(&capture.path).fails(&["when its stall was"]);
+    assert!(daemon.log().contains("started by a trigger of kind jank"), "{}", daemon.log());
+
+    // A caller that gives no length is not held to it.
+    daemon.client().report("jank", app.pid(), 0, Instant::now());
+    assert_eq!(count(&daemon, "jank", "too_short"), 3);
+}
+
+#[test]
+fn a_frame_that_surface_flinger_missed_is_captured_as_its_stall() {
+    skip_unless!(is_root(), "root, to change uid");
+    let (daemon, log) = daemon_reading_a_log("");
+    let program = daemon.scratch.janky("surfaceflinger");
+    let [app, surface_flinger] = [10_001, 1000].map(|uid| {
+        let mut process = Process::spawn(Command::new(&program).uid(uid));
+        process.stall("none", 0);
+        process
+    });
+    let message = "Missed SF frame:JANK_COMPOSER, 108189, 33066868, CUJ=J<SHADE>";
+    log.line(app.pid(), 10_001, "FrameTracker", message);
+    assert_eq!(daemon.capture_of(1).info["target"]["pid"], surface_flinger.pid());
+}
+
+#[test]
+fn frames_skipped_at_120_hz_are_timed_by_the_threads_history() {
+    let (daemon, log) = daemon_reading_a_log("");
+    let mut app = Process::start(&daemon.scratch.janky("janky"), &[]);
+    app.stall("none", 0);
+    daemon.verb(&["watch", "-p", &app.pid().to_string()]).ok();
+    std::thread::sleep(Duration::from_secs(3));
+    let frames = app.stall("compute", 600) * 120 / 1000;
+    log.line(app.pid(), 10_001, "Choreographer", &format!("Skipped {frames} frames!"));
+    let capture = daemon.capture_of(1);
+    let lasted = u64::from(frames) * 1_000_000_000 / 120;
+    assert_eq!(capture.info["triggers"][0]["lasted_ns"], lasted, "{}", capture.info);
+    let text = profiler().arg("explain").arg(&capture.path).ok().out;
+    assert!(text.contains("decode_bitmap") && text.contains("of an estimated"), "{text}");
+    assert!(text.contains("an estimate, from the thread's history"), "{text}");
+}
+
+#[test]
+fn history_polls_seldom_once_the_log_says_that_the_main_display_is_off() {
+    let rule = "rule { kind: \"jank\" before_seconds: 2 after_seconds: 0 cooldown_seconds: 0 }";
+    let config = format!("timeline {{ history_interval_ms: 100 }} triggers {{ {rule} }}");
+    let (daemon, log) = daemon_reading_a_log(&config);
+    let app = daemon.scratch.sleeper();
+    daemon.verb(&["watch", "-p", &app.pid().to_string()]).ok();
+    let [while_off, while_on] = [false, true].map(|is_on| {
+        log.screen(is_on);
+        std::thread::sleep(Duration::from_secs(3));
+        let id = daemon.client().report("jank", app.pid(), 1, Instant::now());
+        daemon.capture_of(id).info["timeline"]["polls_monotonic_ns"].as_array().unwrap().len()
+    });
+    assert!(while_on > 2 * while_off, "{while_on} polls while on, and {while_off} while off");
 }
 
 /// As on a phone, it lacks CAP_SYS_RESOURCE. The guest's `pressure` scenario has a daemon with it.

@@ -1,6 +1,7 @@
 // Runs "Java" on the stand-in for ART.
-//   java jit                               runs three methods in turn, at one address
-//   java [mapped|copied FILE OFFSET]...    interprets each offset, each called from the last
+//   java jit                     runs three methods in turn, at one address
+//   java [HOW FILE OFFSET]...    interprets each offset, each called from the last
+// HOW is `mapped`, `copied`, or `second`: copied, and only a container's second file is published.
 #include "libart.h"
 
 #include <fcntl.h>
@@ -40,12 +41,14 @@ static const char *load(const char *how, const char *path) {
     size_t size = (size_t)lseek(file, 0, SEEK_END);
     char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
     require(bytes != MAP_FAILED && close(file) == 0, path);
-    if (strcmp(how, "copied") == 0) {
+    if (strcmp(how, "mapped") != 0) {
         char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         require(copy != MAP_FAILED, "mmap");
         bytes = memcpy(copy, bytes, size);
     }
-    publish_dex(bytes, size);
+    uint32_t first_file_size = 0;
+    if (strcmp(how, "second") == 0) memcpy(&first_file_size, bytes + 0x20, sizeof first_file_size);
+    publish_dex(bytes + first_file_size, size - first_file_size);
     return bytes;
 }
 

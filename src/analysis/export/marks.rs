@@ -1,6 +1,7 @@
 //! What a capture places in time beside its samples, for the formats that have a timeline.
 
 use crate::analysis::profile::Source;
+use crate::capture::explain::Span;
 use crate::model::proto::manifest::Gauge;
 use crate::model::Nanos;
 
@@ -42,7 +43,7 @@ pub fn marks(source: &Source) -> Vec<Mark> {
         } else {
             format!("{}: {}", it.kind(), it.tag())
         },
-        from: it.ended_monotonic_ns().saturating_sub(it.lasted_ns()),
+        from: Span::of_trigger(it).from,
         to: it.ended_monotonic_ns(),
         pid: it.pid(),
         tid: it.tid(),

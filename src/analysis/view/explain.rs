@@ -105,6 +105,14 @@ impl Explained {
                 printable(format!("{kind} from {source}{tag}{more}"))
             )?;
         }
+        let estimate = match it.basis {
+            explain::Basis::Measured => None,
+            explain::Basis::Assumed => Some("an estimate, from a default timeout or refresh rate"),
+            explain::Basis::Fitted => Some("an estimate, from the thread's history"),
+        };
+        if let Some(estimate) = estimate.filter(|_| it.stall.length() > 0) {
+            writeln!(out, "  Length:     {estimate}")?;
+        }
         if !it.path.is_empty() {
             let user = it.path.iter().filter(|function| !function.is_kernel());
             let names: Vec<_> = user.map(|function| &*function.name).collect();
@@ -189,6 +197,7 @@ impl Explained {
             "process": *it.process_name,
             "thread": *it.thread_name,
             "stall_ms": millis(it.stall.length()),
+            "stall_is_estimate": it.basis != explain::Basis::Measured,
             "stall_samples": it.samples,
             "evidence_ms": millis(it.evidence),
             "evidence_samples": it.evidence_samples,

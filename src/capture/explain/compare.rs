@@ -2,7 +2,7 @@
 
 use super::{Explanation, Function, Moment, State};
 use crate::model::proto::manifest::Trigger;
-use crate::model::{IntMap, Nanos, MILLISECOND};
+use crate::model::{IntMap, Nanos, MILLISECOND, SECOND};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -11,6 +11,10 @@ const PATH_SHARE: f64 = 0.7;
 /// With no length reported, a stall is this long, and this many times the usual spell.
 const MIN_SPELL: Nanos = 24 * MILLISECOND;
 const SPELL_FACTOR: u64 = 3;
+/// The rates that displays run at, and that the system holds apps to.
+const REFRESH_RATES_HZ: [u64; 10] = [24, 30, 40, 48, 60, 90, 120, 144, 165, 240];
+/// A span is taken for the stall if what is unusual in it fills more than this share.
+const FITTING_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -19,9 +23,14 @@ pub struct Span {
 }
 
 impl Span {
+    /// Empty unless the trigger says both when the stall was and how long.
     pub fn of_trigger(trigger: &Trigger) -> Self {
-        let to = trigger.ended_monotonic_ns();
-        Self { from: to.saturating_sub(trigger.lasted_ns()), to }
+        let length = if trigger.end_is_unknown() { 0 } else { trigger.lasted_ns() };
+        Self::ending_at(trigger.ended_monotonic_ns(), length)
+    }
+
+    fn ending_at(to: Nanos, length: Nanos) -> Self {
+        Self { from: to.saturating_sub(length), to }
     }
 
     pub fn covering<'a>(moments: impl Iterator<Item = &'a Moment>) -> Self {
@@ -175,9 +184,45 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// For a report with no length. A looper goes back to the same sleep after each piece of work, so
-/// the stall is the longest time between two of those sleeps, if that stands out.
-pub fn longest_busy_spell(thread: &[&Moment]) -> Option<Span> {
+/// For a report in frames. Each rate gives them a length, and the stall is the one that takes in most
+/// of what was unusual and least of what was not. It needs no samples off a CPU, unless the thread
+/// was blocked.
+pub fn span_of_frames(thread: &[&Moment], trigger: &Trigger, covered: Span) -> Option<Span> {
+    let frames = Some(u64::from(trigger.skipped_frames())).filter(|&frames| frames > 0)?;
+    let fit = |span: Span| {
+        let (_, unusual) = Comparison::new(thread, span, covered).unusual_path(|_| true);
+        unusual.excess - FITTING_SHARE * span.length() as f64
+    };
+    let spans = REFRESH_RATES_HZ
+        .map(|rate| Span::ending_at(trigger.ended_monotonic_ns(), frames * SECOND / rate));
+    let fits = spans.into_iter().map(|span| (span, fit(span))).filter(|&(_, fit)| fit > 0.0);
+    let (best, _) = fits.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    // Where history starts inside the stall, the longest span that it covers would always win.
+    let time_before = best.from.saturating_sub(covered.from);
+    (time_before >= best.length() / 2).then_some(best)
+}
+
+/// For a report that does not say when its stall was, or how long: the spell that is nearest to its
+/// length, or else the longest, if that stands out.
+pub fn busy_spell(thread: &[&Moment], trigger: &Trigger) -> Option<Span> {
+    let mut spells = busy_spells(thread)?;
+    spells.sort_by_key(|spell| spell.length());
+    let unusual = spells.get(spells.len() / 2)?.length().saturating_mul(SPELL_FACTOR);
+    spells.retain(|spell| spell.length() >= unusual);
+    if trigger.end_is_unknown() {
+        spells.retain(|spell| spell.from < trigger.ended_monotonic_ns());
+    }
+    match trigger.lasted_ns() {
+        0 => spells.pop().filter(|longest| longest.length() >= MIN_SPELL),
+        lasted => {
+            let error = |spell: &Span| spell.length().abs_diff(lasted);
+            spells.into_iter().min_by_key(error).filter(|nearest| error(nearest) <= lasted / 2)
+        }
+    }
+}
+
+/// A looper goes back to the same sleep after each piece of work. These are the times in between.
+fn busy_spells(thread: &[&Moment]) -> Option<Vec<Span>> {
     let mut sleeps = HashMap::<&[Function], Vec<&Moment>>::new();
     thread
         .iter()
@@ -191,10 +236,5 @@ pub fn longest_busy_spell(thread: &[&Moment]) -> Option<Span> {
     let between = idle
         .windows(2)
         .map(|pair| Span { from: pair[0].time, to: pair[1].time.saturating_sub(pair[1].length) });
-    let mut spells: Vec<_> = between.collect();
-    spells.sort_by_key(|spell| spell.length());
-    let usual = spells.get(spells.len() / 2)?.length();
-    spells
-        .pop()
-        .filter(|longest| longest.length() >= MIN_SPELL.max(usual.saturating_mul(SPELL_FACTOR)))
+    Some(between.collect())
 }

@@ -8,7 +8,8 @@ mod words;
 
 use crate::model::proto::manifest::{Manifest, Trigger};
 use crate::model::{IntMap, Nanos, MILLISECOND, SECOND};
-use compare::{Comparison, Span};
+use compare::Comparison;
+pub use compare::Span;
 use std::sync::Arc;
 
 /// Fewer samples than this cannot tell one function from another.
@@ -66,8 +67,22 @@ pub enum Cause {
     /// With the process that held the CPU, its pid, and its share of the others' samples.
     Starved(Option<(Arc<str>, u32, f64)>),
     NoStall,
+    /// A stall was reported with no time, and nothing in the capture is like it.
+    NotFound,
     #[default]
     TooFewSamples,
+}
+
+/// What says that the stall was when it was, and as long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Basis {
+    /// Its reporter, or the thread's own sleeps where nothing was reported.
+    #[default]
+    Measured,
+    /// A default timeout, or an assumed refresh rate.
+    Assumed,
+    /// The thread's history, which fits what little was reported.
+    Fitted,
 }
 
 // Only the host shows the evidence.
@@ -80,6 +95,7 @@ pub struct Explanation {
     pub process_name: Arc<str>,
     pub thread_name: Arc<str>,
     pub stall: Span,
+    pub basis: Basis,
     /// Running, asleep and runnable: the time in the stall, and the share outside it.
     pub in_stall: [Nanos; 3],
     pub normal_shares: [f64; 3],
@@ -109,9 +125,22 @@ pub fn length_of(event: &str, period: u64, manifest: &Manifest) -> Nanos {
     }
 }
 
-/// The trigger that a capture is named for.
+/// The trigger that a capture is named for: the first of the gravest. An interaction's frames are
+/// reported all at once, so of those it is the longest, and a measured one before any other.
 pub fn main_trigger(triggers: &[Trigger]) -> Option<&Trigger> {
-    triggers.iter().rev().max_by_key(|trigger| trigger.priority())
+    triggers.iter().rev().max_by_key(|trigger| {
+        let is_placed = !trigger.end_is_unknown();
+        let frame = (!is_placed).then(|| (!trigger.lasted_is_estimate(), trigger.lasted_ns()));
+        (trigger.priority(), is_placed, frame)
+    })
+}
+
+/// Gives a trigger that counted frames the length that the thread's history shows.
+pub fn correct_length(triggers: &mut [Trigger], explained: &Trigger, explanation: &Explanation) {
+    let is_fitted = explained.skipped_frames() > 0 && explanation.basis == Basis::Fitted;
+    if let Some(trigger) = triggers.iter_mut().find(|it| is_fitted && *it == explained) {
+        trigger.set_lasted_ns(explanation.stall.length());
+    }
 }
 
 /// The process to explain: the trigger's, or else the one that ran most in the stall.
@@ -143,7 +172,7 @@ pub fn explain(trigger: &Trigger, pid: u32, moments: &[Moment]) -> Explanation {
         // A thread that waits for a busy one is not the cause.
         Cause::Running => 1.5 * explanation.excess,
         Cause::Blocked(_) | Cause::Starved(_) => explanation.excess,
-        Cause::NoStall => -1.0,
+        Cause::NoStall | Cause::NotFound => -1.0,
         Cause::TooFewSamples => -2.0,
     } + f64::from(u8::from(explanation.tid == pid)) / 2.0;
     let explained =
@@ -169,10 +198,7 @@ fn explain_thread(
     let sees_off_cpu = thread.iter().any(|moment| moment.state != State::Running);
     // Without off-CPU samples, a thread is known only by the times that it ran.
     let covered = if sees_off_cpu { Span::covering(thread.iter().copied()) } else { capture };
-    let stall = match trigger.lasted_ns() {
-        0 => compare::longest_busy_spell(thread),
-        _ => Some(Span::of_trigger(trigger).within(covered)),
-    };
+    let (stall, basis) = find_stall(trigger, thread, covered);
     let comparison = Comparison::new(thread, stall.unwrap_or_default(), covered);
     let Some(last) = thread.last() else { return Explanation::default() };
     let mut explanation = Explanation {
@@ -181,14 +207,29 @@ fn explain_thread(
         process_name: last.process_name.clone(),
         thread_name: last.thread_name.clone(),
         sees_off_cpu,
+        basis,
         ..comparison.overview()
     };
     explanation.cause = match stall {
+        None if sees_off_cpu && trigger.end_is_unknown() => Cause::NotFound,
         None if sees_off_cpu => Cause::NoStall,
         Some(stall) if stall.length() > 0 => find_cause(&comparison, &mut explanation, all),
         _ => Cause::TooFewSamples,
     };
     explanation
+}
+
+fn find_stall(trigger: &Trigger, thread: &[&Moment], covered: Span) -> (Option<Span>, Basis) {
+    if trigger.end_is_unknown() {
+        (compare::busy_spell(thread, trigger), Basis::Fitted)
+    } else if trigger.lasted_ns() == 0 {
+        (compare::busy_spell(thread, trigger), Basis::Measured)
+    } else if let Some(span) = compare::span_of_frames(thread, trigger, covered) {
+        (Some(span), Basis::Fitted)
+    } else {
+        let basis = if trigger.lasted_is_estimate() { Basis::Assumed } else { Basis::Measured };
+        (Some(Span::of_trigger(trigger).within(covered)), basis)
+    }
 }
 
 fn find_cause(comparison: &Comparison, explanation: &mut Explanation, all: &[Moment]) -> Cause {

@@ -103,6 +103,83 @@ fn slow_work_on_a_busy_cpu_is_blamed_on_the_work() {
 }
 
 #[test]
+fn the_verdicts_article_suits_its_number() {
+    for (millis, ending) in [(80, "an 80"), (110, "a 110"), (812, "an 812"), (1800, "a 1800")] {
+        let stall = |timeline: &mut Timeline| timeline.add(State::Running, "main decode", millis);
+        let verdict = explain_stall(true, stall).verdict();
+        assert!(verdict.ends_with(&format!(" of {ending} ms stall")), "{verdict}");
+    }
+}
+
+#[test]
 fn a_stall_with_no_samples_makes_no_claim() {
     assert_eq!(explain_stall(true, |timeline| timeline.1 += 300 * MS).cause, Cause::TooFewSamples);
+}
+
+/// A stall in `decode`, which the report calls `frames` skipped frames at 60 Hz.
+fn explain_skipped(frames: u32, millis: u64, is_kept: impl Fn(&Moment) -> bool) -> Explanation {
+    let mut timeline = Timeline(Vec::new(), 1000 * MS);
+    timeline.frames(300);
+    timeline.add(State::Running, "main frame decode", millis);
+    let trigger = Trigger {
+        pid: Some(7),
+        lasted_ns: Some(u64::from(frames) * SECOND / 60),
+        lasted_is_estimate: Some(true),
+        skipped_frames: Some(frames),
+        ended_monotonic_ns: Some(timeline.1),
+        ..Default::default()
+    };
+    timeline.frames(30);
+    timeline.0.retain(is_kept);
+    explain(&trigger, 7, &timeline.0)
+}
+
+#[test]
+fn skipped_frames_take_the_rate_that_fits_the_history_even_with_no_samples_off_a_cpu() {
+    for (frames, millis) in [(72, 600), (72, 800), (72, 1200), (36, 1200), (72, 500)] {
+        let expected =
+            format!("app ran in decode for {millis} ms of an estimated {millis} ms stall");
+        assert_eq!(explain_skipped(frames, millis, |_| true).verdict(), expected);
+        let on_cpu = explain_skipped(frames, millis, |moment| moment.state == State::Running);
+        assert_eq!(on_cpu.verdict(), expected);
+    }
+}
+
+#[test]
+fn history_that_starts_inside_the_stall_does_not_give_the_rate() {
+    let late = explain_skipped(72, 1200, |moment| moment.time > 6350 * MS);
+    assert_eq!(late.basis, Basis::Assumed);
+}
+
+fn missed_frame(millis: u64, reported_at: Nanos) -> Trigger {
+    Trigger {
+        pid: Some(7),
+        lasted_ns: Some(millis * MS),
+        ended_monotonic_ns: Some(reported_at),
+        end_is_unknown: Some(true),
+        ..Default::default()
+    }
+}
+
+#[test]
+fn a_frame_that_is_reported_late_is_looked_for_by_its_length() {
+    let mut timeline = Timeline(Vec::new(), 1000 * MS);
+    for (frames, millis) in [("main frame inflate", 300), ("main frame decode", 80)] {
+        timeline.frames(50);
+        timeline.add(State::Running, frames, millis);
+    }
+    timeline.frames(50);
+    let reported_at = timeline.1;
+    timeline.add(State::Running, "main frame later", 900);
+    timeline.frames(5);
+    let cause = |millis| explain(&missed_frame(millis, reported_at), 7, &timeline.0).cause_text();
+    assert_eq!(cause(85), "ran in decode");
+    assert_eq!(cause(0), "ran in inflate");
+    assert_eq!(cause(900), "has no stall like the reported one in its history");
+}
+
+#[test]
+fn of_an_interactions_frames_the_longest_is_explained() {
+    let frames = [20, 90, 30].map(|millis| missed_frame(millis, SECOND));
+    assert_eq!(main_trigger(&frames), Some(&frames[1]));
 }

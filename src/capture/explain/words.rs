@@ -1,6 +1,6 @@
 //! An explanation in plain words.
 
-use super::{Cause, Explanation, Function};
+use super::{Basis, Cause, Explanation, Function};
 use crate::model::{printable, Nanos, MILLISECOND};
 
 /// Keeps a full store's list within one transaction.
@@ -93,6 +93,15 @@ fn millis(time: Nanos) -> Nanos {
     time.saturating_add(MILLISECOND / 2) / MILLISECOND
 }
 
+/// As the number is spoken: an 80 ms stall, an 11000 ms stall, but a 110 ms stall.
+fn article_for(number: u64) -> &'static str {
+    match number {
+        1000.. => article_for(number / 1000),
+        8 | 11 | 18 | 80..=89 | 800..=899 => "an",
+        _ => "a",
+    }
+}
+
 impl Cause {
     /// The spelling in JSON.
     #[cfg(feature = "host")]
@@ -102,6 +111,7 @@ impl Cause {
             Self::Blocked(_) => "blocked",
             Self::Starved(_) => "starved",
             Self::NoStall => "no_stall",
+            Self::NotFound => "not_found",
             Self::TooFewSamples => "too_few_samples",
         }
     }
@@ -128,6 +138,7 @@ impl Explanation {
             }
             Cause::Starved(None) => "waited for a CPU".into(),
             Cause::NoStall => "did nothing unusual".into(),
+            Cause::NotFound => "has no stall like the reported one in its history".into(),
             Cause::TooFewSamples => "has too few samples to tell".into(),
         })
     }
@@ -142,11 +153,14 @@ impl Explanation {
             (process, thread) => format!("{thread:.MAX_NAME_CHARS$} of {process:.MAX_NAME_CHARS$}"),
         };
         let (who, cause, stall) = (printable(who), self.cause_text(), millis(self.stall.length()));
+        let article =
+            if self.basis == Basis::Measured { article_for(stall) } else { "an estimated" };
         match self.cause {
             Cause::NoStall => format!("No stall: {who} {cause}"),
+            Cause::NotFound => format!("{who} {cause}"),
             Cause::TooFewSamples => format!("{who} {cause} ({} in the stall)", self.samples),
             _ => format!(
-                "{who} {cause} for {} ms of a {stall} ms stall",
+                "{who} {cause} for {} ms of {article} {stall} ms stall",
                 millis(self.evidence).min(stall)
             ),
         }

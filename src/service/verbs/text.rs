@@ -109,7 +109,7 @@ pub fn status(
     let (used, quota) = (size(status.storeBytes), size(status.quotaBytes));
     writeln!(
         out,
-        "Store: {} captures, {used} of a {quota} quota, {} evicted",
+        "Store: {} captures, {used} of a quota of {quota}, {} evicted",
         status.captureCount, status.evictedCaptures
     )?;
     match status.followedProcesses {

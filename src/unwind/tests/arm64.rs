@@ -59,6 +59,21 @@ fn a_tagged_frame_pointer_still_points_into_the_stack() {
 }
 
 #[test]
+fn a_frame_marked_for_mte_or_for_the_b_key_is_walked_and_hides_no_later_entry() {
+    const MARKED: u64 = 5;
+    const LATER: u64 = 6;
+    let record = [cfi::saved(FP, 4), cfi::saved(LR, 3)].concat();
+    let program: [&[u8]; 3] = [&cfi::advance(8), &cfi::cfa(STACK, 32), &record];
+    for letters in ["zG\0", "zB\0", "zBG\0"] {
+        let library = library().describe(MARKED, letters.as_bytes(), &program);
+        let mut thread = library.function(LATER, &program).load();
+        let stack = [0, inside(LATER), 0, 0, 0, ROOT, 0, 0];
+        let found = thread.functions(inside(MARKED), &[], &stack);
+        assert_eq!(found, (vec![MARKED, LATER, 1], None), "{letters}");
+    }
+}
+
+#[test]
 fn a_plt_stub_has_no_table_and_no_frame() {
     let stubs = CODE + NO_TABLE * FUNCTION_BYTES;
     let mut thread = library().section(".plt", stubs, &[0; 64]).load();

@@ -73,7 +73,7 @@ impl Library {
         Self { elf: self.elf.section(name, address - CODE, bytes), ..self }
     }
 
-    fn describe(mut self, number: u64, augmentation: &[u8], program: &[&[u8]]) -> Self {
+    pub fn describe(mut self, number: u64, augmentation: &[u8], program: &[&[u8]]) -> Self {
         let at_entry = match self.arch {
             Arch::X86_64 => [&cfi::cfa(7, 8)[..], &cfi::saved(16, 1)].concat(),
             Arch::Arm64 => cfi::cfa(31, 0).into(),

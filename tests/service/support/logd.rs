@@ -54,6 +54,11 @@ impl LogReader {
         self.send(0, pid, uid, format!("\x04{tag}\0{message}\0").as_bytes());
     }
 
+    /// The window manager's `screen_toggled` event.
+    pub fn screen(&self, is_on: bool) {
+        self.send(2, 1, 1000, &[&70000u32.to_le_bytes()[..], &[0, is_on.into(), 0, 0, 0]].concat());
+    }
+
     /// An `am_anr` event about `pid`, logged by `uid`.
     pub fn anr(&self, pid: i32, uid: u32) {
         let int = |value: i32| [&[0][..], &value.to_le_bytes()].concat();

@@ -10,7 +10,7 @@ mod profile;
 
 pub use daemon::{aidl, code_of, Client, Daemon};
 pub use device::Host;
-pub use logd::Logd;
+pub use logd::{LogReader, Logd};
 pub use mounts::Mounts;
 pub use process::{Process, Run};
 pub use profile::Capture;

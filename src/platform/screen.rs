@@ -1,0 +1,36 @@
+//! Whether anyone could see a stall.
+
+use super::properties;
+use crate::model::lock;
+use std::sync::Mutex;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScreenState {
+    On,
+    /// Or dozing.
+    Off,
+}
+
+/// The main display. Only the log tells of it alone.
+#[derive(Default)]
+pub struct Screen {
+    logged: Mutex<Option<ScreenState>>,
+}
+
+impl Screen {
+    /// None when the log is not being read, and a change could be missed.
+    pub fn set_logged(&self, state: Option<ScreenState>) {
+        *lock(&self.logged) = state;
+    }
+
+    pub fn is_off(&self) -> bool {
+        lock(&self.logged).or_else(state_of_last_changed_display) == Some(ScreenState::Off)
+    }
+}
+
+/// Every display sets this property, so it is right only on a device that has one.
+fn state_of_last_changed_display() -> Option<ScreenState> {
+    const ON: &str = "2";
+    let state = properties::get(c"debug.tracing.screen_state")?;
+    Some(if state == ON { ScreenState::On } else { ScreenState::Off })
+}
