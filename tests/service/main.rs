@@ -9,6 +9,7 @@ mod android_stacks;
 mod bad_input;
 mod bounds;
 mod counters;
+mod device_test;
 mod doctor;
 mod faults;
 mod following;

@@ -1,7 +1,9 @@
 //! A stand-in for logd, which speaks its reader protocol.
 
+use nix::errno::Errno;
+use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::SystemTime;
@@ -28,11 +30,18 @@ impl Logd {
         let length = socket::recv(socket.as_raw_fd(), &mut request, MsgFlags::empty()).unwrap();
         LogReader { socket, request: String::from_utf8_lossy(&request[..length]).into() }
     }
+
+    /// Whether `accept` has a reader to return.
+    pub fn has_caller(&self) -> bool {
+        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    }
 }
 
 impl LogReader {
+    /// As with logd, a reader that has gone just misses it.
     pub fn send_raw(&self, packet: &[u8]) {
-        socket::send(self.socket.as_raw_fd(), packet, MsgFlags::MSG_NOSIGNAL).unwrap();
+        let sent = socket::send(self.socket.as_raw_fd(), packet, MsgFlags::MSG_NOSIGNAL);
+        assert!(matches!(sent, Ok(_) | Err(Errno::EPIPE | Errno::ECONNRESET)), "{sent:?}");
     }
 
     fn send(&self, buffer: u32, pid: i32, uid: u32, payload: &[u8]) {

@@ -9,7 +9,7 @@ mod process;
 mod profile;
 
 pub use daemon::{aidl, code_of, Client, Daemon};
-pub use device::Host;
+pub use device::{Build, Host, Phone};
 pub use logd::{LogReader, Logd};
 pub use mounts::Mounts;
 pub use process::{Process, Run};

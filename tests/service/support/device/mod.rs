@@ -1,4 +1,11 @@
-//! Daemons behind stand-ins for adb and `cmd`.
+//! Daemons behind stand-ins for adb and a device's programs.
+
+mod init;
+mod log_daemon;
+mod phone;
+mod ticker;
+
+pub use phone::{Build, Phone};
 
 use super::{profiler, Daemon, Scratch};
 use std::process::Command;
