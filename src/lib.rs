@@ -9,22 +9,29 @@
 
 #[cfg(feature = "host")]
 mod analysis;
+mod autocapture;
 mod capture;
 #[cfg(feature = "host")]
 mod cli;
+mod commands;
 mod config;
+mod explain;
+mod history;
 mod image;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod model;
+mod perf;
 #[allow(unsafe_code)]
 mod platform;
 mod pmu;
+mod process;
 mod sampler;
 #[cfg(any(soong, feature = "rsbinder"))]
 mod service;
 mod session;
+mod stacks;
 mod store;
 #[allow(unsafe_code)]
 mod sys;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::catalog::{Catalog, FrameId, NameId, StackId};
 use super::read::{Sample, Thread};
-use crate::capture::explain::{length_of, State};
+use crate::explain::{length_of, State};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, Nanos};
 

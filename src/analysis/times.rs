@@ -4,7 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::read::Sample;
-use crate::capture::explain::main_trigger;
+use crate::explain::main_trigger;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{printable_path, ErrorKind, Nanos, Result};
 

@@ -26,11 +26,7 @@ pub const TRUNCATED_ADDRESS: u64 = 0x800;
 /// The image that holds the kernel's symbols, as perf spells it.
 pub const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";
 
-/// The events for time off a CPU. A sample's period is the length of the span that ends at its
-/// time.
-pub const ASLEEP: &str = "asleep";
-pub const RUNNABLE: &str = "runnable";
-/// They borrow the numbers of `context-switches` and `cpu-migrations`: simpleperf tells events
+/// The off-CPU events borrow the numbers of `context-switches` and `cpu-migrations`: simpleperf tells events
 /// apart by number, and other readers refuse one that they do not know.
 pub const OFF_CPU_CONFIG: u64 = 3;
 

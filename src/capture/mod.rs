@@ -1,7 +1,6 @@
 //! The capture file: one perf.data that perf and simpleperf both read.
 
 mod encoder;
-pub mod explain;
 mod features;
 mod file;
 pub mod format;

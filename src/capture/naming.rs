@@ -1,8 +1,8 @@
 //! Names frames from the symbols that a capture is about to embed, for its verdict.
 
-use super::explain::Function;
 use super::format::{KERNEL_IMAGE, TRUNCATED};
 use super::Names;
+use crate::explain::Function;
 use crate::image::PerfMap;
 use crate::model::proto::symbols::ImageSymbols;
 use crate::model::{Contents, Sample};

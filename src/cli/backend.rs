@@ -1,9 +1,9 @@
 //! What the verbs that need no daemon share: a service either way, and a command to measure.
 
 use super::Transport;
+use crate::commands::{Failure, Outcome};
 use crate::config::Config;
 use crate::platform::binder::{Connection, IProfilerService, SessionConfig};
-use crate::service::verbs::{Failure, Outcome};
 use crate::service::{daemon, Service};
 use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;

@@ -2,8 +2,8 @@
 
 use super::backend::Backend;
 use super::Transport;
-use crate::service::doctor::{Diagnosis, Health};
-use crate::service::verbs::{DoctorOptions, Failure, Outcome};
+use crate::commands::{DoctorOptions, Failure, Outcome};
+use crate::platform::diagnosis::{Diagnosis, Health};
 use std::io;
 
 pub fn run(options: &DoctorOptions, transport: &Transport) -> Outcome {

@@ -2,30 +2,23 @@
 
 mod adb;
 mod analyse;
-mod annotate;
 mod backend;
-mod diff;
 mod doctor;
-mod explain;
-mod export;
 #[cfg(feature = "internals")]
 pub mod fuzz;
-mod html;
-mod input;
-mod layout;
 mod output;
+mod progress;
 mod pull;
 mod record;
-mod report;
 mod stat;
 mod top;
 mod transport;
 mod unwind;
 
-use crate::platform::logging;
-use crate::service::verbs::{
+use crate::commands::{
     self, ControlVerb, DoctorOptions, EventsOptions, Failure, Outcome, TopOptions,
 };
+use crate::platform::logging;
 use clap::{CommandFactory, Parser};
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -86,7 +79,7 @@ pub fn main() -> ExitCode {
     // Whatever an embedded service would log comes back as a result.
     logging::init(log::LevelFilter::Off);
     run(arguments)
-        .unwrap_or_else(|failure| verbs::exit_code(Err(failure), &mut io::stderr()).into())
+        .unwrap_or_else(|failure| commands::exit_code(Err(failure), &mut io::stderr()).into())
 }
 
 fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
@@ -98,7 +91,7 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
         Verb::Doctor(options) => doctor::run(&options, &transport),
         Verb::Cmd { words } => {
             let service = &*transport.connect()?.service;
-            let code = verbs::run_command(service, &words, &mut io::stdout(), &mut io::stderr());
+            let code = commands::run_command(service, &words, &mut io::stdout(), &mut io::stderr());
             return Ok(code.into());
         }
         Verb::Pull(pull) => pull.run(&transport),

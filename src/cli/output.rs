@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::capture::format::MAGIC;
+use crate::commands::{Failure, Outcome};
 use crate::model::printable_path;
-use crate::service::verbs::{Failure, Outcome};
 
 pub struct Output {
     path: PathBuf,

@@ -3,9 +3,9 @@
 use super::adb::{self, Adb};
 use super::output::{unwritable, Output};
 use super::Transport;
+use crate::commands::{ControlVerb, Failure, Outcome};
 use crate::model::{checksum, printable_path};
 use crate::platform::binder::Connection;
-use crate::service::verbs::{ControlVerb, Failure, Outcome};
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::fcntl::{Flock, FlockArg};
 use serde_json::Value;
@@ -127,7 +127,7 @@ impl Pull {
                 }
                 Err(failure) => {
                     failed += 1;
-                    crate::service::verbs::exit_code(Err(failure), &mut io::stderr());
+                    crate::commands::exit_code(Err(failure), &mut io::stderr());
                 }
             }
         }

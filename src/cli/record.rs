@@ -2,15 +2,14 @@
 
 use super::backend::{self, Backend};
 use super::output::Output;
+use super::progress::Progress;
 use super::{adb, Transport};
+use crate::commands::{self, Failure, Outcome, Pending, RecordOptions};
 use crate::model::printable_path;
 use crate::platform::binder::{CaptureInfo, IProfilerService, SessionInfo};
-use crate::service::verbs::{self, Failure, Outcome, Pending, RecordOptions};
 use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::ffi::OsString;
-
 use std::io;
 use std::path::PathBuf;
 
@@ -67,10 +66,10 @@ impl Record {
             backend::cannot_run(&self.command, error)
         })?;
         if ending.error.is_empty() {
-            let mut capture = verbs::open_capture(service, id)?;
+            let mut capture = commands::open_capture(service, id)?;
             output.fill(|file| Ok(io::copy(&mut capture, file).map(drop)?))?;
         }
-        verbs::summary(&mut io::stderr(), &ending)?;
+        commands::summary(&mut io::stderr(), &ending)?;
         child.into_iter().for_each(backend::report_command);
         Ok(())
     }
@@ -87,22 +86,4 @@ fn wait(
         let [elapsed, duration, samples] = counts.map(i64::unsigned_abs);
         progress.show(elapsed, duration, samples);
     })
-}
-
-/// Draws only on a terminal, and is cleared when it is dropped.
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn new(until_exit: bool) -> io::Result<Self> {
-        let template = if until_exit { "{spinner} {msg}" } else { "{bar:30} {msg}" };
-        let style = ProgressStyle::with_template(template).map_err(io::Error::other)?;
-        Ok(Self(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)))
-    }
-
-    pub fn show(&self, elapsed_millis: u64, duration_millis: u64, samples: u64) {
-        let (Self(bar), seconds) = (self, elapsed_millis as f64 / 1000.0);
-        bar.set_message(format!("{seconds:.1} s, {samples} samples; Ctrl-C stops and keeps them"));
-        bar.set_length(duration_millis);
-        bar.set_position(elapsed_millis);
-    }
 }

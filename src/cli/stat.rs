@@ -4,7 +4,7 @@ use super::adb::{self, Words};
 use super::backend::{self, Backend};
 use super::output::Destination;
 use super::Transport;
-use crate::service::verbs::{Outcome, StatOptions};
+use crate::commands::{Outcome, StatOptions};
 use crate::sys::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
 use std::ffi::OsString;

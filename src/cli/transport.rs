@@ -1,10 +1,10 @@
 //! How `profiler` reaches a daemon.
 
 use super::adb::Adb;
+use crate::commands::{Failure, Outcome};
 use crate::model::printable_path;
 use crate::platform::binder::{self, Connection};
 use crate::service::daemon;
-use crate::service::verbs::{Failure, Outcome};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

@@ -1,9 +1,9 @@
 //! The `unwind` verb: one saved stack, through the daemon's own walker.
 
 use crate::analysis::demangle;
+use crate::commands::Outcome;
 use crate::image::{methods_at, symbols_at};
 use crate::model::{printable, Contents, Mapping};
-use crate::service::verbs::Outcome;
 use crate::unwind::{SavedFiles, SavedStack};
 use std::io::Write;
 use std::path::Path;

@@ -2,8 +2,7 @@
 
 use super::{parse_build, Config, Limit};
 use crate::model::proto::config as proto;
-use crate::model::Build;
-use crate::model::{printable, MB};
+use crate::model::{printable, Build, MB};
 use crate::platform::ON_ANDROID;
 use std::ops::RangeInclusive;
 

@@ -1,8 +1,9 @@
 //! The lists in which ART publishes its JIT code and its DEX files, read from its memory while it
 //! goes on changing them.
 
-use super::source::Fields;
-use super::{dex, Symbol};
+use super::dex;
+use super::elf::Symbol;
+use super::fields::Fields;
 use crate::model::{untagged, IntSet, Nanos};
 use std::fs::File;
 use std::os::unix::fs::FileExt;

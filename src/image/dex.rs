@@ -1,7 +1,9 @@
 //! Names for Dalvik bytecode, from the DEX files in a file or in memory.
 
-use super::source::{Fields, Source};
-use super::{zip, Symbol};
+use super::elf::Symbol;
+use super::fields::Fields;
+use super::source::Source;
+use super::zip;
 use crate::model::{KB, MB};
 use std::cell::OnceCell;
 use std::ops::Range;

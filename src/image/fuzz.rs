@@ -1,7 +1,7 @@
 //! Entries for fuzzers: the files that hold code and its names.
 
-use super::xz::Xz;
-use super::{Elf, KernelSymbols, Source, Symbol};
+use super::elf::{Symbol, Xz};
+use super::{Elf, KernelSymbols, Source};
 use crate::model::{MappedFile, Mapping, MB};
 
 /// Sorted places all over a range, as samples would be.

@@ -1,6 +1,6 @@
 //! The kernel's own symbols, from /proc/kallsyms.
 
-use super::Symbol;
+use super::elf::Symbol;
 use crate::model::lock;
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::{Arc, Mutex, Weak};

@@ -93,7 +93,8 @@ mod tests {
             std::fs::write(path(number), vec![1; number + 1]).unwrap();
             lend(File::open(path(number)).unwrap()).unwrap();
         }
-        let has = |number: u64| lent.find(|it| it.metadata().unwrap().len() == number + 1).is_some();
+        let has =
+            |number: u64| lent.find(|it| it.metadata().unwrap().len() == number + 1).is_some();
         assert_eq!([0, 1, 2].map(has), [false, true, true]);
         std::fs::remove_file(path(1)).unwrap();
         assert_eq!(lent.count(), MAX_FILES_OF_A_LENDER - 1);

@@ -1,8 +1,10 @@
 //! Where code comes from, and what it is called: ELF files, APKs, DEX files, JITs and the kernel.
 
 mod art;
+mod closed;
 mod dex;
 mod elf;
+mod fields;
 #[cfg(test)]
 pub mod fixture;
 #[cfg(all(feature = "internals", feature = "host"))]
@@ -12,18 +14,18 @@ mod lent;
 mod open;
 mod perf_map;
 mod source;
-mod symbols;
 #[cfg(test)]
 mod tests;
-mod xz;
 mod zip;
 
 pub use art::{ListEntry, TargetMemory};
+pub use closed::{file_notes, is_compiled_java};
 pub use dex::methods_at;
-pub use elf::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
+pub use elf::{
+    exported, functions, symbols_at, Elf, Layout, Section, Symbol, MAX_MINI_DEBUG_BYTES,
+};
 pub use kernel::KernelSymbols;
 pub use lent::LentFiles;
 pub use open::{modified_at, namesakes, Images};
 pub use perf_map::PerfMap;
 pub use source::Source;
-pub use symbols::{exported, functions, symbols_at, Symbol};

@@ -1,6 +1,7 @@
 //! Finds the very file that a process has mapped, and holds it open for the session.
 
-use super::{Elf, LentFiles, PerfMap, Source, Symbol};
+use super::elf::Symbol;
+use super::{Elf, LentFiles, PerfMap, Source};
 use crate::model::{lock, Contents, ImageKey, IntMap, MappedFile, Mapping, Nanos};
 use crate::sys::{clock, memory, procfs};
 use std::collections::{BTreeSet, HashMap};

@@ -1,6 +1,6 @@
 //! `perf-PID.map`, in which a JIT lists its functions, one `START SIZE NAME` a line.
 
-use super::Symbol;
+use super::elf::Symbol;
 use crate::model::{Nanos, MB, SECOND};
 use crate::platform::ON_ANDROID;
 use crate::sys::{clock, procfs};

@@ -1,8 +1,8 @@
 //! Damaged and hostile images. The end-to-end tests read real tools' files.
 
+use super::elf::{symbols_at, Xz};
 use super::fixture::{damaged, stripped_library, xz};
-use super::xz::Xz;
-use super::{methods_at, symbols_at, zip, Elf, Source, MAX_MINI_DEBUG_BYTES};
+use super::{methods_at, zip, Elf, Source, MAX_MINI_DEBUG_BYTES};
 
 /// The squares below 3,000, modulo 23, through `xz --check=crc32 --block-size=1000`.
 const SQUARES: &str = "\

@@ -1,6 +1,7 @@
 //! Finds the entry of an APK, JAR or other zip file that lies at an offset.
 
-use super::source::{Fields, Source};
+use super::fields::Fields;
+use super::source::Source;
 use crate::model::MB;
 
 /// The end record, and the longest comment after it.

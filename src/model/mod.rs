@@ -28,6 +28,11 @@ pub type Nanos = u64;
 pub const MILLISECOND: Nanos = 1_000_000;
 pub const SECOND: Nanos = 1_000_000_000;
 
+/// The events for time off a CPU. A sample's period is the length of the span that ends at its
+/// time.
+pub const ASLEEP: &str = "asleep";
+pub const RUNNABLE: &str = "runnable";
+
 pub const KB: u64 = 1 << 10;
 pub const MB: u64 = 1 << 20;
 

@@ -3,7 +3,7 @@
 //! The journal names every node before the first is written, and goes after the last is restored.
 //! Restoring looks at a node first, so it is right wherever a kill fell in between.
 
-use super::units::names_in;
+use super::events::names_in;
 use crate::model::{printable_path, ErrorKind, Result};
 use crate::sys::{disk, procfs};
 use nix::fcntl::{Flock, FlockArg};

@@ -1,6 +1,6 @@
 //! Counts a list of events on one thread, one CPU, or one thread while it is on one CPU.
 
-use super::Event;
+use super::events::Event;
 use crate::model::Nanos;
 use crate::sys::clock;
 use crate::sys::perf::{flag, Attr, PerfEvent};

@@ -1,20 +1,17 @@
 //! Events, the hardware counters that they need, and those who can lend more.
 
-mod arm;
-mod catalog;
-mod event;
-mod generic;
+mod counters;
+pub mod events;
 mod lenders;
+mod loans;
 mod meter;
-mod parse;
 pub mod planner;
-pub mod ratio;
 pub mod trial;
-mod units;
 
-pub use catalog::Catalog;
-pub use event::Event;
+pub use counters::{Borrow, Claim, Counters, Overview, Purpose};
+pub use events::{Catalog, Event, Ratio};
 #[cfg(feature = "internals")]
 pub use lenders::read_journal;
 pub use lenders::{Lenders, Returned};
+pub use loans::Loans;
 pub use meter::{Count, Meter, Site};

@@ -1,6 +1,6 @@
 //! Puts events into groups that can run. It does no I/O: the caller says what runs together.
 
-use super::{ratio, Event};
+use super::events::{ratio, Event};
 
 /// Whether these would all have a counter at once, on every CPU.
 pub type Trial<'a> = &'a dyn Fn(&[&Event]) -> bool;

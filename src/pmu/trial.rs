@@ -3,7 +3,7 @@
 //! A trial pins events to a thread of ours. They outrank all that takes turns on the counters, and
 //! yield to what is pinned to the CPU, so the kernel's own users are measured and never displaced.
 
-use super::Event;
+use super::events::Event;
 use crate::sys::cpu;
 use crate::sys::perf::{flag, Attr, PerfEvent};
 use std::collections::BTreeMap;

@@ -1,13 +1,11 @@
 //! Entries for fuzzers: the kernel's records, ART's lists, and the saved process table.
 
-use super::art_reader::{jit_code, News};
-use super::jit::JitCode;
-use super::past::Past;
-use super::record::{self, Change, RawSample};
-use super::table::{Process, ProcessTable};
 use crate::capture::Encoder;
 use crate::image::TargetMemory;
 use crate::model::{AddressSpace, Arch, Sample, Stack, MB};
+use crate::perf::{record, Change, RawSample};
+use crate::process::{Past, Process, ProcessTable};
+use crate::stacks::{jit_code, JitCode, News};
 use crate::sys::perf::record::{CONTEXT_KERNEL, CONTEXT_USER, SAMPLE};
 
 /// Every search of a space relies on this.
@@ -60,7 +58,7 @@ pub fn jit_list(memory: std::fs::File) -> bool {
 }
 
 pub fn checkpoint(path: &std::path::Path) -> bool {
-    let Some(mut table) = super::checkpoint::load(path) else { return false };
+    let Some(mut table) = crate::process::checkpoint::load(path) else { return false };
     for Process { space, .. } in table.processes.values_mut() {
         space.remove(0x5000_0000_0000, 0x7f00_0000_0000);
         assert_in_order(space);

@@ -2,8 +2,8 @@
 //! stamped with the end of its span, has the span's length as its period, and has the stack with
 //! which the thread left the CPU.
 
-use super::scope::Subject;
 use crate::model::{Cut, IntMap, Keeper, Kept, Nanos, Sample, Stack, Tick};
+use crate::process::Subject;
 use crate::sys::procfs::{self, SchedStat};
 use std::collections::VecDeque;
 

@@ -1,10 +1,8 @@
 //! Opens the best events that the kernel allows.
 
-use super::changes::Changes;
-use super::channel::{Channel, OpenFault, Reach};
-use super::feed::Feed;
-use super::{refusal, Plan, Setup};
+use super::{Plan, Setup};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
+use crate::perf::{refusal, Changes, Channel, Feed, OpenFault, Reach};
 use crate::platform::advice::Advice;
 use crate::pmu::Event;
 use crate::sys::memory::{page_bytes, try_descriptors};
@@ -153,12 +151,12 @@ fn change_ring_bytes(sample_ring_bytes: u64) -> u64 {
 }
 
 /// Samples each context switch as `timer` samples its ticks, and reports the switches themselves.
-pub(super) fn switch_attr(timer: Attr) -> Attr {
+pub fn switch_attr(timer: Attr) -> Attr {
     let flags = timer.flags | flag::CONTEXT_SWITCH;
     Attr { kind: TYPE_SOFTWARE, config: SOFTWARE_SWITCHES, period_or_frequency: 1, flags, ..timer }
 }
 
-pub(super) fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
+pub fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
     let mut attr = Attr { sample_type: field::COMMON, ..event.attr() };
     let (period_or_frequency, flags) = match plan.period {
         period if event.is_timer() => {
@@ -211,7 +209,7 @@ impl Opened {
 }
 
 /// `attach` opens `each` descriptors for one thread.
-pub(super) fn attach_to_threads(
+pub fn attach_to_threads(
     pid: u32,
     events: &[Event],
     each: usize,
@@ -248,7 +246,7 @@ pub(super) fn attach_to_threads(
 }
 
 /// Events that took the last descriptors would give stacks with no callers and no names.
-pub(super) fn leave_descriptors(taken: usize) -> Result<()> {
+pub fn leave_descriptors(taken: usize) -> Result<()> {
     let needed = (taken + SPARE_DESCRIPTORS) as u64;
     try_descriptors(SPARE_DESCRIPTORS).map_err(|error| refusal::of_events(error, &[], needed))
 }

@@ -1,7 +1,7 @@
 //! What a sampler is to do.
 
-use super::{Gate, Watched};
-use crate::model::{CallGraph, ErrorKind, ProcessId, Result};
+use super::Watched;
+use crate::model::{CallGraph, ErrorKind, Gate, ProcessId, Result};
 use crate::pmu::Event;
 
 #[derive(Clone, Default)]

@@ -1,9 +1,9 @@
 //! The events that a sampler has opened, as a capture describes them.
 
 use super::Watched;
-use crate::capture::format::{ASLEEP, OFF_CPU_CONFIG, RUNNABLE};
+use crate::capture::format::OFF_CPU_CONFIG;
 use crate::capture::{EventInfo, Layout};
-use crate::model::SECOND;
+use crate::model::{ASLEEP, RUNNABLE, SECOND};
 use crate::pmu::Event;
 use crate::sys::perf::{Attr, TYPE_SOFTWARE};
 

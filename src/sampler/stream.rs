@@ -1,15 +1,13 @@
 //! One session's samples, from every CPU, merged by time.
 
-use super::channel::{Channel, OpenFault};
-use super::loader::Loader;
 use super::off_cpu::{OffCpu, Switch};
 use super::opening::{self, Opened};
-use super::record::{self, RawSample};
-use super::scope::Scope;
-use super::stacks::Stacks;
-use super::{MapSources, Plan, Setup, Tally, Watched};
+use super::{Plan, Setup, Watched};
 use crate::image::Images;
 use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
+use crate::perf::{record, Channel, OpenFault, RawSample, Tally};
+use crate::process::{MapSources, Scope};
+use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::cpu::CpuChanges;
 use crate::sys::perf::record::{

@@ -1,10 +1,9 @@
 //! Events for a few threads of one process, cheap enough to leave on.
 
-use super::changes::Changes;
-use super::channel::{Channel, OpenFault, Reach};
 use super::opening::{self, Opened};
-use super::{refusal, Plan, Setup};
+use super::{Plan, Setup};
 use crate::model::{Error, ErrorKind, IntSet, Result, KB, MB};
+use crate::perf::{refusal, Changes, Channel, OpenFault, Reach};
 use crate::platform::advice::Advice;
 use crate::pmu::Event;
 use crate::sys::procfs;

@@ -2,9 +2,8 @@
 
 use crate::config::AccessConfig;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{Build, ErrorKind, Result};
+use crate::model::{Build, ErrorKind, Gate, Result};
 use crate::platform::packages::{self, Package, PackageList, FIRST_APP_ID};
-use crate::sampler::Gate;
 use crate::session::Requester;
 use crate::sys::procfs;
 use std::sync::Arc;

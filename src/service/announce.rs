@@ -1,9 +1,10 @@
 //! Tells a session's caller, and DropBox, of a capture that has ended.
 
 use super::parcels;
+use crate::autocapture::OnCaptured;
 use crate::platform::binder::{IProfilerCallback, Strong};
 use crate::platform::dropbox;
-use crate::session::{Ending, OnCaptured, Requester};
+use crate::session::{Ending, Requester};
 use std::fs::File;
 
 /// For automatic captures, which have no callback.

@@ -1,11 +1,12 @@
 //! From a caller's `SessionConfig` to a request that is within the limits.
 
 use crate::config::Limits;
-use crate::model::{CallGraph, Error, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND};
+use crate::model::{CallGraph, Error, Gate, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND};
 use crate::platform::binder::SessionConfig;
-use crate::pmu::{Catalog, Event};
-use crate::sampler::{Gate, Plan};
-use crate::session::{Borrow, Request, Requester, Target};
+use crate::pmu::{Borrow, Catalog, Event};
+use crate::process::Target;
+use crate::sampler::Plan;
+use crate::session::{Request, Requester};
 
 const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
 const MAX_NAME_BYTES: usize = 255;

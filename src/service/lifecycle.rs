@@ -2,15 +2,14 @@
 
 use super::access::Access;
 use super::announce;
-use super::anomalies::Anomalies;
 use super::doctor::Doctor;
-use super::markers::Markers;
+use super::methods::{Anomalies, Markers};
 use crate::config::Config;
 use crate::model::{ErrorKind, Nanos, Result, SECOND};
 use crate::platform::advice::Advice;
-use crate::pmu::Lenders;
-use crate::sampler::{Follower, MapSources};
-use crate::session::{Counters, Sessions};
+use crate::pmu::{Counters, Lenders};
+use crate::process::{Follower, MapSources};
+use crate::session::Sessions;
 use crate::store::Store;
 use crate::sys::{clock, procfs};
 use crate::timeline::Timeline;
@@ -116,5 +115,41 @@ impl Service {
         }
         anomalies.incidents.shut_down(time_left());
         sessions.shut_down(time_left());
+    }
+}
+
+#[cfg(all(test, feature = "host"))]
+mod tests {
+    use super::Service;
+
+    /// Keeps each write apart.
+    #[derive(Default)]
+    struct Writes(Vec<String>);
+
+    impl std::io::Write for Writes {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0.push(String::from_utf8_lossy(bytes).into());
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn cmd_writes_only_whole_lines() {
+        let data_dir = tempfile::tempdir().unwrap();
+        let service = Service::embedded(Default::default(), data_dir.path()).unwrap();
+        let record = format!("record --duration 0.01 -p {}", std::process::id());
+        for command in [&record, "status", "list", "cat 99", "no-such-verb"] {
+            let words: Vec<_> = command.split(' ').map(String::from).collect();
+            let mut out = Writes::default();
+            let mut err = Writes::default();
+            crate::commands::run_command(&service, &words, &mut out, &mut err);
+            let writes = [out.0, err.0].concat();
+            let is_whole = |write: &String| write.ends_with('\n');
+            assert!(!writes.is_empty() && writes.iter().all(is_whole), "{command}: {writes:?}");
+        }
     }
 }

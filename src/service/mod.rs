@@ -3,18 +3,13 @@
 mod abilities;
 mod access;
 mod announce;
-mod anomalies;
 mod config;
-mod counting;
 pub mod daemon;
-pub mod doctor;
+mod doctor;
 mod lifecycle;
-mod live;
-mod markers;
 mod methods;
 mod parcels;
 mod stopping;
-pub mod verbs;
 
 #[cfg(feature = "internals")]
 pub use config::request;

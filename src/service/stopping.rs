@@ -42,7 +42,8 @@ pub fn listen(service: Service, data_dir: &Path) -> io::Result<()> {
                 log::info!("ready to stop");
                 drop((caller, listener));
                 std::thread::sleep(LINGER);
-                return drop(kill(Pid::this(), Signal::SIGTERM));
+                let _ = kill(Pid::this(), Signal::SIGTERM);
+                return;
             }
             Ok(_) => {}
             // There is no descriptor to be had, for now.

@@ -1,17 +1,15 @@
 //! What a capture says about itself: how it was taken, what it lacks, and why.
 
-use super::{History, Request, Target};
+use super::Request;
 use crate::capture::{format, Counts};
-use crate::image::Images;
 use crate::model::proto::manifest as proto;
-use crate::model::{printable, Arch, Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
+use crate::perf::{Gap, Tally};
 use crate::platform::advice::Advice;
-use crate::platform::properties;
-use crate::sampler::{Gap, Setup, Tally};
+use crate::process::Target;
+use crate::sampler::Setup;
+use crate::sys::clock;
 use crate::sys::clock_log::{ClockLog, Reading};
-use crate::sys::memory::{raise_limit, Resource};
-use crate::sys::{clock, cpu, procfs};
-use std::sync::atomic::Ordering::Relaxed;
 
 pub const REQUEST_TRIGGER: &str = "request";
 
@@ -66,12 +64,12 @@ pub fn of_history(
     manifest: &mut proto::Manifest,
     samples: &[Kept],
     setup: &Setup,
-    history: &History,
+    system_wide_hz: u64,
     max_file_bytes: u64,
 ) {
     let settings = manifest.settings.mut_or_insert_default();
     settings.event = setup.events.first().map(|(event, _)| event.name.to_string());
-    settings.frequency_hz = Some(history.config.system_wide_hz).filter(|&rate| rate > 0);
+    settings.frequency_hz = Some(system_wide_hz).filter(|&rate| rate > 0);
     settings.max_file_bytes = Some(max_file_bytes);
     let to = clock::monotonic();
     let from = samples.first().map_or(to, |first| first.tick.time.min(to));
@@ -84,63 +82,6 @@ fn clocks(reading: Reading) -> proto::Clocks {
         monotonic_ns: Some(reading.monotonic),
         boottime_ns: Some(reading.boottime),
         realtime_ns: Some(reading.realtime),
-        ..Default::default()
-    }
-}
-
-/// Why sampled files could not be opened.
-pub fn file_notes(images: &Images) -> Vec<String> {
-    let advice = Advice::here();
-    let mut notes = Vec::new();
-    let starved = images.starved.load(Relaxed);
-    if starved > 0 {
-        notes.push(format!(
-            "{starved} files could not be opened, since the daemon's {} descriptors were all in \
-             use. Raise the limit ({}).",
-            raise_limit(Resource::Descriptors),
-            advice.descriptor_limit()
-        ));
-    }
-    let (compiled_java, others): (Vec<_>, Vec<_>) =
-        images.closed_files().into_iter().partition(|path| is_compiled_java(path));
-    let lend = advice.or_more_rights("Have a process that can open them call lendFile");
-    if !compiled_java.is_empty() {
-        notes.push(format!(
-            "Java code that was compiled with a profile is not world-readable, so stacks stop \
-             unnamed in {}. {lend}.",
-            list_of(&compiled_java)
-        ));
-    }
-    if !others.is_empty() {
-        notes.push(format!("The daemon may not read {}. {lend}.", list_of(&others)));
-    }
-    notes
-}
-
-pub fn is_compiled_java(path: &[u8]) -> bool {
-    // In /data/dalvik-cache an odex file is named after its classes.dex.
-    [&b".odex"[..], b".vdex", b".oat", b"@classes.dex"].iter().any(|end| path.ends_with(end))
-}
-
-fn list_of(paths: &[Box<[u8]>]) -> String {
-    const LISTED: usize = 3;
-    let listed: Vec<_> = paths.iter().take(LISTED).map(printable).collect();
-    match paths.len().saturating_sub(LISTED) {
-        0 => listed.join(", "),
-        more => format!("{} and {more} more", listed.join(", ")),
-    }
-}
-
-pub fn device() -> proto::Device {
-    proto::Device {
-        architecture: Some(Arch::NATIVE.name().into()),
-        kernel_release: nix::sys::utsname::uname()
-            .ok()
-            .map(|names| names.release().to_string_lossy().into()),
-        online_cpus: cpu::online().ok().map(|cpus| cpus.len() as u32),
-        boot_id: procfs::boot_id(),
-        profilerd_version: Some(env!("CARGO_PKG_VERSION").into()),
-        build_fingerprint: properties::get(c"ro.build.fingerprint"),
         ..Default::default()
     }
 }

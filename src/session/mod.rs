@@ -7,43 +7,17 @@
 //! `registry` admits the three kinds: `recording`, which makes a capture, `counting` and `live`.
 //! Automatic captures are no sessions. `incidents` makes them, from what `history` has kept.
 
-mod counters;
-mod counting;
-mod counts;
-mod early;
-mod frames;
-mod gather;
-mod history;
-mod incident;
-mod incidents;
-mod live;
-mod loans;
-mod manifest;
-mod meters;
-mod namesakes;
+pub mod manifest;
 mod overhead;
 mod probe;
-mod recent;
 mod recording;
 mod registry;
 mod request;
-mod target;
-mod verdict;
-mod watch;
-mod watchlist;
-mod writer;
+mod stat;
+mod top;
 
-pub use counters::{Borrow, Counters, Overview};
-pub use counting::Breakdown;
-pub use counts::{Page, Row};
-pub use frames::{Feed, Next};
-pub use history::History;
-pub use incidents::{Incidents, OnCaptured};
-pub use loans::Loans;
-pub use manifest::is_compiled_java;
 pub use probe::Probe;
 pub use registry::{Ending, Running, Sessions};
 pub use request::{Request, Requester};
-pub use target::Target;
-pub use watch::WatchState;
-pub use watchlist::{WatchRow, Whom};
+pub use stat::{Breakdown, Page, Row};
+pub use top::{Feed, Next};

@@ -1,10 +1,11 @@
 //! A short session whose samples go to the daemon itself, so that it can see whether they are right.
 
-use super::counters::Purpose;
-use super::{Borrow, Sessions};
+use super::Sessions;
 use crate::capture::LiveNames;
 use crate::model::{Error, Keeper, Kept, Nanos, Result, Sample, MILLISECOND};
-use crate::sampler::{Plan, Sampler, Setup, Tally};
+use crate::perf::Tally;
+use crate::pmu::{Borrow, Purpose};
+use crate::sampler::{Plan, Sampler, Setup};
 use crate::sys::clock::CpuAccount;
 
 const MAX_SAMPLES: usize = 1 << 14;
@@ -51,7 +52,7 @@ impl Probe {
         let tally = sampler.finish(&mut keep);
         let mut names = LiveNames::new(images.clone());
         names.learn(&samples);
-        let file_notes = super::manifest::file_notes(&images);
+        let file_notes = crate::image::file_notes(&images);
         Ok((Self { samples, names, setup, tally, file_notes }, result))
     }
 }

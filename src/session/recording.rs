@@ -1,15 +1,15 @@
 //! One session, from its first sample to its published capture.
 
-use super::counters::{Claim, Purpose};
 use super::manifest::{self, Outcome};
 use super::overhead::CpuBudget;
-use super::writer::{Writer, WriterLimits, SAVE};
 use super::{Request, Running, Sessions};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
-use crate::sampler::{Sampler, Tally};
-use crate::store::{Draft, Stored, REQUEST_PRIORITY};
+use crate::perf::Tally;
+use crate::pmu::{Claim, Purpose};
+use crate::sampler::Sampler;
+use crate::store::{Draft, Stored, Writer, WriterLimits, REQUEST_PRIORITY, SAVE};
 use crate::sys::clock::{self, CpuAccount};
 use crate::timeline::{Parts, Track};
 use std::os::fd::AsFd;
@@ -122,7 +122,7 @@ impl Recording {
         manifest.notes.extend(written.fault().map(|fault| format!("Recording stopped: {fault}.")));
         let (counts, target) = (written.counts(), request.target.as_ref());
         Outcome { reason, setup: &setup, tally: &tally, counts, target }.write_to(&mut manifest);
-        manifest.device = Some(manifest::device()).into();
+        manifest.device = Some(crate::platform::device::describe()).into();
         account.charge();
         let cpu_ns = Some(account.total() + polling_cost);
         manifest.cost = Some(Cost { cpu_ns, ..cost(ring_bytes, &tally) }).into();

@@ -1,15 +1,15 @@
 //! The running sessions: lets them in, stops them, and remembers how they ended.
 
-use super::counting::Counting;
-use super::counts::Counts;
-use super::frames::Feeds;
-use super::live::Live;
 use super::recording::Recording;
-use super::{Breakdown, Counters, Probe, Request};
+use super::stat::{Breakdown, Counting, Counts};
+use super::top::{Feeds, Live};
+use super::{Probe, Request};
 use crate::config::Limit;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Error, ErrorKind, Nanos, Result, StopReason, KB, MILLISECOND};
-use crate::sampler::{MapSources, Plan};
+use crate::pmu::Counters;
+use crate::process::MapSources;
+use crate::sampler::Plan;
 use crate::store::{Store, Stored};
 use crate::sys::memory;
 use crate::sys::wait::Bell;
@@ -40,7 +40,7 @@ impl Running {
         self.bell.ring();
     }
 
-    pub(super) fn report(&self, samples: u64, lost_samples: u64, size_bytes: u64) {
+    pub fn report(&self, samples: u64, lost_samples: u64, size_bytes: u64) {
         self.samples.store(samples, Relaxed);
         self.lost_samples.store(lost_samples, Relaxed);
         self.size_bytes.store(size_bytes, Relaxed);
@@ -55,7 +55,7 @@ pub struct Ending {
 
 impl Ending {
     /// `unwritten` describes a session that left no capture.
-    pub(super) fn of(capture: Result<Stored>, unwritten: &Manifest) -> Self {
+    pub fn of(capture: Result<Stored>, unwritten: &Manifest) -> Self {
         let failed = |error: &Error| {
             let is_storage = error.kind == ErrorKind::Storage;
             let reason = if is_storage { StopReason::StorageFull } else { StopReason::Interrupted };
@@ -229,7 +229,7 @@ impl Sessions {
     }
 
     /// In one step, so that whoever learns of the ending finds its place free. A trigger took none.
-    pub(super) fn end(&self, ending: &Ending, open_to_shell: bool) {
+    pub fn end(&self, ending: &Ending, open_to_shell: bool) {
         let id = ending.manifest.session_id();
         self.update(|state| {
             state.recent.truncate(REMEMBERED_ENDINGS - 1);

@@ -1,8 +1,9 @@
 //! A request that has been checked against the limits.
 
-use super::{Borrow, Target};
-use crate::model::Nanos;
-use crate::sampler::{Gate, Plan};
+use crate::model::{Gate, Nanos};
+use crate::pmu::Borrow;
+use crate::process::Target;
+use crate::sampler::Plan;
 use crate::timeline::Audience;
 
 /// Who asked, and what follows from that.
@@ -23,7 +24,7 @@ impl Requester {
     }
 
     /// For a capture of this target, or with none, of the whole system.
-    pub(super) fn audience(self, target: Option<&Target>, gate: Option<Gate>) -> Audience {
+    pub fn audience(self, target: Option<&Target>, gate: Option<Gate>) -> Audience {
         let subject_uid = target.map(|target| target.uid.unwrap_or(self.uid));
         Audience { uid: self.uid, restricted: self.restricted, subject_uid, gate }
     }

@@ -3,9 +3,11 @@
 mod draft;
 mod eviction;
 mod recovery;
+mod writer;
 
 pub use draft::Draft;
 pub use eviction::REQUEST_PRIORITY;
+pub use writer::{Writer, WriterLimits, SAVE};
 
 use crate::capture::read_manifest;
 use crate::config::StoreConfig;

@@ -3,9 +3,9 @@
 use super::{Lookup, Registers, StackCopy, TableSource, Tables, Walker};
 use crate::image::{Elf, Source};
 use crate::model::{
-    printable_path, AddressSpace, Arch, Contents, Cut, Error, ErrorKind, MappedFile,
+    printable_path, AddressSpace, Arch, Contents, Cut, Error, ErrorKind, MappedFile, Mapping,
+    Result, Stack, MB,
 };
-use crate::model::{Mapping, Result, Stack, MB};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

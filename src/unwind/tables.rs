@@ -6,9 +6,9 @@ use super::registers::Abi;
 use super::rule::{GeneralRule, PlainRule, Rule};
 use crate::image::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
 use crate::model::{Arch, Cut, KB, MB};
-use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr};
 use gimli::{
-    EndianSlice, FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindSection, Vendor,
+    BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindSection, Vendor,
 };
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,7 +1,7 @@
 //! What a capture places in time beside its samples, for the formats that have a timeline.
 
 use crate::analysis::profile::Source;
-use crate::capture::explain::Span;
+use crate::explain::Span;
 use crate::model::proto::manifest::Gauge;
 use crate::model::Nanos;
 

@@ -3,7 +3,7 @@
 mod firefox;
 mod folded;
 mod gmon;
-pub(super) mod marks;
+pub mod marks;
 mod perfetto;
 mod pprof;
 mod svg;

@@ -7,7 +7,7 @@ use serde_json::{json, Value};
 use super::explanation;
 use super::timeline::{self, Clock};
 use crate::analysis::profile::{Profile, Source};
-use crate::capture::explain::main_trigger;
+use crate::explain::main_trigger;
 use crate::model::proto::manifest::{Manifest, Trigger};
 use crate::model::{printable, printable_path, SECOND};
 

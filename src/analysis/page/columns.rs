@@ -9,7 +9,7 @@ use super::pack::Column;
 use crate::analysis::catalog::{Catalog, FunctionId, ImageId, StackId};
 use crate::analysis::profile::{is_timer, Profile, Source};
 use crate::analysis::read::Thread;
-use crate::capture::explain::State;
+use crate::explain::State;
 use crate::model::{printable, IntMap};
 
 /// Numbers things in the order in which they are first seen.

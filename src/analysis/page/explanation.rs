@@ -6,7 +6,7 @@ use super::timeline::Clock;
 use crate::analysis::catalog::Catalog;
 use crate::analysis::profile::Source;
 use crate::analysis::view::Explained;
-use crate::capture::explain::{Cause, Explanation, Function, State};
+use crate::explain::{Cause, Explanation, Function, State};
 use crate::model::printable;
 
 /// An ordinary session has one only if it saw time off a CPU, and a stall in it.

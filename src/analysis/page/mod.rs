@@ -32,10 +32,12 @@ const STYLE: &str = web_files!["theme.css", "sections.css"];
 /// files may give a name at their top level.
 #[rustfmt::skip]
 const MODULES: &str = web_files![
-    "dom.js", "canvas.js", "format.js", "unpack.js", "stacks.js", "parties.js", "tally.js",
-    "search.js", "store.js", "summary.js", "toolbar.js", "lanes.js", "charts.js", "rows.js",
-    "range.js", "timeline.js", "boxes.js", "paint.js", "flame.js", "flame-controls.js", "table.js",
-    "tables.js", "hits.js", "code.js", "main.js"
+    "dom.js", "canvas.js", "format.js", "data/unpack.js", "data/stacks.js", "data/parties.js",
+    "data/tally.js", "data/search.js", "data/store.js", "summary.js", "toolbar.js",
+    "timeline/lanes.js", "timeline/charts.js", "timeline/rows.js", "timeline/range.js",
+    "timeline/timeline.js", "flame/boxes.js", "flame/paint.js", "flame/flame.js",
+    "flame/flame-controls.js", "tables/table.js", "tables/tables.js", "data/hits.js",
+    "tables/code.js", "main.js"
 ];
 
 /// The profile needs its samples and their addresses. Explanations come from `unfiltered`, since

@@ -11,7 +11,7 @@ use super::write_json;
 use crate::analysis::catalog::{Catalog, NameId, StackId};
 use crate::analysis::profile::Source;
 use crate::analysis::read::Sample;
-use crate::capture::explain::{self, Cause, Explanation, Function, Moment, State};
+use crate::explain::{self, Cause, Explanation, Function, Moment, State};
 use crate::model::proto::manifest::Trigger;
 use crate::model::{printable, printable_path, ErrorKind, IntMap, Nanos, Result, MILLISECOND};
 

@@ -1,8 +1,8 @@
 //! Finds out from adb's shell why a device has no daemon to ask.
 
 use super::Adb;
-use crate::service::doctor::{Diagnosis, Health};
-use crate::service::verbs::Outcome;
+use crate::commands::Outcome;
+use crate::platform::diagnosis::{Diagnosis, Health};
 use std::io;
 
 /// Prints `KEY=VALUE` lines. Shell may not look at a daemon's program, so a refusal of `ls` shows

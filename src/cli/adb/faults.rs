@@ -1,7 +1,7 @@
 //! Tells what went wrong between here and the daemon, from what adb and `cmd` say.
 
+use crate::commands::Failure;
 use crate::model::printable;
-use crate::service::verbs::Failure;
 use std::io;
 
 const FAILED_CALL: &str = "cmd: Failure calling service profiler: ";

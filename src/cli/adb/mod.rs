@@ -8,8 +8,8 @@ mod words;
 pub use record::record;
 pub use words::Words;
 
+use crate::commands::{Failure, Outcome};
 use crate::model::printable;
-use crate::service::verbs::{Failure, Outcome};
 use crate::sys::launch;
 use crate::sys::signal::StopSignals;
 use serde_json::Value;

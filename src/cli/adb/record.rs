@@ -2,9 +2,9 @@
 
 use super::{on_signals, Adb, Words};
 use crate::cli::output::Output;
+use crate::cli::progress::Progress;
 use crate::cli::pull::Source;
-use crate::cli::record::Progress;
-use crate::service::verbs::{Failure, Outcome};
+use crate::commands::{Failure, Outcome};
 use crate::sys::signal::StopSignals;
 use std::io;
 use std::sync::mpsc::{channel, Receiver};

@@ -2,10 +2,10 @@
 
 use super::setup::Group;
 use super::{Diagnosis, Health};
+use crate::history::{WatchRow, WatchState, Whom};
 use crate::model::{lock, printable_path, ErrorKind};
 use crate::service::access::Caller;
 use crate::service::lifecycle::Shared;
-use crate::session::{WatchRow, WatchState, Whom};
 use crate::triggers::LogDump;
 use std::path::Path;
 use std::time::Duration;

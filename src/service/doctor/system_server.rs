@@ -2,12 +2,14 @@
 //! only counts, so shell may ask on a user build too.
 
 use super::{plan_for, Diagnosis, Health};
+use crate::image::is_compiled_java;
 use crate::model::{Contents, Cut, Error, ErrorKind, Kept, Mapping};
 use crate::platform::advice::Advice;
+use crate::process::Target;
 use crate::sampler::Plan;
 use crate::service::access::Caller;
 use crate::service::lifecycle::Shared;
-use crate::session::{is_compiled_java, Probe, Target};
+use crate::session::Probe;
 use std::collections::BTreeMap;
 use std::time::Duration;
 

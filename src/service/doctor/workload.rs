@@ -4,11 +4,12 @@ use super::{plan_for, Diagnosis, Health};
 use crate::model::{Build, Kept, Nanos, Result, MILLISECOND, SECOND};
 use crate::platform::advice::Advice;
 use crate::pmu::{trial, Event};
+use crate::process::Target;
 use crate::sampler::Plan;
 use crate::service::abilities::{Ability, Strangers};
 use crate::service::access::Caller;
 use crate::service::lifecycle::Shared;
-use crate::session::{Probe, Target};
+use crate::session::Probe;
 use crate::sys::clock;
 use std::hint::black_box;
 

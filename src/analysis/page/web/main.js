@@ -1,16 +1,16 @@
 // Starts the page.
 
-import { showCode } from './code.js';
+import { showCode } from './tables/code.js';
 import { fill, part } from './dom.js';
-import { showFlameControls } from './flame-controls.js';
-import { showFlame } from './flame.js';
-import { linkStacks } from './stacks.js';
-import { createStore, measuresOf } from './store.js';
+import { showFlameControls } from './flame/flame-controls.js';
+import { showFlame } from './flame/flame.js';
+import { linkStacks } from './data/stacks.js';
+import { createStore, measuresOf } from './data/store.js';
 import { showSummary } from './summary.js';
-import { showFunctions, showParties } from './tables.js';
-import { showTimeline } from './timeline.js';
+import { showFunctions, showParties } from './tables/tables.js';
+import { showTimeline } from './timeline/timeline.js';
 import { showToolbar } from './toolbar.js';
-import { unpack } from './unpack.js';
+import { unpack } from './data/unpack.js';
 
 try {
   const { header, nodes, samples } = await unpack(part('data').textContent ?? '');

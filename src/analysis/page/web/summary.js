@@ -2,9 +2,9 @@
 
 import { button, element, fill, part, swatch, titled } from './dom.js';
 import { ACTIVITIES, ACTIVITY_NAMES, amount, counted, duration, fileName, percent, whole } from './format.js';
-import { isStalled, threadParty } from './parties.js';
-import { UNFILTERED } from './store.js';
-import { tallyOf } from './tally.js';
+import { isStalled, threadParty } from './data/parties.js';
+import { UNFILTERED } from './data/store.js';
+import { tallyOf } from './data/tally.js';
 
 /** The end of a call path says most. */
 const SHOWN_FRAMES = 10;

@@ -2,7 +2,7 @@
 
 import { button, element, fill, find, keepingFocus, part, titled } from './dom.js';
 import { amount, counted, duration, instant } from './format.js';
-import { UNFILTERED } from './store.js';
+import { UNFILTERED } from './data/store.js';
 
 /** @param {Store} store */
 export function showToolbar(store) {

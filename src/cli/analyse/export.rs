@@ -1,0 +1,82 @@
+//! `profiler export`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use super::input::{spinner, warn, Detail, Input};
+use crate::analysis::export::{self, Gmon};
+use crate::analysis::view::omissions;
+use crate::cli::output::Destination;
+use crate::commands::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The format to write
+    #[arg(long, value_enum)]
+    format: Format,
+    /// Write here instead of to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// One line a stack, for flame graph tools: `thread;root;...;leaf WEIGHT`
+    Folded,
+    /// For `go tool pprof`
+    Pprof,
+    /// For profiler.firefox.com
+    Firefox,
+    /// For ui.perfetto.dev, with the device's timeline and the markers
+    Perfetto,
+    /// A flame graph
+    #[value(alias = "flamegraph")]
+    Svg,
+    /// gprof's gmon.out, for the image that --image names, or else the hottest
+    #[value(alias = "gprof")]
+    Gmon,
+}
+
+impl Export {
+    pub fn run(self) -> Outcome {
+        let (format, Input { files, reading }) = (self.format, &self.input);
+        let output = Destination::new(self.output.as_deref())?;
+        let refuse = |why: &str| Err(Failure::Refused(why.into()));
+        let is_binary = matches!(format, Format::Pprof | Format::Perfetto | Format::Gmon);
+        if is_binary && output.path().is_none() && io::stdout().is_terminal() {
+            return refuse("this format is binary; give -o FILE");
+        }
+        let detail = Detail {
+            addresses: format == Format::Gmon,
+            samples: matches!(format, Format::Firefox | Format::Perfetto),
+        };
+        let symbols = reading.naming.symbols()?;
+        let profile = reading.load(files, &symbols, detail)?;
+        if let (Format::Svg | Format::Gmon, Some(why)) = (format, &profile.empty_reason) {
+            return refuse(&format!("there are no samples to export: {why}"));
+        }
+        omissions(&profile).into_iter().for_each(warn);
+        let write = match format {
+            Format::Folded => export::write_folded,
+            Format::Pprof => export::write_pprof,
+            Format::Firefox => export::write_firefox,
+            Format::Svg => export::write_svg,
+            Format::Perfetto => {
+                export::check_one_boot(&profile)?;
+                export::write_perfetto
+            }
+            Format::Gmon => {
+                let gmon = Gmon::of(&profile, &symbols)?;
+                let (path, percent) = (&gmon.path, gmon.percent);
+                warn(format!(
+                    "this is the profile of {path}, which has {percent:.1}% of the samples"
+                ));
+                return output.write(|out| gmon.write(out));
+            }
+        };
+        let _writing = output.path().map(|_| spinner("Writing"));
+        output.write(|out| write(&profile, out))
+    }
+}

@@ -1,0 +1,268 @@
+//! An ELF image's headers. The rest is read on demand.
+
+mod symbols;
+mod xz;
+
+pub use symbols::{exported, functions, symbols_at, Symbol};
+pub use xz::Xz;
+
+use super::source::Source;
+use super::zip;
+use crate::model::{Arch, Mapping, KB, MB};
+use elf::abi;
+use elf::endian::LittleEndian;
+use elf::file::{parse_ident, Class, FileHeader};
+use elf::note::{Note, NoteIterator};
+use elf::section::{SectionHeader, SectionHeaderTable};
+use elf::segment::{ProgramHeader, SegmentTable};
+use elf::string_table::StringTable;
+use std::fs::File;
+
+/// Real files have a few dozen headers of each kind, and one short note a segment.
+const MAX_HEADERS: u16 = 1024;
+const MAX_SMALL_PART_BYTES: u64 = 64 << 10;
+/// All that a perf.data has room for.
+const MAX_BUILD_ID_BYTES: usize = 20;
+/// The odex of a 120 MB app has 19 MB.
+pub const MAX_MINI_DEBUG_BYTES: u64 = 128 * MB;
+const MAX_PACKED_BYTES: u64 = 16 * MB;
+const MAX_ENTRY_NAME_BYTES: usize = 255;
+/// The smallest page. A library in an archive starts on one.
+const PAGE_BYTES: u64 = 4 * KB;
+/// How much read-only data may come before the code of a library that no directory lists.
+const MAX_SEARCHED_PAGES: u64 = 4096;
+
+/// The part of a source from where an image starts.
+struct Window {
+    source: Source,
+    start: u64,
+}
+
+impl Window {
+    fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        self.source.read(self.start.checked_add(offset)?, length)
+    }
+
+    fn read_small(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        self.read(offset, length.min(MAX_SMALL_PART_BYTES))
+    }
+}
+
+/// A part of the file, and the address that the file's own headers give it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Section {
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
+}
+
+impl Section {
+    pub fn contains(&self, address: u64) -> bool {
+        address.checked_sub(self.address).is_some_and(|into| into < self.size)
+    }
+
+    fn of_segment(segment: &ProgramHeader) -> Self {
+        Self { address: segment.p_vaddr, offset: segment.p_offset, size: segment.p_filesz }
+    }
+
+    fn of_header(header: &SectionHeader) -> Self {
+        Self { address: header.sh_addr, offset: header.sh_offset, size: header.sh_size }
+    }
+}
+
+/// The executable segments, lowest first. In an archive, their offsets count from its start.
+#[derive(Clone, Debug, Default)]
+pub struct Layout(Vec<Section>);
+
+impl Layout {
+    /// The address that the file gives to the code at a file offset.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.0.iter().find_map(|segment| {
+            let into = offset.checked_sub(segment.offset).filter(|&into| into < segment.size)?;
+            segment.address.checked_add(into)
+        })
+    }
+
+    pub fn first(&self) -> Option<Section> {
+        self.0.first().copied()
+    }
+}
+
+pub struct Elf {
+    source: Window,
+    header: FileHeader<LittleEndian>,
+    segments: Vec<ProgramHeader>,
+    sections: Vec<SectionHeader>,
+    section_names: Vec<u8>,
+    pub layout: Layout,
+    pub build_id: Vec<u8>,
+    /// Its name in its archive.
+    pub entry_name: Option<Vec<u8>>,
+}
+
+impl Elf {
+    pub fn from_file(file: File) -> Option<Self> {
+        Self::parse(Source::from_file(file)?, 0)
+    }
+
+    pub fn from_memory(bytes: Vec<u8>) -> Option<Self> {
+        Self::parse(Source::Memory(bytes), 0)
+    }
+
+    /// The file itself, or the library that a mapping shows of an archive.
+    pub fn mapped_by(mapping: &Mapping, file: Source) -> Option<Self> {
+        if !mapping.file.is_archived_code() {
+            return Self::parse(file, 0);
+        }
+        let mut entry = zip::entry_at(&file, mapping.offset).or_else(|| {
+            // Saved stacks come with their archives cut down to the library.
+            let mut pages = (0..=mapping.offset / PAGE_BYTES).rev().take(MAX_SEARCHED_PAGES as _);
+            let is_elf = |page: &u64| file.read(page * PAGE_BYTES, 4) == Some(abi::ELFMAGIC.into());
+            let start = pages.find(is_elf)? * PAGE_BYTES;
+            Some(zip::Entry { name: format!("{start:#x}").into(), start })
+        })?;
+        entry.name.truncate(MAX_ENTRY_NAME_BYTES);
+        Some(Self { entry_name: Some(entry.name), ..Self::parse(file, entry.start)? })
+    }
+
+    /// The image in `.gnu_debugdata`, with the symbols and tables that were stripped from this one.
+    pub fn mini_debug_info(&self, max_bytes: u64) -> Option<Self> {
+        let packed = self.section(".gnu_debugdata").filter(|it| it.size <= MAX_PACKED_BYTES)?;
+        Self::parse(Source::Xz(Xz::open(self.read(packed.offset, packed.size)?, max_bytes)?), 0)
+    }
+
+    fn parse(source: Source, start: u64) -> Option<Self> {
+        let source = Window { source, start };
+        let head = source.read(0, 64)?;
+        let (ident, tail) = head.split_at(abi::EI_NIDENT);
+        let header = FileHeader::parse_tail(parse_ident(ident).ok()?, tail).ok()?;
+        let table = |offset, count: u16, entry_bytes: u16| {
+            source.read_small(offset, u64::from(count.min(MAX_HEADERS)) * u64::from(entry_bytes))
+        };
+        let segments = table(header.e_phoff, header.e_phnum, header.e_phentsize)?;
+        let segments: Vec<_> =
+            SegmentTable::new(LittleEndian, header.class, &segments).iter().collect();
+        // A program runs, and unwinds, without its section headers.
+        let sections =
+            table(header.e_shoff, header.e_shnum, header.e_shentsize).unwrap_or_default();
+        let sections: Vec<_> =
+            SectionHeaderTable::new(LittleEndian, header.class, &sections).iter().collect();
+        let names = sections.get(usize::from(header.e_shstrndx));
+        let section_names =
+            names.and_then(|names| source.read_small(names.sh_offset, names.sh_size));
+
+        let is_code = |s: &&ProgramHeader| s.p_type == abi::PT_LOAD && s.p_flags & abi::PF_X != 0;
+        let mut code: Vec<_> = segments.iter().filter(is_code).map(Section::of_segment).collect();
+        code.iter_mut().for_each(|segment| segment.offset = segment.offset.saturating_add(start));
+        code.sort_by_key(|segment| segment.address);
+        let mut notes = segments.iter().filter(|segment| segment.p_type == abi::PT_NOTE).take(8);
+        let build_id = notes.find_map(|notes| build_id(&source, header.class, notes));
+        Some(Self {
+            source,
+            header,
+            segments,
+            sections,
+            section_names: section_names.unwrap_or_default(),
+            layout: Layout(code),
+            build_id: build_id.unwrap_or_default(),
+            entry_name: None,
+        })
+    }
+
+    /// None for code that the walker does not know, which includes all 32-bit code.
+    pub fn arch(&self) -> Option<Arch> {
+        match (self.header.class, self.header.e_machine) {
+            (Class::ELF64, abi::EM_X86_64) => Some(Arch::X86_64),
+            (Class::ELF64, abi::EM_AARCH64) => Some(Arch::Arm64),
+            _ => None,
+        }
+    }
+
+    /// Where a program starts. A library's entry point means nothing, but a loader's does.
+    pub fn entry(&self) -> Option<u64> {
+        let has = |kind| self.segments.iter().any(|segment| segment.p_type == kind);
+        let is_program = self.header.e_type == abi::ET_EXEC || has(abi::PT_INTERP);
+        // Old linkers give a library the start of its code as its entry point.
+        let is_default =
+            self.section(".text").is_some_and(|text| text.address == self.header.e_entry);
+        Some(self.header.e_entry).filter(|&entry| entry != 0 && (is_program || !is_default))
+    }
+
+    pub fn class(&self) -> Class {
+        self.header.class
+    }
+
+    pub fn is_thumb_capable(&self) -> bool {
+        self.header.e_machine == abi::EM_ARM
+    }
+
+    /// The whole image, if it was never a file.
+    pub fn memory(&self) -> Option<&[u8]> {
+        match &self.source.source {
+            Source::Memory(bytes) => Some(bytes),
+            Source::File { .. } | Source::Xz(_) => None,
+        }
+    }
+
+    /// Whether the file was written over after it was opened, so that its contents are another's.
+    pub fn was_overwritten(&self) -> bool {
+        self.source.source.was_overwritten()
+    }
+
+    /// Adds to the build id, which GNU ld keeps when only the names have changed.
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.source.source.fingerprint(self.build_id.is_empty())
+    }
+
+    pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        self.source.read(offset, length)
+    }
+
+    /// A section whose bytes are in the file as they are.
+    pub fn section(&self, name: &str) -> Option<Section> {
+        let names = StringTable::new(&self.section_names);
+        let is_it = |header: &&SectionHeader| {
+            names.get_raw(header.sh_name as usize).is_ok_and(|found| found == name.as_bytes())
+                && header.sh_type != abi::SHT_NOBITS
+                && header.sh_flags & u64::from(abi::SHF_COMPRESSED) == 0
+        };
+        self.sections.iter().find(is_it).map(Section::of_header)
+    }
+
+    pub fn section_at(&self, index: u16) -> Option<Section> {
+        self.sections.get(usize::from(index)).map(Section::of_header)
+    }
+
+    /// A symbol table of this type, and its names.
+    pub fn symbol_table(&self, kind: u32) -> Option<(Section, Section)> {
+        let table = self.sections.iter().find(|header| header.sh_type == kind)?;
+        let names = self.sections.get(table.sh_link as usize)?;
+        Some((Section::of_header(table), Section::of_header(names)))
+    }
+
+    pub fn eh_frame_hdr(&self) -> Option<Section> {
+        let is_it = |segment: &&ProgramHeader| segment.p_type == abi::PT_GNU_EH_FRAME;
+        self.segments.iter().find(is_it).map(Section::of_segment)
+    }
+
+    /// From an address to the end of its segment.
+    pub fn rest_of_segment(&self, address: u64) -> Option<Section> {
+        let loaded = self.segments.iter().filter(|segment| segment.p_type == abi::PT_LOAD);
+        let segment = loaded.map(Section::of_segment).find(|segment| segment.contains(address))?;
+        let into = address - segment.address;
+        Some(Section {
+            address,
+            offset: segment.offset.checked_add(into)?,
+            size: segment.size - into,
+        })
+    }
+}
+
+fn build_id(source: &Window, class: Class, notes: &ProgramHeader) -> Option<Vec<u8>> {
+    let bytes = source.read_small(notes.p_offset, notes.p_filesz)?;
+    let align = if notes.p_align == 8 { 8 } else { 4 };
+    NoteIterator::new(LittleEndian, class, align, &bytes).find_map(|note| match note {
+        Note::GnuBuildId(id) => Some(id.0.iter().copied().take(MAX_BUILD_ID_BYTES).collect()),
+        _ => None,
+    })
+}

@@ -1,0 +1,270 @@
+//! Follows every process's mappings through the kernel's own records, from early boot on. Where
+//! policy closes /proc/PID/maps, nothing else can name another uid's frames.
+
+use super::checkpoint;
+use super::past::{Era, Past};
+use super::table::{Process, ProcessTable, Thread};
+use crate::model::{lock, Error, ErrorKind, IntMap, Nanos, Result, KB, SECOND};
+use crate::perf::{refusal, ChangeKind, Changes, OpenFault, Reach, Tally};
+use crate::sys::cpu::CpuChanges;
+use crate::sys::{clock, procfs, wait};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+/// About 4,000 records a CPU: the start of a few large programs.
+const RING_BYTES: u64 = 512 * KB;
+/// An aborted suspend kills the events with no uevent and no resume, so they are also polled.
+const POLL: Nanos = 2 * SECOND;
+/// Until init has allowed perf events. A lasting refusal is retried less often: SELinux logs each.
+const RETRY: Nanos = SECOND / 4;
+const SLOWEST_RETRY: Nanos = 60 * SECOND;
+/// Checkpoints and thorough sweeps each take at most this share of a core.
+const UPKEEP_SHARE: u64 = 5000;
+/// Mappings read from /proc are not shared between processes.
+const MAX_MET_RUNNING: usize = 256;
+
+pub struct Follower {
+    state: Mutex<State>,
+    checkpoint: PathBuf,
+}
+
+#[derive(Default)]
+struct State {
+    changes: Option<Changes>,
+    /// Why there are none.
+    fault: Option<Error>,
+    table: ProcessTable,
+    tally: Tally,
+    unsaved: bool,
+    /// Exit records may have been missed.
+    unswept: bool,
+    /// How far back history may ask about a pid. Zero without system-wide history.
+    keep: Nanos,
+    past: Past,
+}
+
+pub struct FollowerStatus {
+    pub processes: usize,
+    pub gaps: u64,
+    pub fault: Option<Error>,
+}
+
+impl Follower {
+    /// Never fails for want of permission: that may come later in the boot.
+    pub fn start(checkpoint: PathBuf, keep: Nanos) -> Result<Arc<Self>> {
+        let mut state = State { keep, ..State::default() };
+        state.open();
+        if let Some(table) = checkpoint::load(&checkpoint) {
+            log::info!("restored the mappings of {} processes", table.processes.len());
+            state.table = table;
+            state.tally.gap_count += 1;
+            state.distrust();
+        }
+        if keep > 0 {
+            state.meet_running();
+        }
+        let follower = Arc::new(Self { state: Mutex::new(state), checkpoint });
+        let running = follower.clone();
+        let thread = std::thread::Builder::new().name("follow".into()).spawn(move || running.run());
+        thread.map(|_| follower).map_err(|error| Error::exhausted("a thread", error))
+    }
+
+    fn run(&self) {
+        let cpu_changes = CpuChanges::open();
+        let (mut poll_due, mut save_due, mut sweep_due) = (0, 0, 0);
+        let mut rings = Vec::new();
+        let began = clock::monotonic();
+        loop {
+            let cpus_changed = cpu_changes.take();
+            let now = clock::monotonic();
+            let mut state = lock(&self.state);
+            state.catch_up();
+            if cpus_changed || now >= poll_due {
+                state.revive(&mut rings);
+                let retry = ((now - began) / 16).clamp(RETRY, SLOWEST_RETRY);
+                poll_due = now + if state.changes.is_some() { POLL } else { retry };
+                match state.unswept && now >= sweep_due {
+                    true => sweep_due = rationed(|| state.sweep(true)),
+                    false => state.sweep(false),
+                }
+            }
+            let unsaved = state.unsaved;
+            drop(state);
+            if unsaved && now >= save_due {
+                save_due = rationed(|| self.save()).max(now + POLL / 2);
+            }
+            let signs = cpu_changes.signs();
+            wait::readable(
+                rings.iter().map(AsFd::as_fd).chain(signs),
+                poll_due.saturating_sub(clock::monotonic()),
+            );
+        }
+    }
+
+    pub fn save(&self) {
+        if let Err(error) = self.try_saving() {
+            log::warn!("{error}");
+        }
+    }
+
+    pub fn try_saving(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        state.unsaved = false;
+        // Under the lock, so that two savers cannot share the draft file.
+        checkpoint::save(&state.table, &self.checkpoint).map_err(|error| {
+            ErrorKind::Storage.because(format!(
+                "cannot save the process table to {}: {error}; check follow.checkpoint_dir, and \
+                 that folder's `mkdir` line in profilerd.rc",
+                self.checkpoint.display()
+            ))
+        })
+    }
+
+    /// The process as it is now, or as it was when it exited a moment ago.
+    pub fn process(&self, pid: u32) -> Option<Process> {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        let known = state.table.processes.get(&pid)?;
+        // A missed exec, or a missed reuse of the pid, would leave another program's mappings.
+        let is_another = |stat: procfs::Stat| {
+            stat.id.started_boottime > known.started_by_boottime
+                || (!known.comm.is_empty() && *stat.comm != *known.comm)
+        };
+        if known.stale && procfs::stat(pid).is_ok_and(is_another) {
+            return None;
+        }
+        let mut process = Process::met_now();
+        (process.space, process.comm) = (known.space.fork(), known.comm.clone());
+        process.blind = known.blind || known.stale;
+        Some(process)
+    }
+
+    /// What the pid used to mean, its threads, and from when that is known.
+    pub fn recall(&self, pid: u32) -> (Vec<Era>, IntMap<u32, Thread>, Nanos) {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        let threads = state.table.processes.get(&pid).map(|process| process.threads.clone());
+        (state.past.eras_of(pid), threads.unwrap_or_default(), state.past.known_from)
+    }
+
+    pub fn status(&self) -> FollowerStatus {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        FollowerStatus {
+            processes: state.table.processes.len(),
+            gaps: state.tally.gap_count,
+            fault: state.fault.clone(),
+        }
+    }
+}
+
+/// Does a chore, and returns when it may be done again.
+fn rationed(chore: impl FnOnce()) -> Nanos {
+    let began = clock::thread_cpu_time();
+    chore();
+    clock::monotonic() + (clock::thread_cpu_time() - began) * UPKEEP_SHARE
+}
+
+impl State {
+    fn open(&mut self) {
+        let opened = Changes::open(Reach::PerCpu, RING_BYTES).and_then(|mut changes| {
+            changes.channel.enable().map(|()| changes).map_err(OpenFault::Event)
+        });
+        let fault = match opened {
+            Ok(changes) => {
+                (self.changes, self.fault) = (Some(changes), None);
+                return;
+            }
+            Err(fault) => refusal::of_cpu_channel(fault, RING_BYTES),
+        };
+        if self.fault.as_ref() != Some(&fault) {
+            log::warn!("not following mappings yet: {fault}");
+        }
+        self.fault = Some(fault);
+    }
+
+    /// `rings` gets descriptors of its own, to be slept on without the lock.
+    fn revive(&mut self, rings: &mut Vec<OwnedFd>) {
+        if self.changes.is_none() {
+            self.open();
+        }
+        let Some(changes) = &mut self.changes else { return };
+        for gap in changes.revive() {
+            log::debug!("following CPU {} again", gap.cpu);
+            self.tally.add_gap(gap);
+        }
+        if rings.len() != changes.channel.lanes.len() {
+            *rings = changes
+                .channel
+                .wakers()
+                .filter_map(|ring| ring.try_clone_to_owned().ok())
+                .collect();
+        }
+    }
+
+    fn catch_up(&mut self) {
+        let Some(changes) = &mut self.changes else { return };
+        // One that is being published as we read is later than this, and so are all that need it.
+        let now = clock::monotonic();
+        changes.read(&mut self.tally);
+        while let Some(change) = changes.next_until(now) {
+            let pid = match change.kind {
+                ChangeKind::Fork { parent_pid, .. } => parent_pid,
+                _ => change.pid,
+            };
+            // Zero stands for every process outside our pid namespace.
+            if pid != 0
+                && !self.table.processes.contains_key(&pid)
+                && change.kind != ChangeKind::Exit
+            {
+                self.table.insert(pid, Process::met_now());
+            }
+            self.unsaved |= change.replaces_space()
+                || matches!(change.kind, ChangeKind::Map { .. } | ChangeKind::Rename(_));
+            match self.keep {
+                0 => self.table.apply(change),
+                _ => self.past.apply(change, &mut self.table),
+            }
+        }
+        changes.shrink();
+        if changes.take_missed() {
+            self.distrust();
+        }
+    }
+
+    /// So that history can name a process that was here before the daemon, and has exited since.
+    fn meet_running(&mut self) {
+        let unknown: Vec<_> = procfs::pids()
+            .unwrap_or_default()
+            .into_iter()
+            .rev()
+            .filter(|pid| !self.table.processes.contains_key(pid))
+            .collect();
+        let listed = unknown.into_iter().filter_map(|pid| {
+            Some((
+                pid,
+                procfs::maps(pid).ok().filter(|space| !space.is_empty())?,
+                procfs::stat(pid).ok()?,
+            ))
+        });
+        for (pid, space, stat) in listed.take(MAX_MET_RUNNING) {
+            let mut process = Process::met_now();
+            (process.space, process.comm, process.blind) = (space, stat.comm.into(), false);
+            self.table.insert(pid, process);
+        }
+    }
+
+    fn distrust(&mut self) {
+        self.table.mark_stale();
+        self.unswept = true;
+    }
+
+    fn sweep(&mut self, thorough: bool) {
+        self.table.sweep(clock::monotonic(), self.keep, thorough);
+        self.past.forget_before(clock::monotonic().saturating_sub(self.keep));
+        self.tally.gap_count += u64::from(std::mem::take(&mut self.table.dropped) > 0);
+        self.unswept &= !thorough;
+    }
+}

@@ -1,0 +1,19 @@
+//! What each pid was, and had mapped, at each moment.
+
+pub mod checkpoint;
+mod follower;
+mod namesakes;
+mod past;
+mod rewrites;
+mod scope;
+mod sources;
+mod table;
+mod target;
+
+pub use follower::Follower;
+pub use namesakes::Namesake;
+pub use past::{Era, Past};
+pub use scope::{Scope, Subject};
+pub use sources::MapSources;
+pub use table::{Process, ProcessTable};
+pub use target::Target;

@@ -1,0 +1,221 @@
+//! Which processes a session covers, and what each looked like at the moment of a sample.
+
+use super::rewrites;
+use super::sources::MapSources;
+use super::table::{Process, ProcessTable};
+use crate::model::{AddressSpace, Gate, Nanos, ProcessId, Tick};
+use crate::perf::{Change, ChangeKind, Changes, Tally};
+use crate::sys::{clock, procfs};
+use std::sync::Arc;
+
+pub struct Scope {
+    pub changes: Changes,
+    table: ProcessTable,
+    sources: Arc<MapSources>,
+    /// None for the whole system.
+    target: Option<ProcessId>,
+    /// The target is a launcher, and has not run its command yet.
+    awaits_exec: bool,
+    /// The command's name, once it has.
+    pub command_name: Option<Box<[u8]>>,
+    gate: Option<Gate>,
+    /// A process may change its uid at any time, so a verdict holds for one round of reading.
+    round: u64,
+    began: Nanos,
+    /// Whether a thread of the target may have a new name.
+    pub threads_changed: bool,
+}
+
+/// A sampled thread, as it was.
+pub struct Subject<'a> {
+    pub space: &'a AddressSpace,
+    pub process_name: &'a [u8],
+    pub thread_name: &'a [u8],
+    pub blind: bool,
+    pub has_exited: bool,
+}
+
+impl Scope {
+    pub fn new(
+        changes: Changes,
+        sources: Arc<MapSources>,
+        target: Option<ProcessId>,
+        awaits_exec: bool,
+        gate: Option<Gate>,
+    ) -> Self {
+        let mut table = ProcessTable::default();
+        if let Some(ProcessId { pid, started_boottime }) = target {
+            // Stale, so that reading its mappings does not hold up the caller.
+            let mut process = Process::met_now();
+            (process.started_by_boottime, process.stale) = (started_boottime, true);
+            table.insert(pid, process);
+        }
+        let (command_name, round, began) = (None, 0, clock::monotonic());
+        Self {
+            changes,
+            table,
+            sources,
+            target,
+            awaits_exec,
+            command_name,
+            gate,
+            round,
+            began,
+            threads_changed: true,
+        }
+    }
+
+    /// Call after refreshing the sample rings: every change that a sample in them depends on was
+    /// published before it.
+    pub fn begin_round(&mut self, tally: &mut Tally) {
+        self.round += 1;
+        self.changes.read(tally);
+        if self.changes.take_missed() {
+            self.table.mark_stale();
+            self.threads_changed = true;
+            // The exec may be among the missed, and then the command would never be heard.
+            self.awaits_exec = false;
+        }
+        // While it is still there to be read.
+        if let (1, Some(target)) = (self.round, self.target) {
+            self.look_up(target.pid, tally);
+        }
+    }
+
+    pub fn advance_to(&mut self, time: Nanos, tally: &mut Tally) {
+        while let Some(mut change) = self.changes.next_until(time) {
+            match change.kind {
+                ChangeKind::Fork { parent_pid, .. } if parent_pid != change.pid => {
+                    self.look_up(parent_pid, tally)
+                }
+                ChangeKind::Exec(ref name) => self.meet_at_exec(&change, name),
+                ChangeKind::Map { .. } if self.table.processes.contains_key(&change.pid) => {
+                    rewrites::date(&mut change, self.began)
+                }
+                ChangeKind::Rename(_) => {
+                    self.threads_changed |= self.target_pid() == Some(change.pid)
+                }
+                _ => {}
+            }
+            self.table.apply(change);
+        }
+    }
+
+    pub fn target_pid(&self) -> Option<u32> {
+        self.target.map(|target| target.pid)
+    }
+
+    /// False once a thread is known to have exited and has been forgotten.
+    pub fn may_be_alive(&self, pid: u32, tid: u32) -> bool {
+        self.table
+            .processes
+            .get(&pid)
+            .is_some_and(|process| tid == pid || process.threads.contains_key(&tid))
+    }
+
+    fn meet_at_exec(&mut self, exec: &Change, name: &[u8]) {
+        match self.target {
+            Some(target) if self.awaits_exec && target.pid == exec.pid => {
+                self.awaits_exec = false;
+                self.command_name = Some(name.into());
+            }
+            Some(_) => {}
+            None if self.table.processes.contains_key(&exec.pid) => {}
+            None => self.table.insert(exec.pid, Process::met_now()),
+        }
+    }
+
+    /// Makes the table's entry for the pid as good as it can be, if the session covers it.
+    fn look_up(&mut self, pid: u32, tally: &mut Tally) {
+        let is_gone = match self.table.processes.get(&pid) {
+            Some(known) if !known.stale => return,
+            None if self.target.is_some() => return,
+            known => known.is_some_and(|known| known.stat(pid).is_none()),
+        };
+        if is_gone && (procfs::stat(pid).is_err() || self.is_replaced_later(pid, tally)) {
+            // What is known of it will have to do.
+            self.table.processes.entry(pid).and_modify(|known| known.stale = false);
+            return;
+        }
+        if is_gone {
+            // Another process has its pid, and the record of that was missed.
+            self.table.processes.remove(&pid);
+            if self.target.is_some() {
+                return;
+            }
+        }
+        let mut process = self.sources.load(pid);
+        process.stale = false;
+        // What was just read is ahead of the samples by the changes that are still pending.
+        if self.is_replaced_later(pid, tally) {
+            process.space = AddressSpace::default();
+        }
+        for change in self.changes.pending_for(pid) {
+            if let ChangeKind::Map { start, end, .. } = change.kind {
+                process.space.remove(start, end);
+            }
+        }
+        match self.table.processes.get_mut(&pid) {
+            Some(known) if process.space.is_empty() && !known.space.is_empty() => {
+                known.stale = false
+            }
+            _ => self.table.insert(pid, process),
+        }
+    }
+
+    fn is_replaced_later(&mut self, pid: u32, tally: &mut Tally) -> bool {
+        self.changes.read(tally);
+        self.changes.pending_for(pid).any(Change::replaces_space)
+    }
+
+    /// None if the sample is not to be kept.
+    pub fn subject(&mut self, tick: Tick, tally: &mut Tally) -> Option<Subject<'_>> {
+        let Tick { pid, tid, .. } = tick;
+        // Pid 0 is idle, or outside our pid namespace; -1 has been reaped.
+        if self.awaits_exec || pid == 0 || pid == u32::MAX {
+            return None;
+        }
+        self.look_up(pid, tally);
+        if !self.is_allowed(pid, tally)? {
+            tally.withheld_samples += 1;
+            return None;
+        }
+        let process = self.table.processes.get_mut(&pid)?;
+        if process.full_name.is_none() {
+            process.full_name = Some(procfs::full_name(pid, &process.comm).into());
+        }
+        if tid != pid && process.thread(tid).name.is_none() {
+            let name =
+                procfs::thread_name(pid, tid).map_or_else(|_| process.comm.clone(), Into::into);
+            process.thread(tid).name = Some(name);
+        }
+        let thread = process.threads.get(&tid);
+        let process_name = process.full_name.as_deref().unwrap_or_default();
+        Some(Subject {
+            space: &process.space,
+            process_name,
+            thread_name: thread.and_then(|thread| thread.name.as_deref()).unwrap_or(process_name),
+            blind: process.blind,
+            has_exited: thread.is_some_and(|thread| thread.exited.is_some()),
+        })
+    }
+
+    /// None if the session does not cover the pid.
+    fn is_allowed(&mut self, pid: u32, tally: &mut Tally) -> Option<bool> {
+        let last = self.table.processes.get(&pid)?.verdict;
+        let Some(gate) = &self.gate else { return Some(true) };
+        if let Some((allowed, _)) = last.filter(|&(_, round)| round == self.round) {
+            return Some(allowed);
+        }
+        // An answer about the pid's next program or owner says nothing of this one.
+        let allowed = gate(pid).filter(|_| !self.is_replaced_later(pid, tally));
+        let allowed = allowed.or(last.map(|(allowed, _)| allowed)).unwrap_or(false);
+        self.table.processes.get_mut(&pid)?.verdict = Some((allowed, self.round));
+        Some(allowed)
+    }
+
+    pub fn sweep(&mut self, now: Nanos, tally: &mut Tally) {
+        self.table.sweep(now, 0, false);
+        tally.lost_records += std::mem::take(&mut self.table.dropped);
+    }
+}

@@ -1,0 +1,200 @@
+//! The methods for history and triggers, once their caller is known.
+
+use crate::autocapture::{Incidents, OnCaptured};
+use crate::config::Config;
+use crate::history::{History, WatchRow, Whom};
+use crate::model::{lock, Error, ErrorKind, Length, Result, Trigger, KB, MILLISECOND};
+use crate::platform::binder::{
+    Anomaly, ServiceStatus, TriggerCount, TriggerResult, WatchConfig, WatchInfo,
+};
+use crate::service::access::{Access, Caller};
+use crate::service::parcels::signed;
+use crate::session::Sessions;
+use crate::sys::{clock, procfs};
+use crate::triggers::{self, SourceStates};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
+
+const MAX_MILLIS: i64 = 3_600_000;
+
+pub struct Anomalies {
+    pub incidents: Arc<Incidents>,
+    pub refused_reports: AtomicU64,
+    access: Arc<Access>,
+    pub sources: SourceStates,
+}
+
+impl Anomalies {
+    pub fn start(
+        config: &Config,
+        data_dir: &Path,
+        logd: Option<PathBuf>,
+        access: Arc<Access>,
+        sessions: Arc<Sessions>,
+        on_captured: OnCaptured,
+    ) -> Result<Self> {
+        let (system, gate) = (access.requester(access.system()), || access.gate(access.system()));
+        let history = History::start(config.history.clone(), &sessions, system, &gate)?;
+        let (rules, max_file_bytes) =
+            (config.triggers.rules.clone(), config.limits.file_kb.default * KB);
+        let screen = history.screen();
+        let incidents = Incidents::start(
+            rules,
+            history,
+            sessions,
+            data_dir.join("budgets"),
+            max_file_bytes,
+            on_captured,
+        )?;
+        let (heard, own) = (incidents.clone(), access.clone());
+        let submit = move |trigger: Trigger| {
+            let reader = reader_for(&trigger, &heard.history, &own);
+            // `status` counts what is suppressed.
+            let _ = heard.submit(trigger, own.requester(reader), &|| own.gate(reader));
+        };
+        Ok(Self {
+            sources: triggers::start_sources(&config.triggers, logd, screen, Arc::new(submit))?,
+            incidents,
+            refused_reports: AtomicU64::default(),
+            access,
+        })
+    }
+
+    /// `uid` is who says so. It differs from `caller` for a listed app, which `report` lets in.
+    pub fn trigger(&self, caller: Caller, uid: u32, anomaly: &Anomaly) -> Result<TriggerResult> {
+        // All that the system is told goes into one capture, whichever of its uids tells it.
+        let reader =
+            if self.access.requester(caller).restricted { caller } else { self.access.system() };
+        Ok(
+            match self.incidents.submit(
+                trigger(uid, anomaly)?,
+                self.access.requester(reader),
+                &|| self.access.gate(reader),
+            ) {
+                Ok(id) => TriggerResult { captureId: id, suppressedBy: String::new() },
+                Err(cause) => TriggerResult { captureId: 0, suppressedBy: cause.name().into() },
+            },
+        )
+    }
+
+    /// A listed app may report jank, of its own processes.
+    pub fn report(&self, uid: u32, anomaly: &Anomaly) -> Result<()> {
+        let caller = self.access.admit(uid).or_else(|_| {
+            self.access.admit_for_itself(uid)?;
+            // A one-way call carries no pid, so the owner is what can be checked.
+            let is_own = u32::try_from(anomaly.pid)
+                .is_ok_and(|pid| procfs::uid(pid).is_ok_and(|owner| owner == uid));
+            let is_grave = ["anr", "watchdog"]
+                .contains(&&*Trigger::kind_from(&anomaly.kind).unwrap_or_default());
+            let refusal =
+                format!("uid {uid} may report only on its own processes, and no ANR or watchdog");
+            (is_own && !is_grave)
+                .then(|| self.access.system())
+                .ok_or(ErrorKind::PermissionDenied.because(refusal))
+        });
+        self.trigger(caller?, uid, anomaly).map(drop)
+    }
+
+    pub fn watch(&self, caller: Caller, config: &WatchConfig) -> Result<()> {
+        self.incidents.history.watch(
+            whom(config)?,
+            &config.threadNames,
+            self.access.requester(caller),
+            self.access.gate(caller),
+        )?;
+        self.incidents.history_changed();
+        Ok(())
+    }
+
+    pub fn unwatch(&self, caller: Caller, config: &WatchConfig) -> Result<()> {
+        self.incidents.history.watchlist.remove(&whom(config)?, self.access.requester(caller))?;
+        self.incidents.history_changed();
+        Ok(())
+    }
+
+    /// The part of the status that is about history and triggers.
+    pub fn status(&self, caller: Caller) -> ServiceStatus {
+        let (history, viewer) = (&self.incidents.history, self.access.requester(caller));
+        let count = |((kind, outcome), count): ((String, &str), u64)| TriggerCount {
+            kind,
+            outcome: outcome.into(),
+            count: signed(count),
+        };
+        ServiceStatus {
+            systemHistory: history.background_state(),
+            watches: history
+                .watchlist
+                .rows()
+                .into_iter()
+                .filter(|row| viewer.may_see(row.owner))
+                .map(watch_info)
+                .collect(),
+            triggerSources: lock(&self.sources)
+                .iter()
+                .map(|(name, state)| format!("{name}: {state}"))
+                .collect(),
+            triggerCounts: self.incidents.counts().into_iter().map(count).collect(),
+            ..Default::default()
+        }
+    }
+}
+
+/// Whose capture a trigger that nobody reported makes. On a user build shell cannot fetch the
+/// system's, so it gets those of a process that it watches.
+fn reader_for(trigger: &Trigger, history: &History, access: &Access) -> Caller {
+    let is_watching = |row: &WatchRow| trigger.pid.is_some() && row.status.pid == trigger.pid;
+    let rows = history.watchlist.rows().into_iter().filter(is_watching);
+    let mut watchers = rows.filter(|row| row.owner.restricted).map(|row| row.owner.uid);
+    watchers.find_map(|uid| access.admit(uid).ok()).unwrap_or(access.system())
+}
+
+fn watch_info(WatchRow { whom, status, .. }: WatchRow) -> WatchInfo {
+    WatchInfo {
+        pid: status.pid.unwrap_or(0) as i32,
+        processName: if let Whom::Name(name) = whom { name } else { String::new() },
+        state: status.state.to_string(),
+        threads: status.threads as i32,
+        memoryBytes: signed(status.memory_bytes),
+    }
+}
+
+fn whom(config: &WatchConfig) -> Result<Whom> {
+    match (config.pid, config.processName.trim()) {
+        (pid @ 1.., "") => Ok(Whom::Pid(pid.unsigned_abs())),
+        (0, name) if (1..=255).contains(&name.len()) => Ok(Whom::Name(name.into())),
+        _ => Err(Error::invalid(
+            "name exactly one process: a pid from 1 up, or a name of at most 255 bytes",
+        )),
+    }
+}
+
+fn trigger(uid: u32, anomaly: &Anomaly) -> Result<Trigger> {
+    let span = |millis: i64| match millis {
+        0..=MAX_MILLIS => Ok(millis.unsigned_abs() * MILLISECOND),
+        _ => Err(Error::invalid(format!(
+            "{millis} ms is not a stall's length or age; give 0 to {MAX_MILLIS}"
+        ))),
+    };
+    let id = |id: i32| {
+        u32::try_from(id).map(|id| Some(id).filter(|&id| id > 0)).map_err(|_| {
+            Error::invalid(format!("{id} is not a pid or a tid; give one from 1 up, or 0 for none"))
+        })
+    };
+    let kind = Trigger::kind_from(&anomaly.kind);
+    Ok(Trigger {
+        kind: kind.ok_or_else(|| {
+            Error::invalid(
+                "a kind is one word of at most 32 letters, such as jank or anr, and not `request`",
+            )
+        })?,
+        source: Trigger::CALL,
+        uid,
+        pid: id(anomaly.pid)?,
+        tid: id(anomaly.tid)?,
+        lasted: Length::reported(span(anomaly.lastedMillis)?),
+        ended: clock::monotonic().saturating_sub(span(anomaly.endedMillisAgo)?),
+        end_is_unknown: false,
+        tag: Trigger::tag_from(&anomaly.tag),
+    })
+}
