@@ -28,11 +28,12 @@ const PLATFORM_CRATES: &[(&str, &str, &str)] = &[
     ("tempfile", "libtempfile", "default"),
 ];
 
-/// What rsbinder and build.rs provide in a Cargo build.
+/// What the `rsbinder` feature and build.rs provide in a Cargo build.
 const SOONG_ONLY: &[&str] = &[
     "android.system.profiler-rust",
     "libbinder_rs",
     "libprofilerd_protos",
+    "librustutils",
     "profilerd_dropbox_aidl-rust",
 ];
 
@@ -42,6 +43,16 @@ const HOST_SOURCES: &[&str] = &["src/analysis", "src/bin/profiler.rs", "src/cli"
 #[test]
 fn android_bp_matches_cargo_toml() {
     assert_eq!(drift(BLUEPRINT, MANIFEST), Vec::<String>::new());
+}
+
+#[test]
+fn every_platform_crate_of_the_daemon_has_its_versions_listed() {
+    let listed = include_str!("soong/crates").lines().filter(|line| !line.starts_with('#'));
+    let listed: BTreeSet<_> = listed.filter_map(|line| line.split(' ').next()).collect();
+    let manifest: Table = MANIFEST.parse().unwrap();
+    let used = device_crates(&manifest).map(|(name, _)| name.as_str());
+    let shipped = used.filter(|name| PLATFORM_CRATES.iter().any(|known| known.0 == *name));
+    assert_eq!(listed, shipped.collect());
 }
 
 #[test]

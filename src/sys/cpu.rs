@@ -2,7 +2,8 @@
 
 use super::clock_log::ClockLog;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 /// More than any kernel is built for.
@@ -126,7 +127,7 @@ impl Uevents {
 }
 
 /// Readable after a resume from suspend, which takes CPUs down and back with no uevent.
-struct Resumes(OwnedFd);
+struct Resumes(File);
 
 impl Resumes {
     fn open() -> io::Result<Self> {
@@ -146,14 +147,14 @@ impl Resumes {
         // SAFETY: `never` outlives the call, and the old value may be null.
         match unsafe { libc::timerfd_settime(fd.as_raw_fd(), flags, &never, std::ptr::null_mut()) }
         {
-            0 => Ok(Self(fd)),
+            0 => Ok(Self(fd.into())),
             _ => Err(io::Error::last_os_error()),
         }
     }
 
     /// Whether there was a resume, or a step of the wall clock, since the last call.
     fn take(&self) -> bool {
-        nix::unistd::read(self.0.as_raw_fd(), &mut [0; 8]) == Err(nix::errno::Errno::ECANCELED)
+        (&self.0).read(&mut [0; 8]).is_err_and(|why| why.raw_os_error() == Some(libc::ECANCELED))
     }
 }
 
