@@ -33,6 +33,7 @@ mod service;
 mod session;
 mod stacks;
 mod store;
+mod symbolize;
 #[allow(unsafe_code)]
 mod sys;
 mod timeline;

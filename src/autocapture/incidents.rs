@@ -236,7 +236,7 @@ impl Incidents {
     fn capture(&self, incident: Incident, reason: StopReason) {
         let requester = incident.requester;
         let ending = incident.write(&self.history, reason, self.max_file_bytes);
-        self.sessions.end(&ending, requester.open_to_shell);
+        self.sessions.remember(&ending, requester.open_to_shell);
         // On a user build the log is no place for function names.
         if !requester.hide_kernel && ending.manifest.has_verdict() {
             log::info!("capture {}: {}", ending.manifest.session_id(), ending.manifest.verdict());

@@ -1,6 +1,9 @@
 //! The one line that says what an automatic capture shows.
 
-use crate::capture::{Namer, Names};
+use crate::capture::Names;
+use crate::capture::format::TRUNCATED;
+use crate::explain::Function;
+use crate::symbolize::{Name, Symbolizer};
 use crate::explain::{self, Moment, State};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{IntMap, Kept};
@@ -16,7 +19,7 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
     let pid =
         explain::stalled_process(&trigger, running.map(|kept| (kept.tick.pid, kept.tick.time)));
 
-    let (namer, no_stack) = (Namer::new(names), Arc::<[_]>::from([]));
+    let no_stack = Arc::<[_]>::from([]);
     let (mut stacks, mut identities) = (IntMap::default(), IntMap::default());
     let moment = |kept: &Kept| {
         let text = |bytes| Arc::<str>::from(String::from_utf8_lossy(bytes));
@@ -26,7 +29,7 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
         let key = (Arc::as_ptr(&kept.identity), Arc::as_ptr(&kept.stack));
         let tick = kept.tick;
         let stack = match tick.pid == pid {
-            true => stacks.entry(key).or_insert_with(|| namer.stack(&kept.sample())).clone(),
+            true => stacks.entry(key).or_insert_with(|| functions(kept, &names.symbolizer)).clone(),
             false => no_stack.clone(),
         };
         let (state, length) = (
@@ -66,4 +69,20 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
             "no history was kept, and nothing that may be profiled ran after the trigger".into(),
         );
     }
+}
+
+/// From the root. A frame with no symbol is named after its file.
+fn functions(kept: &Kept, symbolizer: &Symbolizer) -> Arc<[Function]> {
+    let function = |Name { symbol, image }| {
+        let file = image.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let name = if symbol.is_empty() { file } else { symbol };
+        Function {
+            name: String::from_utf8_lossy(name).into(),
+            image: String::from_utf8_lossy(image).into(),
+        }
+    };
+    let cut = kept.stack.cut.map(|_| Name { symbol: &[], image: TRUNCATED.as_bytes() });
+    let mut functions: Vec<_> = symbolizer.stack(kept).chain(cut).map(function).collect();
+    functions.reverse();
+    functions.into()
 }

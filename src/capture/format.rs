@@ -23,8 +23,7 @@ pub const TRUNCATED: &str = "[truncated]";
 /// Below `vm.mmap_min_addr`, so that no real code can be there.
 pub const TRUNCATED_ADDRESS: u64 = 0x800;
 
-/// The image that holds the kernel's symbols, as perf spells it.
-pub const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";
+pub use crate::symbolize::KERNEL_IMAGE;
 
 /// The off-CPU events borrow the numbers of `context-switches` and `cpu-migrations`: simpleperf tells events
 /// apart by number, and other readers refuse one that they do not know.

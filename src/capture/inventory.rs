@@ -2,6 +2,7 @@
 
 use crate::image::{PerfMap, Symbol};
 use crate::model::{Contents, IntSet, MappedFile, Mapping};
+use crate::symbolize::SampledImage;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -10,30 +11,6 @@ const MAX_IMAGES: usize = 8192;
 const MAX_ADDRESSES: usize = 1 << 19;
 /// What an address may come to in the feature sections.
 const ADDRESS_BYTES: usize = 48;
-
-pub struct SampledImage {
-    /// Its path, unless another file had that first.
-    pub name: Vec<u8>,
-    /// The first place where it was seen.
-    pub pid: u32,
-    pub mapping: Mapping,
-    /// Addresses themselves, for code that only a perf map can name.
-    pub offsets: IntSet<u64>,
-    /// The functions that came with their names, from ART.
-    pub functions: Vec<Symbol>,
-}
-
-impl SampledImage {
-    pub(super) fn sorted_offsets(&self) -> Vec<u64> {
-        sorted(self.offsets.iter().copied())
-    }
-}
-
-pub(super) fn sorted(addresses: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut addresses: Vec<_> = addresses.collect();
-    addresses.sort_unstable();
-    addresses
-}
 
 pub(super) struct NewImage {
     pub name: Vec<u8>,
@@ -136,8 +113,7 @@ impl Inventory {
     }
 
     fn push_image(&mut self, NewImage { name, pid, mapping }: NewImage) {
-        let (offsets, functions) = Default::default();
-        self.images.push(SampledImage { name, pid, mapping, offsets, functions });
+        self.images.push(SampledImage::new(name, pid, mapping));
     }
 
     pub(super) fn has_new_images(&self) -> bool {

@@ -6,16 +6,13 @@ mod file;
 pub mod format;
 mod inventory;
 mod journal;
-mod live;
-mod naming;
+mod names;
 mod records;
 
 pub use encoder::{Chunk, Counts, Encoder};
-pub use features::Names;
+pub use names::Names;
 pub use file::{read_manifest, EventInfo, Layout};
 pub use inventory::Inventory;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub use journal::fuzz;
 pub use journal::{count_attempt, Journal, Salvage};
-pub use live::{LiveNames, Name};
-pub use naming::Namer;

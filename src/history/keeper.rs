@@ -194,7 +194,7 @@ struct BackgroundKeeper {
 impl BackgroundKeeper {
     fn new(history: Arc<History>, counters: Arc<Counters>) -> Result<Self> {
         let give_way =
-            Arc::new(Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?);
+            Arc::new(Bell::new()?);
         let _past = history.keep_timeline();
         Ok(Self { history, counters, claim: None, give_way, counter_try_due: 0, _past })
     }

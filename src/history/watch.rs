@@ -117,7 +117,7 @@ impl Watch {
         Ok(Arc::new(Self {
             status: Mutex::default(),
             asks: Mutex::default(),
-            bell: Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?,
+            bell: Bell::new()?,
             over: AtomicBool::new(false),
         }))
     }

@@ -174,7 +174,7 @@ impl Search {
 
 impl Watchlist {
     pub fn new() -> Result<Arc<Self>> {
-        let bell = Bell::new().map_err(|error| Error::exhausted("an eventfd", error))?;
+        let bell = Bell::new()?;
         Ok(Arc::new(Self { entries: Mutex::default(), bell: Arc::new(bell) }))
     }
 
@@ -214,8 +214,7 @@ impl Watchlist {
         }
         if matches!(whom, Whom::Name(_)) && !entries.has_finder {
             let list = self.clone();
-            let finder = std::thread::Builder::new().name("find".into()).spawn(move || list.find());
-            finder.map_err(|error| Error::exhausted("a thread", error))?;
+            crate::sys::thread::spawn("find", move || list.find())?;
             entries.has_finder = true;
         }
         entries.last_id += 1;

@@ -24,6 +24,8 @@ pub use dex::methods_at;
 pub use elf::{
     exported, functions, symbols_at, Elf, Layout, Section, Symbol, MAX_MINI_DEBUG_BYTES,
 };
+#[cfg(feature = "host")]
+pub use elf::all_symbols;
 pub use kernel::KernelSymbols;
 pub use lent::LentFiles;
 pub use open::{modified_at, namesakes, Images};

@@ -7,7 +7,7 @@ use super::table::{Process, ProcessTable, Thread};
 use crate::model::{lock, Error, ErrorKind, IntMap, Nanos, Result, KB, SECOND};
 use crate::perf::{refusal, ChangeKind, Changes, OpenFault, Reach, Tally};
 use crate::sys::cpu::CpuChanges;
-use crate::sys::{clock, procfs, wait};
+use crate::sys::{clock, procfs, thread, wait};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -66,8 +66,8 @@ impl Follower {
         }
         let follower = Arc::new(Self { state: Mutex::new(state), checkpoint });
         let running = follower.clone();
-        let thread = std::thread::Builder::new().name("follow".into()).spawn(move || running.run());
-        thread.map(|_| follower).map_err(|error| Error::exhausted("a thread", error))
+        thread::spawn("follow", move || running.run())?;
+        Ok(follower)
     }
 
     fn run(&self) {

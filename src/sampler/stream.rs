@@ -286,11 +286,7 @@ impl Sampler {
         self.drain_fully(sink);
         let tally = self.tally_now();
         let Self { samples, scope, .. } = self;
-        // Closing an event waits for every CPU to pass through the scheduler; the capture need not.
-        // If there is no thread to be had, they are closed here.
-        let _ = std::thread::Builder::new()
-            .name("close".into())
-            .spawn(move || drop((samples, scope.changes)));
+        crate::sys::thread::close_later((samples, scope.changes));
         tally
     }
 }

@@ -7,6 +7,7 @@ use crate::pmu::{Borrow, Catalog, Event};
 use crate::process::Target;
 use crate::sampler::Plan;
 use crate::session::{Request, Requester};
+use std::sync::Arc;
 
 const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
 const MAX_NAME_BYTES: usize = 255;
@@ -53,7 +54,7 @@ pub fn request(
     let borrow = borrow(config)?;
     let max_cpu_percent =
         limits.cpu_percent.grant(config.maxCpuPercent.into(), "percent", "cpu_percent")?;
-    let target = target(config)?;
+    let target = target(config)?.map(Arc::new);
     plan.target = target.as_ref().map(|target| target.id);
     plan.check_target(requester.uid)?;
     Ok(Request {

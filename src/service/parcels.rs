@@ -81,8 +81,8 @@ pub fn session(running: &Running) -> SessionInfo {
             clock::monotonic().saturating_sub(manifest.start.monotonic_ns()) / MILLISECOND,
         ),
         durationMillis: signed(manifest.settings.max_duration_ns() / MILLISECOND),
-        samples: signed(running.samples.load(Relaxed)),
-        lostSamples: signed(running.lost_samples.load(Relaxed)),
-        sizeBytes: signed(running.size_bytes.load(Relaxed)),
+        samples: signed(running.progress.samples.load(Relaxed)),
+        lostSamples: signed(running.progress.lost_samples.load(Relaxed)),
+        sizeBytes: signed(running.progress.size_bytes.load(Relaxed)),
     }
 }

@@ -44,7 +44,7 @@ pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
         trigger: Some(REQUEST_TRIGGER.into()),
         tag: Some(request.tag.clone()),
         notes: request.target.iter().filter_map(|target| target.choice.clone()).collect(),
-        target: request.target.as_ref().map(target).into(),
+        target: request.target.as_deref().map(target).into(),
         ..bare(id, request.requester.uid)
     }
 }
@@ -92,6 +92,7 @@ pub struct Outcome<'a> {
     pub setup: &'a Setup,
     pub tally: &'a Tally,
     pub counts: &'a Counts,
+    /// Its name.
     pub target: Option<&'a Target>,
 }
 

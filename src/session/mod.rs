@@ -4,20 +4,26 @@
 //! to stop, its target exits, its file or the store is full, it costs too much CPU, or the daemon
 //! is told to terminate. Then its capture is published, and only then is its callback called.
 //!
-//! `registry` admits the three kinds: `recording`, which makes a capture, `counting` and `live`.
-//! Automatic captures are no sessions. `incidents` makes them, from what `history` has kept.
+//! `recording`, `stat` and `top` are its three kinds of work. `registry` starts each, and
+//! `lifecycle` runs it. History takes its places in the same `admission`, and runs in the same loop.
 
+mod admission;
+mod ending;
+pub mod lifecycle;
 pub mod manifest;
 mod overhead;
 mod probe;
 mod recording;
 mod registry;
 mod request;
+mod sampling;
 mod stat;
 mod top;
 
+pub use admission::{Admission, Class, Place, MAX_WATCHED_USERS};
+pub use ending::Ending;
 pub use probe::Probe;
-pub use registry::{Ending, Running, Sessions};
+pub use registry::{Running, Sessions};
 pub use request::{Request, Requester};
 pub use stat::{Breakdown, Page, Row};
 pub use top::{Feed, Next};

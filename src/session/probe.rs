@@ -1,7 +1,8 @@
 //! A short session whose samples go to the daemon itself, so that it can see whether they are right.
 
 use super::Sessions;
-use crate::capture::LiveNames;
+use crate::symbolize::Symbolizer;
+use super::sampling::Sampling;
 use crate::model::{Error, Keeper, Kept, Nanos, Result, Sample, MILLISECOND};
 use crate::perf::Tally;
 use crate::pmu::{Borrow, Purpose};
@@ -13,7 +14,7 @@ const POLL: Nanos = 20 * MILLISECOND;
 
 pub struct Probe {
     pub samples: Vec<Kept>,
-    pub names: LiveNames,
+    pub names: Symbolizer,
     pub setup: Setup,
     pub tally: Tally,
     /// On the files that could not be opened.
@@ -27,10 +28,8 @@ impl Probe {
         mut plan: Plan,
         work: impl FnOnce() -> T + Send,
     ) -> Result<(Self, T)> {
-        let _claim = sessions.counters.claim(&mut plan.events, Purpose::Sampling, Borrow::Never)?;
-        let sources = sessions.sources.clone();
-        let images = sources.images();
-        let mut sampler = Sampler::start(&plan, sources, images.clone(), CpuAccount::default())?;
+        let Sampling { mut sampler, images, claim: _claim, .. } =
+            Sampling::start(&mut plan, Borrow::Never, false, sessions)?;
         let mut keeper = Keeper::default();
         let mut samples = Vec::new();
         let mut keep = |sample: &Sample| {
@@ -50,8 +49,8 @@ impl Probe {
         })?;
         let setup = sampler.setup.clone();
         let tally = sampler.finish(&mut keep);
-        let mut names = LiveNames::new(images.clone());
-        names.learn(&samples);
+        let mut names = Symbolizer::default();
+        names.learn(&samples, &images);
         let file_notes = crate::image::file_notes(&images);
         Ok((Self { samples, names, setup, tally, file_notes }, result))
     }

@@ -1,176 +1,225 @@
-//! One session, from its first sample to its published capture.
+//! A session that makes a capture.
 
+use super::ending::{log_ending, log_start, Ending};
+use super::lifecycle::{Step, Work};
 use super::manifest::{self, Outcome};
-use super::overhead::CpuBudget;
-use super::{Request, Running, Sessions};
-use crate::image::{Images, KernelSymbols};
+use super::registry::{Endings, OnFinished, Progress, Session};
+use super::sampling::Sampling;
+use super::{Request, Sessions};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
 use crate::perf::Tally;
-use crate::pmu::{Claim, Purpose};
-use crate::sampler::Sampler;
-use crate::store::{Draft, Stored, Writer, WriterLimits, REQUEST_PRIORITY, SAVE};
-use crate::sys::clock::{self, CpuAccount};
+use crate::platform::device;
+use crate::process::Target;
+use crate::store::{Stored, Writer, WriterLimits, REQUEST_PRIORITY, SAVE};
+use crate::sys::clock;
 use crate::timeline::{Parts, Track};
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub struct Recording {
-    pub manifest: Manifest,
-    request: Request,
-    sampler: Sampler,
-    claim: Claim,
-    draft: Draft,
-    images: Arc<Images>,
-    account: CpuAccount,
+    capture: GrowingCapture,
+    open_to_shell: bool,
+    on_finished: OnFinished,
+    progress: Arc<Progress>,
+    save_due: Nanos,
+}
+
+struct GrowingCapture {
+    manifest: Manifest,
+    sampling: Sampling,
+    writer: Writer,
     began: Nanos,
+    start_latency: Nanos,
+    target: Option<Arc<Target>>,
     track: Option<Arc<Track>>,
+    /// The timeline, as the journal takes it.
+    parts: Option<Parts>,
+}
+
+pub struct Recorded {
+    ending: Ending,
+    open_to_shell: bool,
+    on_finished: OnFinished,
 }
 
 impl Recording {
     /// Does only what must be done before the caller gets its id. Sampling has begun.
-    pub fn begin(mut request: Request, sessions: &Sessions) -> Result<Self> {
-        let Sessions { store, sources, counters, .. } = sessions;
-        let claim = counters.claim(&mut request.plan.events, Purpose::Sampling, request.borrow)?;
-        let images = sources.images();
-        let account = CpuAccount::default();
-        let sampler =
-            Sampler::start(&request.plan, sources.clone(), images.clone(), account.clone())?;
+    pub fn begin(
+        request: &mut Request,
+        on_finished: OnFinished,
+        sessions: &Sessions,
+    ) -> Result<Self> {
+        let requester = request.requester;
+        let sampling =
+            Sampling::start(&mut request.plan, request.borrow, requester.hide_kernel, sessions)?;
         let began = clock::monotonic();
-        claim.use_only(sampler.setup.events.iter().map(|(event, _)| event.clone()));
-        let draft = store.create(request.requester.open_to_shell, REQUEST_PRIORITY)?;
-        let manifest = manifest::at_start(draft.id, &request, &sampler.setup);
-        let audience =
-            request.requester.audience(request.target.as_ref(), request.plan.gate.clone());
-        let track = sessions.timeline.track(audience);
-        Ok(Self { manifest, request, sampler, claim, draft, images, account, began, track })
-    }
-
-    /// Runs to the end, on the session's own thread.
-    pub fn run(self, running: &Running) -> Result<Stored> {
-        let Self {
-            mut manifest,
-            request,
-            mut sampler,
-            claim,
-            draft,
-            images,
-            account,
-            began,
-            track,
-        } = self;
-        let setup = sampler.setup.clone();
-        let may_show_kernel = setup.with_kernel && !request.requester.hide_kernel;
-        let kernel_text = may_show_kernel.then(KernelSymbols::text_address).flatten();
-        if kernel_text.is_none() {
-            sampler.hide_kernel();
-        }
-
+        let draft = sessions.store.create(requester.open_to_shell, REQUEST_PRIORITY)?;
+        let manifest = manifest::at_start(draft.id, request, &sampling.sampler.setup);
         let limits = WriterLimits {
             file_bytes: request.max_file_bytes,
             queue_bytes: request.plan.memory_bytes / 16,
         };
-        let (layout, opening) = (setup.layout(), manifest.clone());
-        let mut writer =
-            Writer::start(draft, layout, opening, kernel_text, images, limits, account.clone())?;
+        let writer = Writer::start(
+            draft,
+            sampling.sampler.setup.layout(),
+            manifest.clone(),
+            sampling.kernel_text,
+            sampling.images.clone(),
+            limits,
+            sampling.account.clone(),
+        )?;
+        let audience = requester.audience(request.target.as_deref(), request.plan.gate.clone());
+        let track = sessions.timeline.track(audience);
+        log_start(&manifest, requester.open_to_shell);
+        let capture = GrowingCapture {
+            manifest,
+            sampling,
+            writer,
+            began,
+            start_latency: began.saturating_sub(request.arrived),
+            target: request.target.clone(),
+            parts: track.clone().map(|track| Parts::new(track, began)),
+            track,
+        };
+        Ok(Self {
+            capture,
+            open_to_shell: requester.open_to_shell,
+            on_finished,
+            progress: Arc::default(),
+            save_due: began + SAVE,
+        })
+    }
+}
 
-        let cost = |ring_bytes, tally: &Tally| Cost {
-            cpu_ns: Some(account.total()),
-            ring_bytes: Some(ring_bytes),
-            unwind_table_bytes: Some(tally.table_bytes),
-            start_latency_ns: Some(began.saturating_sub(request.arrived)),
+impl Work for Recording {
+    fn step(&mut self, now: Nanos) -> Step {
+        let GrowingCapture { sampling, writer, .. } = &mut self.capture;
+        sampling.sampler.drain(&mut |sample| writer.push(sample));
+        if now >= self.save_due {
+            self.save_due = now + SAVE;
+            self.capture.save();
+        }
+        let GrowingCapture { sampling, writer, .. } = &mut self.capture;
+        writer.send_news();
+        let lost = sampling.sampler.tally.lost_samples + writer.dropped;
+        self.progress.report(writer.samples, lost, writer.sent_bytes);
+        sampling.account.charge();
+        if writer.has_failed() {
+            Step::Break(StopReason::StorageFull)
+        } else if writer.is_full {
+            Step::Break(StopReason::SizeLimit)
+        } else {
+            Step::Continue(self.save_due)
+        }
+    }
+
+    fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {
+        self.capture.sampling.sampler.wait(signs.iter().copied(), timeout)
+    }
+
+    fn cpu_time(&self) -> Nanos {
+        self.capture.sampling.account.total()
+    }
+}
+
+impl Session for Recording {
+    type Product = Recorded;
+
+    fn manifest(&self) -> &Manifest {
+        &self.capture.manifest
+    }
+
+    fn began(&self) -> Nanos {
+        self.capture.began
+    }
+
+    fn progress(&self) -> Arc<Progress> {
+        self.progress.clone()
+    }
+
+    fn finish(self, _: &Request, reason: StopReason) -> Recorded {
+        let unwritten = self.capture.manifest.clone();
+        let ending = Ending::of(self.capture.publish(reason), &unwritten);
+        Recorded { ending, open_to_shell: self.open_to_shell, on_finished: self.on_finished }
+    }
+
+    fn publish(recorded: &mut Recorded, _: &Sessions, endings: &mut Endings) {
+        endings.add(recorded.ending.clone());
+    }
+
+    fn announce(recorded: Recorded) {
+        log_ending(&recorded.ending, recorded.open_to_shell);
+        (recorded.on_finished)(&recorded.ending);
+    }
+}
+
+impl GrowingCapture {
+    /// Has the journal brought up to date, for a recovery.
+    fn save(&mut self) {
+        let Sampling { sampler, claim, account, .. } = &self.sampling;
+        let mut tally = sampler.tally_now();
+        tally.lost_samples += self.writer.dropped;
+        let cost = cost(account.total(), sampler.ring_memory_bytes(), &tally, self.start_latency);
+        let mut progress = Manifest {
+            start: self.manifest.start.clone(),
+            target: self.manifest.target.clone(),
+            settings: self.manifest.settings.clone(),
+            counters: Some(claim.account()).into(),
+            timeline: self.parts.as_mut().and_then(Parts::take).into(),
+            cost: Some(cost).into(),
             ..Default::default()
         };
-        let mut parts = track.clone().map(|track| Parts::new(track, began));
-        let save = |sampler: &Sampler, writer: &mut Writer| {
-            let mut tally = sampler.tally_now();
-            tally.lost_samples += writer.dropped;
-            let mut progress = Manifest {
-                start: manifest.start.clone(),
-                target: manifest.target.clone(),
-                settings: manifest.settings.clone(),
-                counters: Some(claim.account()).into(),
-                timeline: parts.as_mut().and_then(Parts::take).into(),
-                cost: Some(cost(sampler.ring_memory_bytes(), &tally)).into(),
-                ..Default::default()
-            };
-            let (counts, target) = (&writer.counts(), request.target.as_ref());
-            Outcome {
-                reason: StopReason::Interrupted,
-                setup: &setup,
-                tally: &tally,
-                counts,
-                target,
-            }
-            .write_to(&mut progress);
-            writer.save(progress);
+        let outcome = Outcome {
+            reason: StopReason::Interrupted,
+            setup: &sampler.setup,
+            tally: &tally,
+            counts: &self.writer.counts(),
+            target: self.target.as_deref(),
         };
-        let reason = sample(&request, began, running, &mut sampler, &mut writer, &account, save);
+        outcome.write_to(&mut progress);
+        self.writer.save(progress);
+    }
+
+    fn publish(self, mut reason: StopReason) -> Result<Stored> {
+        let Self { mut manifest, sampling, mut writer, began, track, parts, .. } = self;
+        let Sampling { sampler, claim, account, .. } = sampling;
         drop(parts);
         manifest.set_duration_ns(clock::monotonic() - began);
+        let setup = sampler.setup.clone();
         let ring_bytes = sampler.ring_memory_bytes();
         let mut tally = sampler.finish(&mut |sample| writer.push(sample));
         claim.finish(&mut manifest);
         let polling_cost = track.as_ref().map_or(0, |track| track.cost());
         let timeline = track.map(|track| track.since(began));
-        let reason = if writer.is_full { StopReason::SizeLimit } else { reason };
+        if writer.is_full {
+            reason = StopReason::SizeLimit;
+        }
         let written = writer.finish()?;
         let names = written.look_up_names()?;
 
         tally.lost_samples += written.dropped;
-        let reason = written.fault().map_or(reason, |_| StopReason::StorageFull);
-        manifest.notes.extend(written.fault().map(|fault| format!("Recording stopped: {fault}.")));
-        let (counts, target) = (written.counts(), request.target.as_ref());
-        Outcome { reason, setup: &setup, tally: &tally, counts, target }.write_to(&mut manifest);
-        manifest.device = Some(crate::platform::device::describe()).into();
+        if let Some(fault) = written.fault() {
+            reason = StopReason::StorageFull;
+            manifest.notes.push(format!("Recording stopped: {fault}."));
+        }
+        let target = self.target.as_deref();
+        Outcome { reason, setup: &setup, tally: &tally, counts: written.counts(), target }
+            .write_to(&mut manifest);
+        manifest.device = Some(device::describe()).into();
         account.charge();
-        let cpu_ns = Some(account.total() + polling_cost);
-        manifest.cost = Some(Cost { cpu_ns, ..cost(ring_bytes, &tally) }).into();
+        let cpu_time = account.total() + polling_cost;
+        manifest.cost = Some(cost(cpu_time, ring_bytes, &tally, self.start_latency)).into();
         written.publish(&names, manifest, timeline)
     }
 }
 
-fn sample(
-    request: &Request,
-    began: Nanos,
-    running: &Running,
-    sampler: &mut Sampler,
-    writer: &mut Writer,
-    account: &CpuAccount,
-    mut save: impl FnMut(&Sampler, &mut Writer),
-) -> StopReason {
-    let (deadline, mut save_due) = (began + request.duration, began + SAVE);
-    let target = request.target.as_ref().map(|target| &target.handle);
-    let mut budget = CpuBudget::new(request.max_cpu_percent, began);
-    loop {
-        sampler.drain(&mut |sample| writer.push(sample));
-        let now = clock::monotonic();
-        if now >= save_due {
-            save_due = now + SAVE;
-            save(sampler, writer);
-        }
-        writer.send_news();
-        running.report(
-            writer.samples,
-            sampler.tally.lost_samples + writer.dropped,
-            writer.sent_bytes,
-        );
-        account.charge();
-        if writer.has_failed() {
-            return StopReason::StorageFull;
-        } else if writer.is_full {
-            return StopReason::SizeLimit;
-        } else if !budget.allows(now, account.total()) {
-            return StopReason::OverheadLimit;
-        }
-        let signs = target.map(AsFd::as_fd).into_iter().chain([running.bell.as_fd()]);
-        sampler.wait(signs, deadline.min(save_due).saturating_sub(now));
-        if let Some(&reason) = running.stop_reason.get() {
-            return reason;
-        } else if target.is_some_and(|target| target.has_exited()) {
-            return StopReason::TargetExited;
-        } else if clock::monotonic() >= deadline {
-            return StopReason::Duration;
-        }
+fn cost(cpu_time: Nanos, ring_bytes: u64, tally: &Tally, start_latency: Nanos) -> Cost {
+    Cost {
+        cpu_ns: Some(cpu_time),
+        ring_bytes: Some(ring_bytes),
+        unwind_table_bytes: Some(tally.table_bytes),
+        start_latency_ns: Some(start_latency),
+        ..Default::default()
     }
 }

@@ -5,6 +5,7 @@ use crate::pmu::Borrow;
 use crate::process::Target;
 use crate::sampler::Plan;
 use crate::timeline::Audience;
+use std::sync::Arc;
 
 /// Who asked, and what follows from that.
 #[derive(Clone, Copy)]
@@ -35,7 +36,7 @@ pub struct Request {
     /// When the call came.
     pub arrived: Nanos,
     /// None for the whole system.
-    pub target: Option<Target>,
+    pub target: Option<Arc<Target>>,
     pub plan: Plan,
     pub borrow: Borrow,
     pub duration: Nanos,

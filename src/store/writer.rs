@@ -105,11 +105,11 @@ impl Writer {
             }
             disk
         };
-        let disk = std::thread::Builder::new().name("write".into()).spawn(write);
+        let disk = crate::sys::thread::spawn("write", write)?;
         Ok(Self {
             encoder,
             chunks,
-            disk: disk.map_err(|error| Error::exhausted("a thread", error))?,
+            disk,
             handled,
             max_file_bytes: limits.file_bytes,
             max_queue_bytes: limits.queue_bytes,

@@ -74,7 +74,7 @@ pub fn raise_limit(resource: Resource) -> u64 {
 /// Whether this many more descriptors could be opened now.
 pub fn try_descriptors(count: usize) -> std::io::Result<()> {
     use std::os::fd::AsFd;
-    let first = super::wait::Bell::new()?;
+    let first = super::wait::Bell::new().map_err(std::io::Error::other)?;
     let copies = (1..count).map(|_| first.as_fd().try_clone_to_owned());
     copies.collect::<Result<Vec<_>, _>>().map(drop)
 }

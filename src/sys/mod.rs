@@ -13,4 +13,5 @@ pub mod ring;
 pub mod signal;
 #[cfg(feature = "host")]
 pub mod terminal;
+pub mod thread;
 pub mod wait;

@@ -1,10 +1,12 @@
 //! Sleeping until something happens.
 
-use crate::model::{Nanos, MILLISECOND};
+use crate::model::{Error, Nanos, Result, MILLISECOND};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::mpsc::{sync_channel, Receiver, SyncSender};
+use std::sync::Arc;
 
 /// Sleeps until a descriptor is readable or the time is up, and says whether one is.
 pub fn readable<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Nanos) -> bool {
@@ -31,8 +33,9 @@ pub fn has_hung_up(fd: BorrowedFd) -> bool {
 pub struct Bell(EventFd);
 
 impl Bell {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+    pub fn new() -> Result<Self> {
+        let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        event.map(Self).map_err(|error| Error::exhausted("an eventfd", error))
     }
 
     pub fn ring(&self) {
@@ -49,6 +52,52 @@ impl Bell {
 impl AsFd for Bell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// A channel whose receiver can sleep on other descriptors too. It holds `capacity` messages.
+pub fn mailbox<T>(capacity: usize) -> Result<(Address<T>, Mailbox<T>)> {
+    let bell = Arc::new(Bell::new()?);
+    let (sender, receiver) = sync_channel(capacity);
+    Ok((Address { sender, bell: bell.clone() }, Mailbox { receiver, bell }))
+}
+
+pub struct Address<T> {
+    sender: SyncSender<T>,
+    bell: Arc<Bell>,
+}
+
+impl<T> Address<T> {
+    /// Never waits. False if the mailbox is full or gone.
+    pub fn send(&self, message: T) -> bool {
+        let is_sent = self.sender.try_send(message).is_ok();
+        self.bell.ring();
+        is_sent
+    }
+}
+
+impl<T> Clone for Address<T> {
+    fn clone(&self) -> Self {
+        Self { sender: self.sender.clone(), bell: self.bell.clone() }
+    }
+}
+
+/// Readable while it has messages.
+pub struct Mailbox<T> {
+    receiver: Receiver<T>,
+    bell: Arc<Bell>,
+}
+
+impl<T> Mailbox<T> {
+    pub fn take(&self) -> Vec<T> {
+        self.bell.silence();
+        self.receiver.try_iter().collect()
+    }
+}
+
+impl<T> AsFd for Mailbox<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
     }
 }
 

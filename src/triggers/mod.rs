@@ -58,8 +58,7 @@ pub fn start_sources(
     let states = SourceStates::default();
     let start = |name: String, run: Box<dyn FnOnce(&Outlet) + Send>| {
         let outlet = Outlet { name: name.clone(), states: states.clone(), submit: submit.clone() };
-        let thread = std::thread::Builder::new().name(name).spawn(move || run(&outlet));
-        thread.map(drop).map_err(|error| Error::exhausted("a thread", error))
+        crate::sys::thread::spawn(name, move || run(&outlet)).map(drop)
     };
     if let Some(socket) = logd_socket(config, logd) {
         let reader = logd::Reader::new(socket, config.refresh_hz, screen);

@@ -79,7 +79,7 @@ fn a_daemon_that_cannot_start_says_why() {
     start("s", "d", "missing").fails(&["missing cannot be read"]);
     start("s", "d", "/dev/zero").fails(&["is over 256 KB"]);
     start("s", "config/d", "config")
-        .fails(&["cannot write to the data directory config/d", "--data-dir"]);
+        .fails(&["cannot write to the data directory", "config/d", "--data-dir"]);
     start("s", "data", "config").fails(&["another profilerd"]);
     start("socket", "d", "config").fails(&["cannot listen on socket"]);
     running.verb(&["status"]).ok();

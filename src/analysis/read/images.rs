@@ -8,7 +8,9 @@ use linux_perf_data::PerfFile;
 
 use super::demangle::demangle;
 use super::record::RawMapping;
-use super::symbols::{self, Placement, SymbolTable};
+use super::symbols::{self, CatalogedSymbols};
+use crate::image::Symbol;
+use crate::symbolize::Placement;
 use super::{local, Parsed};
 use crate::analysis::build_id::BuildId;
 use crate::analysis::catalog::{self, Address, Catalog, Frame, FrameId, Function, ImageId};
@@ -22,7 +24,7 @@ const MAX_CACHED_ADDRESSES: usize = 900_000;
 
 #[derive(Default)]
 struct Image {
-    symbols: Option<SymbolTable>,
+    symbols: Option<CatalogedSymbols>,
     build_id: Option<BuildId>,
     /// Set once the file on disk has been tried.
     is_rebuilt: Option<bool>,
@@ -44,7 +46,7 @@ impl Images {
     pub(super) fn new(file: &PerfFile, keeps_addresses: bool) -> Parsed<Self> {
         let mut by_path = HashMap::<Box<[u8]>, Image>::new();
         for (path, table) in symbols::embedded(file)? {
-            by_path.entry(path.into()).or_default().symbols = Some(table);
+            by_path.entry(path.into()).or_default().symbols = Some(table.into());
         }
         for image in file.build_ids().unwrap_or_default().into_values() {
             by_path.entry(image.path.into()).or_default().build_id = BuildId::new(&image.build_id);
@@ -64,7 +66,7 @@ impl Images {
             let name = std::str::from_utf8(basename(path)).ok()?;
             let pid = name.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok()?;
             let (mut space, file) = (AddressSpace::default(), Arc::new(MappedFile::named(path)));
-            for Range { start, end } in image.symbols.as_ref()?.ranges() {
+            for Range { start, end } in image.symbols.as_ref()?.table.symbols().iter().map(Symbol::range) {
                 space.insert(Mapping { start, end, offset: start, file: file.clone() });
             }
             Some((pid, space))
@@ -91,7 +93,7 @@ impl Images {
         if raw.is_jit || raw.build_id.is_some() {
             let image = self.by_path.entry(raw.path.into()).or_default();
             match &mut image.symbols {
-                Some(symbols) if raw.is_jit => symbols.placement = Placement::Absolute,
+                Some(symbols) if raw.is_jit => symbols.table.placement = Placement::Absolute,
                 _ => image.build_id = image.build_id.or(raw.build_id.and_then(BuildId::new)),
             }
         }
@@ -156,18 +158,18 @@ impl Images {
         // Where the kernel and its modules were loaded is not known.
         let address = (self.keeps_addresses && !in_kernel).then(|| {
             let symbols = known.and_then(|it| it.symbols.as_ref());
-            let linked = symbols.and_then(|it| it.placement.translate(mapping, address));
+            let linked = symbols.and_then(|it| it.table.placement.translate(mapping, address));
             linked.map_or(Address::FileOffset(offset), Address::Linked)
         });
         catalog.frame(Frame { address, ..Frame::of(function) })
     }
 
-    fn symbols(&mut self, path: &[u8]) -> Option<&mut SymbolTable> {
+    fn symbols(&mut self, path: &[u8]) -> Option<&mut CatalogedSymbols> {
         let image = self.by_path.get_mut(path)?;
         if let (None, None, Some(build_id)) = (&image.symbols, image.is_rebuilt, image.build_id) {
             let found = local::symbols(path, build_id);
             image.is_rebuilt = Some(matches!(found, Err(true)));
-            image.symbols = found.ok();
+            image.symbols = found.ok().map(Into::into);
         }
         image.symbols.as_mut()
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use elf::abi::SHT_SYMTAB;
 
-use super::symbols::{Placement, SymbolTable};
+use crate::symbolize::{Placement, SymbolTable};
 use crate::analysis::build_id::BuildId;
 use crate::image::{Elf, KernelSymbols};
 

@@ -25,7 +25,6 @@ pub use self::java::is_java;
 use self::java::Folder;
 pub use self::local::places;
 use self::replay::Replay;
-pub use self::symbols::SymbolTable;
 use super::catalog::{Catalog, ImageId, NameId, StackId};
 use crate::capture::format::{feature, VERSION};
 use crate::model::proto::manifest::Manifest;

@@ -9,7 +9,8 @@ use elf::abi::SHT_SYMTAB;
 
 use crate::analysis::build_id::BuildId;
 use crate::analysis::catalog::Address;
-use crate::analysis::read::{demangle, SymbolTable};
+use crate::analysis::read::demangle;
+use crate::symbolize::SymbolTable;
 use crate::image::Elf;
 
 /// Damaged debug information could nest without end.
@@ -60,7 +61,7 @@ impl Binary {
     /// The extent and the name of the function at an address.
     pub fn function_at(&self, address: u64) -> Option<(Range<u64>, String)> {
         let symbol = self.symbols.as_ref()?.at(address)?;
-        Some((symbol.range(), symbol.demangled()))
+        Some((symbol.range(), demangle(&symbol.name)))
     }
 
     /// Innermost first. The last, which is always there, is the one that was not inlined.

@@ -2,8 +2,9 @@
 
 use super::timeline::Joiner;
 use super::{ENTRY_HEAD_BYTES, FIRST_ENTRY};
-use crate::capture::features::{Found, NameSource};
-use crate::capture::inventory::{NewImage, News, SampledImage};
+use crate::capture::names::NameSource;
+use crate::symbolize::{NameHolder, SampledImage};
+use crate::capture::inventory::{NewImage, News};
 use crate::capture::{EventInfo, Inventory, Layout, Names};
 use crate::image::{self, Elf, PerfMap, Source, Symbol};
 use crate::model::proto::journal::{Function, SampledFile, Step, StoredEvent};
@@ -151,24 +152,24 @@ struct Survivors<'a> {
 }
 
 impl Survivors<'_> {
-    fn find_again(&self, image: &SampledImage, file: &SampledFile) -> Option<Found> {
+    fn find_again(&self, image: &SampledImage, file: &SampledFile) -> Option<NameHolder> {
         let SampledImage { pid, mapping, .. } = image;
         if let Some(started) = file.started_boottime_ns {
             // Once the process is gone, the list under its pid could be any other's.
             let stat = procfs::stat(*pid).ok().filter(|_| self.is_of_this_boot)?;
             return (stat.id.started_boottime == started)
-                .then(|| Found::Listed(PerfMap::of(*pid).symbols_at(&image.sorted_offsets())));
+                .then(|| NameHolder::Listed(PerfMap::of(*pid).symbols_at(&image.sorted_offsets())));
         }
         let is_same = |now: Option<u64>| now.is_some() && now == file.fingerprint;
         if file.is_bytecode() {
             let mut found = image::namesakes(*pid, mapping);
-            return found.find(|it| is_same(it.fingerprint(true))).map(Found::Bytecode);
+            return found.find(|it| is_same(it.fingerprint(true))).map(NameHolder::Bytecode);
         }
         let is_it = |elf: &Elf| elf.build_id == file.build_id() && is_same(elf.fingerprint());
         let vdso = mapping.file.is_vdso().then(|| memory::vdso().ok()).flatten();
         let found = vdso.map(Source::Memory).into_iter().chain(image::namesakes(*pid, mapping));
         let mut found = found.filter_map(|source| Elf::mapped_by(mapping, source));
-        found.find(is_it).map(|elf| Found::Elf(Arc::new(elf)))
+        found.find(is_it).map(|elf| NameHolder::Elf(Arc::new(elf)))
     }
 }
 
@@ -177,14 +178,14 @@ impl NameSource for Survivors<'_> {
         self.salvage.kernel_functions.clone()
     }
 
-    fn find(&self, image: &SampledImage) -> Option<Found> {
+    fn find(&self, image: &SampledImage) -> Option<NameHolder> {
         let file = self.salvage.files.get(&image.name)?;
         // One that the session itself could not open cannot be told from another.
         file.fingerprint.or(file.started_boottime_ns)?;
         self.may_open.then(|| self.find_again(image, file)).flatten().or_else(|| {
             // Most generated code has no perf map to lose.
             self.gone.set(self.gone.get() + u64::from(file.started_boottime_ns.is_none()));
-            Some(Found::Gone { build_id: file.build_id().into() })
+            Some(NameHolder::Gone { build_id: file.build_id().into() })
         })
     }
 }

@@ -3,6 +3,8 @@
 mod symbols;
 mod xz;
 
+#[cfg(feature = "host")]
+pub use symbols::all_symbols;
 pub use symbols::{exported, functions, symbols_at, Symbol};
 pub use xz::Xz;
 

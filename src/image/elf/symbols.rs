@@ -1,11 +1,11 @@
-//! Names for the sampled addresses of one ELF file. Its symbol table is streamed, never kept.
+//! Chooses among an ELF file's symbols: for a few sampled addresses, or for all.
 
 use crate::image::{Elf, Section, MAX_MINI_DEBUG_BYTES};
 use crate::model::Arch;
 use crate::platform::ON_ANDROID;
 use elf::abi;
 use elf::endian::LittleEndian;
-use elf::symbol::SymbolTable;
+use elf::symbol::{Symbol as ElfSymbol, SymbolTable};
 use std::cmp::Reverse;
 use std::fmt::Write;
 
@@ -19,6 +19,7 @@ const USUAL_NAME_BYTES: u64 = 256;
 const MAX_WHOLE_BYTES: u64 = 8 << 20;
 /// Identical code folding gives one function many names.
 const MAX_ALIASES: u8 = 8;
+const STUBS: &[u8] = b"@plt";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
@@ -27,37 +28,97 @@ pub struct Symbol {
     pub name: Vec<u8>,
 }
 
-/// The symbols, in address order, that hold any of `addresses`, which are sorted.
+#[cfg(feature = "host")]
+impl Symbol {
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.address..self.address.saturating_add(self.length)
+    }
+}
+
+/// A name, before the choice among those of one address.
+struct Alias {
+    binding: u8,
+    symbol: Symbol,
+}
+
+/// The symbols, in address order, that hold any of `addresses`, which are sorted. The table is
+/// streamed, never kept.
 pub fn symbols_at(elf: &Elf, addresses: &[u64]) -> Vec<Symbol> {
-    let from = |elf: &Elf, kind| scan(elf, kind, addresses, kind == abi::SHT_SYMTAB);
-    // MiniDebugInfo has only the functions that are not exported.
-    let stripped = || {
-        let mini = elf.mini_debug_info(MAX_MINI_DEBUG_BYTES);
-        let hidden = mini.and_then(|mini| scan(&mini, abi::SHT_SYMTAB, addresses, false));
-        [from(elf, abi::SHT_DYNSYM), hidden].into_iter().flatten().flatten().collect()
+    let mut symbols = choose(elf, |elf, kind, has_all| scan(elf, kind, addresses, has_all));
+    let is_sampled = |stubs: &Symbol| {
+        let next = addresses.partition_point(|&address| address < stubs.address);
+        addresses.get(next).is_some_and(|address| address - stubs.address < stubs.length)
     };
-    let mut symbols = from(elf, abi::SHT_SYMTAB)
-        .or_else(|| from(&debug_file(elf)?, abi::SHT_SYMTAB))
-        .unwrap_or_else(stripped);
+    symbols.retain(|symbol| symbol.name != STUBS || is_sampled(symbol));
+    symbols
+}
+
+/// Every symbol of code, in address order.
+#[cfg(feature = "host")]
+pub fn all_symbols(elf: &Elf) -> Vec<Symbol> {
+    choose(elf, read_whole)
+}
+
+/// Takes the fullest table, and of several names for one address, the one that perf would.
+/// `read` is told the table's kind, and whether it has all of the file's functions.
+fn choose(elf: &Elf, read: impl Fn(&Elf, u32, bool) -> Option<Vec<Alias>>) -> Vec<Symbol> {
+    // MiniDebugInfo has only the functions that are not exported.
+    let of_stripped_file = || {
+        let exported = read(elf, abi::SHT_DYNSYM, false);
+        let mini = elf.mini_debug_info(MAX_MINI_DEBUG_BYTES);
+        let hidden = mini.and_then(|mini| read(&mini, abi::SHT_SYMTAB, false));
+        [exported, hidden].into_iter().flatten().flatten().collect()
+    };
+    let mut aliases = read(elf, abi::SHT_SYMTAB, true)
+        .or_else(|| read(&debug_file(elf)?, abi::SHT_SYMTAB, true))
+        .unwrap_or_else(of_stripped_file);
+    aliases.sort_by_key(|Alias { binding, symbol }| {
+        let is_weak = *binding == abi::STB_WEAK;
+        let is_local = *binding != abi::STB_GLOBAL;
+        let underscores = symbol.name.iter().take_while(|&&byte| byte == b'_').count();
+        (symbol.address, is_weak, is_local, underscores, Reverse(symbol.name.len()))
+    });
+    let mut symbols: Vec<_> = aliases.into_iter().map(|alias| alias.symbol).collect();
     for stubs in [".plt", ".plt.sec", ".plt.got"].into_iter().filter_map(|name| elf.section(name)) {
-        if addresses.iter().any(|&address| stubs.contains(address)) {
-            symbols.push(Symbol {
-                address: stubs.address,
-                length: stubs.size,
-                name: b"@plt".into(),
-            });
-        }
+        symbols.push(Symbol { address: stubs.address, length: stubs.size, name: STUBS.into() });
     }
     symbols.sort_by_key(|symbol| symbol.address);
     symbols.dedup_by_key(|symbol| symbol.address);
     symbols
 }
 
+#[cfg(feature = "host")]
+fn read_whole(elf: &Elf, kind: u32, has_all: bool) -> Option<Vec<Alias>> {
+    const MAX_BYTES: u64 = 1 << 30;
+    let read = |part: Section| elf.read(part.offset, part.size.min(MAX_BYTES));
+    let (table, names) = elf.symbol_table(kind)?;
+    let names = read(names)?;
+    let mut symbols: Vec<_> = code_symbols(elf, &read(table)?).collect();
+    symbols.sort_by_key(|symbol| symbol.st_value);
+    let starts: Vec<_> = symbols.iter().map(|symbol| symbol.st_value).collect();
+    let sized: Vec<_> = symbols.iter().filter(|symbol| symbol.st_size > 0).collect();
+    let length_of_label = |label: &ElfSymbol| {
+        let before = sized[..sized.partition_point(|it| it.st_value <= label.st_value)].last();
+        let is_inner = before.is_some_and(|it| label.st_value - it.st_value < it.st_size);
+        let section = elf.section_at(label.st_shndx).filter(|it| it.contains(label.st_value))?;
+        let next = starts.get(starts.partition_point(|&start| start <= label.st_value));
+        let end = section.address.saturating_add(section.size).min(*next.unwrap_or(&u64::MAX));
+        (has_all && !is_inner).then_some(end - label.st_value)
+    };
+    let alias = |symbol: &ElfSymbol| {
+        let length = if symbol.st_size > 0 { symbol.st_size } else { length_of_label(symbol)? };
+        let name = first_name(names.get(symbol.st_name as usize..)?)?;
+        let named = Symbol { address: symbol.st_value, length, name };
+        Some(Alias { binding: symbol.st_bind(), symbol: named })
+    };
+    Some(symbols.iter().filter_map(alias).collect())
+}
+
 /// Shows every symbol of a small table, with its name, until `visit` returns None.
 fn visit_all(
     elf: &Elf,
     kind: u32,
-    mut visit: impl FnMut(elf::symbol::Symbol, &[u8]) -> Option<()>,
+    mut visit: impl FnMut(ElfSymbol, &[u8]) -> Option<()>,
 ) -> Option<()> {
     let read = |part: Section| elf.read(part.offset, part.size.min(MAX_WHOLE_BYTES));
     let (table, names) = elf.symbol_table(kind)?;
@@ -106,26 +167,23 @@ fn debug_file(elf: &Elf) -> Option<Elf> {
     Elf::from_file(std::fs::File::open(path + ".debug").ok()?)
 }
 
-fn scan(elf: &Elf, kind: u32, addresses: &[u64], has_all: bool) -> Option<Vec<Symbol>> {
+fn scan(elf: &Elf, kind: u32, addresses: &[u64], has_all: bool) -> Option<Vec<Alias>> {
     let (table, names) = elf.symbol_table(kind)?;
     let mut holders = Vec::new();
     let mut aliases = vec![0; addresses.len()];
     // For each address, the last symbol that starts after the address before it.
-    let mut nearest: Vec<Option<elf::symbol::Symbol>> = vec![None; addresses.len()];
+    let mut nearest: Vec<Option<ElfSymbol>> = vec![None; addresses.len()];
     for into in (0..table.size.min(MAX_TABLE_BYTES)).step_by(BLOCK_BYTES as usize) {
         let block =
             elf.read(table.offset.checked_add(into)?, BLOCK_BYTES.min(table.size - into))?;
-        for mut symbol in
-            SymbolTable::new(LittleEndian, elf.class(), &block).iter().filter(|it| is_code(elf, it))
-        {
-            symbol.st_value &= !u64::from(elf.is_thumb_capable());
+        for symbol in code_symbols(elf, &block) {
             let next = addresses.partition_point(|&address| address < symbol.st_value);
             let Some(address) = addresses.get(next) else { continue };
             if address - symbol.st_value < symbol.st_size && aliases[next] < MAX_ALIASES {
                 aliases[next] += 1;
                 holders.push(symbol.clone());
             }
-            let place = |symbol: &elf::symbol::Symbol| (symbol.st_value, symbol.st_size);
+            let place = |symbol: &ElfSymbol| (symbol.st_value, symbol.st_size);
             if nearest[next].as_ref().is_none_or(|known| place(known) < place(&symbol)) {
                 nearest[next] = Some(symbol);
             }
@@ -146,23 +204,25 @@ fn scan(elf: &Elf, kind: u32, addresses: &[u64], has_all: bool) -> Option<Vec<Sy
             }
         }
     }
-    let named = |symbol: &elf::symbol::Symbol| {
+    let named = |symbol: &ElfSymbol| {
         let name = read_name(elf, names, symbol.st_name.into())?;
-        Some((symbol.st_bind(), Symbol { address: symbol.st_value, length: symbol.st_size, name }))
+        let named = Symbol { address: symbol.st_value, length: symbol.st_size, name };
+        Some(Alias { binding: symbol.st_bind(), symbol: named })
     };
     // In this order, compressed names are unpacked once.
     holders.sort_by_key(|symbol| symbol.st_name);
-    let mut symbols: Vec<_> = holders.iter().filter_map(named).collect();
-    // Of several names, the one that perf would choose comes first.
-    symbols.sort_by_key(|(binding, Symbol { address, name, .. })| {
-        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-        let (weak, local) = (*binding == abi::STB_WEAK, *binding != abi::STB_GLOBAL);
-        (*address, weak, local, underscores, Reverse(name.len()))
-    });
-    Some(symbols.into_iter().map(|(_, symbol)| symbol).collect())
+    Some(holders.iter().filter_map(named).collect())
 }
 
-fn is_code(elf: &Elf, symbol: &elf::symbol::Symbol) -> bool {
+fn code_symbols<'a>(elf: &'a Elf, table: &'a [u8]) -> impl Iterator<Item = ElfSymbol> + 'a {
+    let symbols = SymbolTable::new(LittleEndian, elf.class(), table).into_iter();
+    symbols.filter(|symbol| is_code(elf, symbol)).map(|mut symbol| {
+        symbol.st_value &= !u64::from(elf.is_thumb_capable());
+        symbol
+    })
+}
+
+fn is_code(elf: &Elf, symbol: &ElfSymbol) -> bool {
     !symbol.is_undefined()
         && match symbol.st_symtype() {
             abi::STT_FUNC | abi::STT_GNU_IFUNC => true,
@@ -179,10 +239,44 @@ fn read_name(elf: &Elf, names: Section, at: u64) -> Option<Vec<u8>> {
         |most| elf.read(names.offset.checked_add(at)?, names.size.checked_sub(at)?.min(most));
     let bytes =
         read(USUAL_NAME_BYTES).filter(|it| it.contains(&0)).or_else(|| read(MAX_NAME_BYTES))?;
+    first_name(&bytes)
+}
+
+fn first_name(names: &[u8]) -> Option<Vec<u8>> {
+    let names = &names[..names.len().min(MAX_NAME_BYTES as usize)];
     // A linker may add a version, as in `memcpy@@GLIBC_2.14`.
-    bytes
-        .split(|&byte| byte == 0 || byte == b'@')
-        .next()
-        .filter(|name| !name.is_empty())
-        .map(<[u8]>::to_vec)
+    let name = names.split(|&byte| byte == 0 || byte == b'@').next()?;
+    (!name.is_empty()).then(|| name.to_vec())
+}
+
+#[cfg(all(test, feature = "host"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_device_and_the_host_choose_the_same_names() {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let libc = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();
+        for path in [libc, "/proc/self/exe"] {
+            let elf = Elf::from_file(std::fs::File::open(path).unwrap()).unwrap();
+            let text = elf.section(".text").unwrap();
+            let mut random = fastrand::Rng::with_seed(1);
+            let mut addresses: Vec<_> =
+                (0..3000).map(|_| text.address + random.u64(..text.size)).collect();
+            addresses.sort_unstable();
+            let names = |symbols: Vec<Symbol>| -> Vec<_> {
+                let name = |&at: &u64| {
+                    let last = symbols[..symbols.partition_point(|it| it.address <= at)].last();
+                    let holder = last.filter(|it| at - it.address < it.length);
+                    holder.map(|it| String::from_utf8_lossy(&it.name).into_owned())
+                };
+                addresses.iter().map(name).collect()
+            };
+            let on_device = names(symbols_at(&elf, &addresses));
+            assert!(on_device.iter().flatten().count() > 300, "{path}");
+            for (device, host) in on_device.iter().zip(names(all_symbols(&elf))) {
+                assert_eq!(*device, host, "{path}");
+            }
+        }
+    }
 }

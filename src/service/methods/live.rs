@@ -29,8 +29,8 @@ pub fn frame_after(feed: &Feed, number: i64) -> LiveFrame {
         }
         Next::Frame(frame) => {
             let functions = frame.functions.iter().map(|hot| LiveFunction {
-                symbol: hot.name.symbol.to_string(),
-                image: hot.name.image.to_string(),
+                symbol: hot.symbol.clone(),
+                image: hot.image.clone(),
                 selfPeriod: signed(hot.self_period),
                 totalPeriod: signed(hot.total_period),
             });

@@ -108,7 +108,7 @@ impl Service {
         config::check_for_sampling(&request)?;
         let (to_dropbox, requester) = (settings.store.dropbox, request.requester);
         let on_finished = move |ending: &Ending| announce(ending, to_dropbox, requester, callback);
-        sessions.start(request, Box::new(on_finished))
+        sessions.record(request, Box::new(on_finished))
     }
 
     /// Which ids are still recording. The store has their files a little before they end.
@@ -234,7 +234,7 @@ impl IProfilerService for Service {
             let (running, recent) = self.shared.sessions.snapshot();
             let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
             match running.iter().find(|session| is_it(&session.manifest)) {
-                Some(session) => session.stop(StopReason::Requested),
+                Some(session) => session.switch.stop(StopReason::Requested),
                 None if recent.iter().any(|ending| is_it(&ending.manifest)) => {}
                 None if self.counts(caller, id, u64::MAX).is_some() => {}
                 None if self.feed(caller, id).is_some() => {}

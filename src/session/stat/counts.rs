@@ -33,9 +33,9 @@ pub struct Page {
 }
 
 #[derive(Default)]
-pub struct Counts(Mutex<BTreeMap<i64, Page>>);
+pub struct Results(Mutex<BTreeMap<i64, Page>>);
 
-impl Counts {
+impl Results {
     pub fn begin(&self, manifest: Manifest, events: Vec<String>) {
         let page = Page { manifest, events, first_row: 0, rows: VecDeque::new(), is_last: false };
         lock(&self.0).insert(page.manifest.session_id(), page);

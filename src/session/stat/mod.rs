@@ -3,17 +3,19 @@
 mod counts;
 mod meters;
 
-pub use counts::{Counts, Page, Row};
+pub use counts::{Results, Page, Row};
 
-use super::overhead::CpuBudget;
-use super::{manifest, Request, Running, Sessions};
+use super::lifecycle::{Step, Work};
+use super::registry::{Endings, Session};
+use super::{manifest, Request, Sessions};
 use crate::model::proto::manifest::{Manifest, Settings};
 use crate::model::{Nanos, Result, StopReason, MILLISECOND};
 use crate::platform::advice::Advice;
 use crate::pmu::{trial, Catalog, Claim, Event, Purpose};
 use crate::sys::{clock, wait};
 use meters::Meters;
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 /// Less those that the device lacks.
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,\
@@ -31,47 +33,66 @@ pub struct Breakdown {
 }
 
 pub struct Counting {
-    pub manifest: Manifest,
-    request: Request,
-    breakdown: Breakdown,
+    manifest: Manifest,
+    /// In the order in which they were asked for.
+    events: Vec<Event>,
+    interval: Option<Nanos>,
     meters: Meters,
     claim: Claim,
+    sessions: Arc<Sessions>,
     began: Nanos,
+    upkeep: Nanos,
+    upkeep_due: Nanos,
+    interval_end: Nanos,
 }
 
-impl Counting {
-    /// Counting has begun when this returns.
-    pub fn begin(mut request: Request, breakdown: Breakdown, sessions: &Sessions) -> Result<Self> {
-        let events = &mut request.plan.events;
-        if events.is_empty() {
-            *events = Catalog::of_device().parse(DEFAULT_EVENTS)?;
-            events.retain(|event| !event.needs_counter || trial::opens(event));
+pub struct Counted {
+    id: i64,
+    manifest: Manifest,
+    rows: Vec<Row>,
+}
+
+impl Work for Counting {
+    fn step(&mut self, now: Nanos) -> Step {
+        if let Some(interval) = self.interval.filter(|_| now >= self.interval_end) {
+            let elapsed = now - self.began;
+            let rows = self.meters.rows(Some(elapsed));
+            self.sessions.counts.add_interval(self.manifest.session_id(), rows);
+            self.interval_end = self.began + (elapsed + 1).next_multiple_of(interval);
         }
-        let id = sessions.store.take_id()?;
-        let mut plan = request.plan.clone();
-        let claim = sessions.counters.claim(&mut plan.events, Purpose::Counting, request.borrow)?;
-        let meters = Meters::open(plan, &request.plan.events, breakdown)?;
-        let (began, events) = (clock::monotonic(), &request.plan.events);
-        let settings = Settings {
-            event: Some(Event::names(events)),
-            max_duration_ns: Some(request.duration),
-            ..Default::default()
-        };
-        let (settings, counters) = (Some(settings).into(), Some(claim.account()).into());
-        let manifest = Manifest { settings, counters, ..manifest::of_request(id, &request) };
-        sessions
-            .counts
-            .begin(manifest.clone(), events.iter().map(|event| event.name.to_string()).collect());
-        Ok(Self { manifest, request, breakdown, meters, claim, began })
+        if now >= self.upkeep_due {
+            self.meters.keep_up();
+            // Listing many threads is slow, and must leave the CPU to them.
+            let done = clock::monotonic();
+            self.upkeep_due = done + self.upkeep.max(4 * (done - now).min(SYSTEM_UPKEEP));
+        }
+        Step::Continue(self.interval_end.min(self.upkeep_due))
     }
 
-    /// Runs to the end, on the session's own thread.
-    pub fn run(mut self, running: &Running, counts: &Counts) -> (Manifest, Vec<Row>) {
-        let reason = self.count(running, counts);
+    fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {
+        wait::readable(signs.iter().copied(), timeout)
+    }
+
+    fn cpu_time(&self) -> Nanos {
+        clock::thread_cpu_time()
+    }
+}
+
+impl Session for Counting {
+    type Product = Counted;
+
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn began(&self) -> Nanos {
+        self.began
+    }
+
+    fn finish(mut self, _: &Request, reason: StopReason) -> Counted {
         let duration = clock::monotonic() - self.began;
         self.meters.close();
-        let mut rows =
-            self.breakdown.interval.map_or(Vec::new(), |_| self.meters.rows(Some(duration)));
+        let mut rows = self.interval.map_or(Vec::new(), |_| self.meters.rows(Some(duration)));
         let totals = self.meters.rows(None);
         let notes = self.notes(&totals[0]);
         rows.extend(totals);
@@ -82,61 +103,71 @@ impl Counting {
         manifest.set_stop_reason(reason.name().into());
         manifest.set_duration_ns(duration);
         manifest.counts.mut_or_insert_default().set_gaps(meters.gaps.len() as u64);
-        (manifest, rows)
+        Counted { id: manifest.session_id(), manifest, rows }
     }
 
-    fn upkeep(&self) -> Nanos {
-        if self.request.target.is_some() && self.breakdown.per_thread {
-            THREAD_UPKEEP
-        } else {
-            SYSTEM_UPKEEP
-        }
+    fn publish(counted: &mut Counted, sessions: &Sessions, _: &mut Endings) {
+        let Counted { manifest, rows, .. } = counted;
+        sessions.counts.end(std::mem::take(manifest), std::mem::take(rows));
     }
 
-    fn count(&mut self, running: &Running, counts: &Counts) -> StopReason {
-        let deadline = self.began + self.request.duration;
-        let target = self.request.target.as_ref().map(|target| &target.handle);
-        let mut budget = CpuBudget::new(self.request.max_cpu_percent, self.began);
-        let interval = self.breakdown.interval.unwrap_or(self.request.duration);
-        let (mut interval_end, mut upkeep_due) =
-            (self.began + interval, self.began + self.upkeep());
-        loop {
-            let signs = target.map(AsFd::as_fd).into_iter().chain([running.bell.as_fd()]);
-            wait::readable(
-                signs,
-                deadline.min(interval_end).min(upkeep_due).saturating_sub(clock::monotonic()),
-            );
-            let now = clock::monotonic();
-            if let Some(&reason) = running.stop_reason.get() {
-                return reason;
-            } else if target.is_some_and(|target| target.has_exited()) {
-                return StopReason::TargetExited;
-            } else if now >= deadline {
-                return StopReason::Duration;
-            } else if !budget.allows(now, clock::thread_cpu_time()) {
-                return StopReason::OverheadLimit;
-            }
-            if now >= interval_end {
-                counts.add_interval(
-                    self.manifest.session_id(),
-                    self.meters.rows(Some(now - self.began)),
-                );
-                interval_end = self.began + (now - self.began + 1).next_multiple_of(interval);
-            }
-            if now >= upkeep_due {
-                self.meters.keep_up();
-                // Listing many threads is slow, and must leave the CPU to them.
-                let done = clock::monotonic();
-                upkeep_due = done + self.upkeep().max(4 * (done - now).min(SYSTEM_UPKEEP));
-            }
+    fn announce(counted: Counted) {
+        log::info!("session {} ended", counted.id);
+    }
+}
+
+impl Counting {
+    /// Counting has begun when this returns.
+    pub fn begin(
+        request: &mut Request,
+        breakdown: Breakdown,
+        sessions: &Arc<Sessions>,
+    ) -> Result<Self> {
+        let mut events = request.plan.events.clone();
+        if events.is_empty() {
+            events = Catalog::of_device().parse(DEFAULT_EVENTS)?;
+            events.retain(|event| !event.needs_counter || trial::opens(event));
         }
+        let id = sessions.store.take_id()?;
+        let mut plan = request.plan.clone();
+        plan.events.clone_from(&events);
+        let claim = sessions.counters.claim(&mut plan.events, Purpose::Counting, request.borrow)?;
+        let meters = Meters::open(plan, &events, breakdown)?;
+        let began = clock::monotonic();
+        let settings = Settings {
+            event: Some(Event::names(&events)),
+            max_duration_ns: Some(request.duration),
+            ..Default::default()
+        };
+        let manifest = Manifest {
+            settings: Some(settings).into(),
+            counters: Some(claim.account()).into(),
+            ..manifest::of_request(id, request)
+        };
+        let names = events.iter().map(|event| event.name.to_string()).collect();
+        sessions.counts.begin(manifest.clone(), names);
+        log::info!("session {id} started for uid {}: counting", request.requester.uid);
+        let follows_threads = request.target.is_some() && breakdown.per_thread;
+        let upkeep = if follows_threads { THREAD_UPKEEP } else { SYSTEM_UPKEEP };
+        Ok(Self {
+            manifest,
+            events,
+            interval: breakdown.interval,
+            meters,
+            claim,
+            sessions: sessions.clone(),
+            began,
+            upkeep,
+            upkeep_due: began + upkeep,
+            interval_end: breakdown.interval.map_or(Nanos::MAX, |interval| began + interval),
+        })
     }
 
     fn notes(&self, totals: &Row) -> Vec<String> {
         let Self { meters, began, .. } = self;
         let mut notes = Vec::new();
         let uncounted = |wanted_counter: bool| {
-            let events = self.request.plan.events.iter().zip(&totals.counts);
+            let events = self.events.iter().zip(&totals.counts);
             let events = events.filter(|(_, (count, estimate))| {
                 estimate.is_none() && (count.enabled > 0) == wanted_counter
             });
@@ -160,7 +191,7 @@ impl Counting {
                 "{} new threads were counted from when they were found, about {} ms after they \
                  began; briefer ones were missed. Totals are exact without --per-thread.",
                 meters.late_threads,
-                self.upkeep() / MILLISECOND
+                self.upkeep / MILLISECOND
             ));
         }
         if meters.missed_threads > 0 {

@@ -1,9 +1,11 @@
 //! A live session's frames: each interval's hottest functions, kept until they are asked for.
 
-use crate::capture::{LiveNames, Name};
+use crate::symbolize::{Name, Symbolizer};
+use crate::image::Images;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Keeper, Kept, Nanos, Sample};
 use crate::sys::clock;
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
@@ -59,7 +61,9 @@ impl Batch {
 }
 
 pub struct Hot {
-    pub name: Name,
+    /// Empty if there is none.
+    pub symbol: String,
+    pub image: String,
     pub self_period: u64,
     pub total_period: u64,
 }
@@ -75,29 +79,40 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn of(batch: &Batch, names: &mut LiveNames) -> Self {
-        names.learn(&batch.samples);
-        // Its own period, its total, and the last sample in that, since a function may recurse.
-        let mut sums = HashMap::<Name, (u64, u64, Option<usize>)>::new();
+    pub fn of(batch: &Batch, symbolizer: &mut Symbolizer, images: &Images) -> Self {
+        #[derive(Default)]
+        struct Sum {
+            own: u64,
+            total: u64,
+            /// A function may recurse, and counts once in a sample.
+            last_sample: Option<usize>,
+        }
+        symbolizer.learn(&batch.samples, images);
+        let mut sums = HashMap::<Name, Sum>::new();
         for (index, kept) in batch.samples.iter().enumerate() {
-            for (depth, name) in names.stack(kept).enumerate() {
-                let (own, total, last) = sums.entry(name).or_default();
-                *own = own.saturating_add(if depth == 0 { kept.tick.period } else { 0 });
-                if last.replace(index) != Some(index) {
-                    *total = total.saturating_add(kept.tick.period);
+            for (depth, name) in symbolizer.stack(kept).enumerate() {
+                let sum = sums.entry(name).or_default();
+                if depth == 0 {
+                    sum.own = sum.own.saturating_add(kept.tick.period);
+                }
+                if sum.last_sample.replace(index) != Some(index) {
+                    sum.total = sum.total.saturating_add(kept.tick.period);
                 }
             }
         }
-        let period = sums.values().fold(0u64, |all, sum| all.saturating_add(sum.0));
-        let hot = |(name, (self_period, total_period, _))| Hot { name, self_period, total_period };
-        let mut functions: Vec<_> = sums.into_iter().map(hot).collect();
-        functions.sort_by(|a, b| {
-            (b.total_period, b.self_period, &a.name).cmp(&(a.total_period, a.self_period, &b.name))
-        });
+        let period = sums.values().fold(0u64, |all, sum| all.saturating_add(sum.own));
+        let mut hottest: Vec<_> = sums.into_iter().collect();
+        hottest.sort_by_key(|(name, sum)| (Reverse(sum.total), Reverse(sum.own), *name));
+        let hot = |(name, sum): (Name, Sum)| Hot {
+            symbol: String::from_utf8_lossy(name.symbol).into(),
+            image: String::from_utf8_lossy(name.image).into(),
+            self_period: sum.own,
+            total_period: sum.total,
+        };
+        let mut functions: Vec<_> = hottest.into_iter().take(MAX_FUNCTIONS).map(hot).collect();
         let mut bytes = 0;
-        functions.truncate(MAX_FUNCTIONS);
-        functions.retain(|Hot { name, .. }| {
-            bytes += name.symbol.len() + name.image.len();
+        functions.retain(|function| {
+            bytes += function.symbol.len() + function.image.len();
             bytes <= MAX_NAME_BYTES
         });
         Self {

@@ -4,18 +4,20 @@ mod frames;
 
 pub use frames::{Feed, Feeds, Next};
 
+use super::lifecycle::{Step, Work};
 use super::manifest::{self, Outcome};
-use super::overhead::CpuBudget;
-use super::{Request, Running, Sessions};
-use crate::capture::{Counts, LiveNames};
-use crate::image::KernelSymbols;
+use super::registry::{Endings, Progress, Session};
+use super::sampling::Sampling;
+use super::{Request, Sessions};
+use crate::capture::Counts;
+use crate::image::Images;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{Error, Nanos, Result, StopReason, MILLISECOND, SECOND};
-use crate::pmu::{Claim, Purpose};
-use crate::sampler::Sampler;
+use crate::model::{Nanos, Result, StopReason, MILLISECOND, SECOND};
+use crate::symbolize::Symbolizer;
 use crate::sys::clock::{self, CpuAccount};
+use crate::sys::thread;
 use frames::{Batch, Frame};
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{sync_channel, Receiver, SyncSender, TrySendError};
 use std::sync::Arc;
 
@@ -26,50 +28,108 @@ const NAMING_REST: u64 = 4;
 const RETRY: Nanos = 20 * MILLISECOND;
 
 pub struct Live {
-    pub manifest: Manifest,
-    request: Request,
+    manifest: Manifest,
+    sampling: Sampling,
+    began: Nanos,
     interval: Nanos,
-    sampler: Sampler,
-    claim: Claim,
-    account: CpuAccount,
+    batch: Batch,
+    frame_due: Nanos,
+    progress: Arc<Progress>,
     feed: Arc<Feed>,
     batches: SyncSender<Batch>,
     namer: std::thread::JoinHandle<()>,
 }
 
+pub struct Shown {
+    feed: Arc<Feed>,
+    manifest: Manifest,
+}
+
 impl Live {
     /// Sampling has begun when this returns.
-    pub fn begin(mut request: Request, interval: Nanos, sessions: &Sessions) -> Result<Self> {
-        let Sessions { store, sources, counters, feeds, .. } = sessions;
-        let claim = counters.claim(&mut request.plan.events, Purpose::Sampling, request.borrow)?;
-        let images = sources.images();
-        let account = CpuAccount::default();
-        let mut sampler =
-            Sampler::start(&request.plan, sources.clone(), images.clone(), account.clone())?;
-        claim.use_only(sampler.setup.events.iter().map(|(event, _)| event.clone()));
-        let may_show_kernel = sampler.setup.with_kernel && !request.requester.hide_kernel;
-        if may_show_kernel.then(KernelSymbols::text_address).flatten().is_none() {
-            sampler.hide_kernel();
-        }
-        let manifest = manifest::at_start(store.take_id()?, &request, &sampler.setup);
+    pub fn begin(request: &mut Request, interval: Nanos, sessions: &Sessions) -> Result<Self> {
+        let hide_kernel = request.requester.hide_kernel;
+        let sampling = Sampling::start(&mut request.plan, request.borrow, hide_kernel, sessions)?;
+        let began = clock::monotonic();
+        let id = sessions.store.take_id()?;
+        let manifest = manifest::at_start(id, request, &sampling.sampler.setup);
 
         let feed = Feed::new(manifest.clone());
         let (batches, received) = sync_channel(0);
-        let (names, own) = (LiveNames::new(images), (feed.clone(), account.clone()));
-        let thread = std::thread::Builder::new().name("name".into());
-        let namer = thread.spawn(move || name(&received, names, &own.0, &own.1));
-        let namer = namer.map_err(|error| Error::exhausted("a thread", error))?;
-        feeds.add(feed.clone());
-        Ok(Self { manifest, request, interval, sampler, claim, account, feed, batches, namer })
+        let namer = Namer {
+            images: sampling.images.clone(),
+            feed: feed.clone(),
+            account: sampling.account.clone(),
+        };
+        let namer = thread::spawn("name", move || namer.run(&received))?;
+        sessions.feeds.add(feed.clone());
+        log::info!("session {id} started for uid {}: live", request.requester.uid);
+        Ok(Self {
+            manifest,
+            sampling,
+            began,
+            interval,
+            batch: Batch::new(began, request.plan.memory_bytes / 32),
+            frame_due: began + interval,
+            progress: Arc::default(),
+            feed,
+            batches,
+            namer,
+        })
+    }
+}
+
+impl Work for Live {
+    fn step(&mut self, now: Nanos) -> Step {
+        self.sampling.sampler.drain(&mut |sample| self.batch.push(sample));
+        let lost = self.sampling.sampler.tally.lost_samples;
+        self.frame_due = self.frame_due.max(self.feed.rested_at());
+        if now >= self.frame_due {
+            self.frame_due = now + self.interval;
+            let sent = self.batches.try_send(self.batch.take(now, lost));
+            if let Err(TrySendError::Full(unsent)) = sent {
+                self.batch = unsent;
+                self.frame_due = now + RETRY;
+            }
+        }
+        self.progress.report(self.batch.samples_so_far(), lost, 0);
+        self.sampling.account.charge();
+        let lease_end = self.feed.asked_at() + LEASE;
+        match now < lease_end {
+            true => Step::Continue(self.frame_due.min(lease_end)),
+            false => Step::Break(StopReason::Interrupted),
+        }
     }
 
-    /// Runs to the end, on the session's own thread. Returns the feed, and what to end it with.
-    pub fn run(mut self, running: &Running) -> (Arc<Feed>, Manifest) {
-        let (reason, mut batch) = self.sample(running);
-        let Self { mut manifest, sampler, claim, batches, namer, request, feed, .. } = self;
-        let setup = sampler.setup.clone();
-        let tally = sampler.finish(&mut |sample| batch.push(sample));
-        claim.finish(&mut manifest);
+    fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {
+        self.sampling.sampler.wait(signs.iter().copied(), timeout)
+    }
+
+    fn cpu_time(&self) -> Nanos {
+        self.sampling.account.total()
+    }
+}
+
+impl Session for Live {
+    type Product = Shown;
+
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn began(&self) -> Nanos {
+        self.began
+    }
+
+    fn progress(&self) -> Arc<Progress> {
+        self.progress.clone()
+    }
+
+    fn finish(self, request: &Request, reason: StopReason) -> Shown {
+        let Self { mut manifest, sampling, mut batch, batches, namer, feed, .. } = self;
+        let setup = sampling.sampler.setup.clone();
+        let tally = sampling.sampler.finish(&mut |sample| batch.push(sample));
+        sampling.claim.finish(&mut manifest);
         let counts = Counts { samples: batch.samples_so_far(), ..Counts::default() };
         // Whoever has stopped it wants no more.
         if reason != StopReason::Requested && !batch.is_empty() {
@@ -77,58 +137,37 @@ impl Live {
         }
         drop(batches);
         let _ = namer.join();
-        let target = request.target.as_ref();
+        let target = request.target.as_ref().map(|target| &target.name[..]);
         Outcome { reason, setup: &setup, tally: &tally, counts: &counts, target }
             .write_to(&mut manifest);
-        (feed, manifest)
+        Shown { feed, manifest }
     }
 
-    fn sample(&mut self, running: &Running) -> (StopReason, Batch) {
-        let Self { request, sampler, account, .. } = self;
-        let began = clock::monotonic();
-        let (deadline, mut frame_due) = (began + request.duration, began + self.interval);
-        let target = request.target.as_ref().map(|target| &target.handle);
-        let mut budget = CpuBudget::new(request.max_cpu_percent, began);
-        let mut batch = Batch::new(began, request.plan.memory_bytes / 32);
-        loop {
-            sampler.drain(&mut |sample| batch.push(sample));
-            let (now, lost) = (clock::monotonic(), sampler.tally.lost_samples);
-            frame_due = frame_due.max(self.feed.rested_at());
-            if now >= frame_due {
-                frame_due = now + self.interval;
-                if let Err(TrySendError::Full(unsent)) =
-                    self.batches.try_send(batch.take(now, lost))
-                {
-                    (batch, frame_due) = (unsent, now + RETRY);
-                }
-            }
-            running.report(batch.samples_so_far(), lost, 0);
-            account.charge();
-            let lease_end = self.feed.asked_at() + LEASE;
-            let signs = target.map(AsFd::as_fd).into_iter().chain([running.bell.as_fd()]);
-            let reason = if !budget.allows(now, account.total()) {
-                StopReason::OverheadLimit
-            } else if now >= lease_end {
-                StopReason::Interrupted
-            } else if now >= deadline {
-                StopReason::Duration
-            } else if !sampler.wait(signs, deadline.min(frame_due).min(lease_end) - now) {
-                continue;
-            } else {
-                running.stop_reason.get().copied().unwrap_or(StopReason::TargetExited)
-            };
-            return (reason, batch);
-        }
+    fn publish(shown: &mut Shown, _: &Sessions, _: &mut Endings) {
+        shown.feed.end(shown.manifest.clone());
+    }
+
+    fn announce(shown: Shown) {
+        log::info!("session {} ended", shown.manifest.session_id());
     }
 }
 
 /// Reading symbols waits on the disk, so it has a thread of its own.
-fn name(batches: &Receiver<Batch>, mut names: LiveNames, feed: &Feed, account: &CpuAccount) {
-    crate::sys::cpu::run_in_background();
-    for batch in batches {
-        let before = clock::thread_cpu_time();
-        let frame = Frame::of(&batch, &mut names);
-        feed.push(frame, NAMING_REST * (clock::thread_cpu_time() - before));
-        account.charge();
+struct Namer {
+    images: Arc<Images>,
+    feed: Arc<Feed>,
+    account: CpuAccount,
+}
+
+impl Namer {
+    fn run(&self, batches: &Receiver<Batch>) {
+        crate::sys::cpu::run_in_background();
+        let mut symbolizer = Symbolizer::default();
+        for batch in batches {
+            let before = clock::thread_cpu_time();
+            let frame = Frame::of(&batch, &mut symbolizer, &self.images);
+            self.feed.push(frame, NAMING_REST * (clock::thread_cpu_time() - before));
+            self.account.charge();
+        }
     }
 }

@@ -1,0 +1,15 @@
+//! Gives an address its name, on the device and on the host alike.
+//!
+//! Every name comes out of a `SymbolTable`. A capture embeds the tables of its `SampledImage`s, and
+//! the host reads them back. `Symbolizer` keeps the same tables for the daemon's own use.
+
+mod sampled;
+mod symbolizer;
+mod table;
+
+pub use sampled::{kernel_table, sorted, NameHolder, SampledImage};
+pub use symbolizer::{Name, Symbolizer};
+pub use table::{Placement, SymbolTable};
+
+/// The image that holds the kernel's symbols, as perf spells it.
+pub const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";

@@ -1,0 +1,17 @@
+//! Starts the daemon's threads.
+
+use crate::model::{Error, Result};
+use std::thread::{Builder, JoinHandle};
+
+pub fn spawn<T: Send + 'static>(
+    name: impl Into<String>,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    Builder::new().name(name.into()).spawn(run).map_err(|error| Error::exhausted("a thread", error))
+}
+
+/// Closing a perf event waits for every CPU to pass through the scheduler, and the caller need
+/// not. If there is no thread to be had, they are closed here.
+pub fn close_later(events: impl Send + 'static) {
+    let _ = spawn("close", move || drop(events));
+}
