@@ -1,122 +1,52 @@
-//! One automatic capture: the triggers that it answers, and the history around them.
+//! One automatic capture: what is asked of it, and how it is written.
 
 use super::early::EarlyCopy;
+use super::merged::MergedTriggers;
 use super::verdict;
 use crate::capture::Counts;
 use crate::config::Rule;
-use crate::explain::main_trigger;
 use crate::history::{Gathered, History, Sources, Watch};
 use crate::model::proto::manifest as proto;
-use crate::model::{Gate, Length, Nanos, Result, StopReason, Trigger, SECOND};
+use crate::model::{Gate, Nanos, Result, StopReason, SECOND};
 use crate::session::manifest::{self, Outcome};
 use crate::session::{Ending, Requester};
 use crate::store::{Draft, Stored, Writer, WriterLimits, SAVE};
 use crate::sys::clock::{self, CpuAccount};
-use crate::timeline::{Parts, Timeline, Track};
+use crate::timeline::{Parts, Track};
 use std::sync::Arc;
 
-const MAX_LISTED_TRIGGERS: usize = 64;
 /// Processes that are sampled for the seconds after, because nothing watches them.
 const MAX_RECORDED: usize = 4;
 
+/// What is asked of a capture. Triggers add to it until it is due.
+#[derive(Clone)]
 pub struct Incident {
-    pub draft: Draft,
+    pub id: i64,
     pub requester: Requester,
     pub gate: Option<Gate>,
-    pub opened: Nanos,
-    pub due: Nanos,
-    from: Nanos,
-    rules: Vec<Rule>,
-    manifest: proto::Manifest,
-    recorded: Vec<(Option<u32>, Arc<Watch>)>,
-    /// When its early copy is next to be brought up to date.
-    pub copy_due: Nanos,
-    copy: Option<EarlyCopy>,
-    account: CpuAccount,
-    track: Option<Arc<Track>>,
+    pub triggers: MergedTriggers,
+    pub recorded: Vec<SecondsAfter>,
+}
+
+#[derive(Clone)]
+pub struct SecondsAfter {
+    /// None for the whole system.
+    pid: Option<u32>,
+    watch: Arc<Watch>,
 }
 
 impl Incident {
-    pub fn new(
-        draft: Draft,
-        requester: Requester,
-        gate: Option<Gate>,
-        timeline: &Arc<Timeline>,
-    ) -> Self {
-        let (now, manifest) = (clock::monotonic(), manifest::bare(draft.id, requester.uid));
-        Self {
-            track: timeline.track_with_past(requester.audience(None, gate.clone())),
-            draft,
-            requester,
-            gate,
-            opened: now,
-            due: now,
-            from: now,
-            rules: Vec::new(),
-            manifest,
-            recorded: Vec::new(),
-            copy_due: now,
-            copy: None,
-            account: CpuAccount::default(),
-        }
-    }
-
-    pub fn has_rule_of(&self, rule: &Rule) -> bool {
-        self.rules.contains(rule)
-    }
-
-    pub fn add(&mut self, rule: &Rule, trigger: Trigger, process: String, history: &History) {
-        let is_new = !self.has_rule_of(rule);
-        self.rules.extend(is_new.then(|| rule.clone()));
-        self.draft.priority = self.rules.iter().map(|rule| rule.priority).max().unwrap_or(0);
-        self.from =
-            self.from.min(trigger.ended.saturating_sub(trigger.lasted.nanos() + rule.before));
-
-        let is_sampled = self.recorded.iter().any(|(pid, _)| pid.is_none() || *pid == trigger.pid)
-            || history
-                .watches()
-                .iter()
-                .any(|watch| trigger.pid.is_some() && watch.status().pid == trigger.pid);
-        if rule.after > 0 && !is_sampled && (is_new || self.recorded.len() < MAX_RECORDED) {
-            match history.record_after(trigger.pid, self.requester, self.gate.clone()) {
-                Ok(watch) => self.recorded.push((trigger.pid, watch)),
-                Err(error) => log::warn!("capture {} has no seconds after: {error}", self.draft.id),
+    /// Starts sampling the process, if the rule wants seconds after and nothing samples it yet.
+    pub fn record_after(&mut self, rule: &Rule, pid: Option<u32>, history: &History) {
+        let is_recorded = self.recorded.iter().any(|it| it.pid.is_none() || it.pid == pid);
+        let is_watched = pid.is_some() && history.watches().iter().any(|it| it.status().pid == pid);
+        let has_room = !self.triggers.has_rule(rule) || self.recorded.len() < MAX_RECORDED;
+        if rule.after > 0 && !is_recorded && !is_watched && has_room {
+            match history.record_after(pid, self.requester, self.gate.clone()) {
+                Ok(watch) => self.recorded.push(SecondsAfter { pid, watch }),
+                Err(error) => log::warn!("capture {} has no seconds after: {error}", self.id),
             }
         }
-        if !is_new && self.manifest.triggers.len() >= MAX_LISTED_TRIGGERS {
-            return self.manifest.set_unlisted_triggers(self.manifest.unlisted_triggers() + 1);
-        }
-        self.manifest.triggers.push(proto::Trigger {
-            kind: Some(trigger.kind),
-            source: Some(trigger.source.into()),
-            uid: Some(trigger.uid),
-            pid: trigger.pid,
-            tid: trigger.tid,
-            process_name: Some(process),
-            lasted_ns: Some(trigger.lasted.nanos()),
-            lasted_is_estimate: trigger.lasted.is_estimate().then_some(true),
-            skipped_frames: match trigger.lasted {
-                Length::Frames { count, .. } => Some(count),
-                _ => None,
-            },
-            end_is_unknown: trigger.end_is_unknown.then_some(true),
-            ended_monotonic_ns: Some(trigger.ended),
-            tag: Some(trigger.tag),
-            priority: Some(rule.priority),
-            ..Default::default()
-        });
-    }
-
-    /// As the capture would have it now.
-    fn manifest(&self) -> proto::Manifest {
-        let main = main_trigger(&self.manifest.triggers).cloned().unwrap_or_default();
-        let target = main.pid.map(|pid| proto::Target {
-            pid: Some(pid),
-            name: main.process_name,
-            ..Default::default()
-        });
-        let (trigger, tag, priority) = (main.kind, main.tag, main.priority);
-        proto::Manifest { trigger, tag, priority, target: target.into(), ..self.manifest.clone() }
     }
 
     fn sources(&self, history: &History) -> Sources {
@@ -124,55 +54,104 @@ impl Incident {
         Sources {
             requester: self.requester,
             gate: self.gate.clone(),
-            from: self.from.max(oldest.min(self.opened)),
-            recorded: self.recorded.iter().map(|(_, watch)| watch.clone()).collect(),
+            from: self.triggers.from.max(oldest.min(self.triggers.opened)),
+            recorded: self.recorded.iter().map(|it| it.watch.clone()).collect(),
+        }
+    }
+}
+
+/// An incident's files. The thread that writes captures owns it.
+pub struct IncidentFiles {
+    pub draft: Draft,
+    bare_manifest: proto::Manifest,
+    /// When its early copy is next to be brought up to date.
+    pub copy_due: Nanos,
+    copy: Option<EarlyCopy>,
+    account: CpuAccount,
+    track: Option<Arc<Track>>,
+}
+
+impl IncidentFiles {
+    pub fn new(draft: Draft, requester: Requester, track: Option<Arc<Track>>) -> Self {
+        Self {
+            bare_manifest: manifest::bare(draft.id, requester.uid),
+            draft,
+            copy_due: 0,
+            copy: None,
+            account: CpuAccount::default(),
+            track,
         }
     }
 
-    /// Returns the work, which is to be done with no lock held and its result given to `keep_copy`.
-    pub fn update_copy<'a>(
-        &mut self,
-        history: &'a History,
-        max_file_bytes: u64,
-    ) -> impl FnOnce() -> Result<EarlyCopy> + 'a {
-        let (sources, manifest) = (self.sources(history), self.manifest());
-        let (copy, account) =
-            (self.copy.take().ok_or_else(|| self.draft.early_copy()), self.account.clone());
-        let track = self.track.clone();
-        move || {
-            CpuAccount::default().charge();
-            let mut copy = match copy {
-                Ok(mut copy) => copy.extend(&sources, history).map(|()| copy)?,
-                Err(draft) => {
-                    let (manifest, account) = (manifest.clone(), account.clone());
-                    EarlyCopy::start(draft?, &sources, manifest, history, max_file_bytes, account)?
-                }
-            };
-            copy.timeline = copy.timeline.or(track.map(|track| Parts::new(track, sources.from)));
-            copy.save(manifest);
-            account.charge();
-            Ok(copy)
-        }
+    /// As the capture would have it now.
+    fn manifest(&self, incident: &Incident) -> proto::Manifest {
+        let mut manifest = self.bare_manifest.clone();
+        incident.triggers.write_to(&mut manifest);
+        manifest
     }
 
-    pub fn keep_copy(&mut self, copy: Result<EarlyCopy>) {
-        let id = self.draft.id;
-        self.copy =
-            copy.inspect_err(|error| log::warn!("capture {id} has no early copy: {error}")).ok();
+    pub fn update_copy(&mut self, incident: &Incident, history: &History, max_file_bytes: u64) {
+        CpuAccount::default().charge();
+        self.draft.priority = incident.triggers.priority();
+        let copy = self.updated_copy(incident, history, max_file_bytes);
+        let warn = |error: &_| log::warn!("capture {} has no early copy: {error}", incident.id);
+        self.copy = copy.inspect_err(warn).ok();
         self.copy_due = if self.copy.is_some() { clock::monotonic() + SAVE } else { Nanos::MAX };
+        self.account.charge();
     }
 
-    pub fn write(mut self, history: &History, reason: StopReason, max_file_bytes: u64) -> Ending {
-        let (unwritten, copy) = (self.manifest(), self.copy.take());
-        let ending = Ending::of(self.publish(history, reason, max_file_bytes), &unwritten);
+    fn updated_copy(
+        &mut self,
+        incident: &Incident,
+        history: &History,
+        max_file_bytes: u64,
+    ) -> Result<EarlyCopy> {
+        let sources = incident.sources(history);
+        let manifest = self.manifest(incident);
+        let mut copy = match self.copy.take() {
+            Some(mut copy) => copy.extend(&sources, history).map(|()| copy)?,
+            None => EarlyCopy::start(
+                self.draft.early_copy()?,
+                &sources,
+                manifest.clone(),
+                history,
+                max_file_bytes,
+                self.account.clone(),
+            )?,
+        };
+        let new_parts = || self.track.clone().map(|track| Parts::new(track, sources.from));
+        copy.timeline = copy.timeline.or_else(new_parts);
+        copy.save(manifest);
+        Ok(copy)
+    }
+
+    pub fn write(
+        mut self,
+        incident: &Incident,
+        history: &History,
+        reason: StopReason,
+        max_file_bytes: u64,
+    ) -> Ending {
+        let unwritten = self.manifest(incident);
+        let copy = self.copy.take();
+        self.draft.priority = incident.triggers.priority();
+        let ending =
+            Ending::of(self.publish(incident, history, reason, max_file_bytes), &unwritten);
         copy.into_iter().for_each(EarlyCopy::discard);
         ending
     }
 
-    fn publish(self, history: &History, reason: StopReason, max_file_bytes: u64) -> Result<Stored> {
+    fn publish(
+        self,
+        incident: &Incident,
+        history: &History,
+        reason: StopReason,
+        max_file_bytes: u64,
+    ) -> Result<Stored> {
         CpuAccount::default().charge();
-        let (sources, images, mut manifest) =
-            (self.sources(history), history.sources.images(), self.manifest());
+        let sources = incident.sources(history);
+        let images = history.sources.images();
+        let mut manifest = self.manifest(incident);
         let timeline = self.track.map(|track| track.since(sources.from));
         let kernel_text = history.kernel_text();
         let gathered = sources.gather(sources.from, history, &images, kernel_text);

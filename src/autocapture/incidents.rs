@@ -1,21 +1,44 @@
 //! Turns triggers into captures: applies the rules, merges those that overlap, and counts the rest.
 
-use super::incident::Incident;
+use super::incident::{Incident, IncidentFiles};
+use super::merged::MergedTriggers;
 use crate::config::Rule;
 use crate::history::History;
-use crate::model::{lock, Error, ErrorKind, Gate, Nanos, Result, StopReason, Trigger, SECOND};
+use crate::model::{lock, ErrorKind, Gate, Nanos, Result, StopReason, Trigger};
 use crate::session::{Ending, Requester, Sessions};
+use crate::sys::thread::{self, Turns};
 use crate::sys::{clock, disk, memory, procfs};
 use crate::triggers::{rule_for, Budgets, Suppression};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-/// A capture with no seconds after still takes in a trigger that comes while it waits its turn.
-const MAX_MERGING: Nanos = 2 * SECOND;
-
 pub type OnCaptured = Box<dyn Fn(&Ending, Requester) + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TriggerOutcome {
+    Captured(i64),
+    Merged(i64),
+    Suppressed(Suppression),
+}
+
+impl TriggerOutcome {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Captured(_) => "captured",
+            Self::Merged(_) => "merged",
+            Self::Suppressed(why) => why.name(),
+        }
+    }
+}
+
+/// A line of `status`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TriggerClass {
+    pub kind: String,
+    pub outcome: &'static str,
+}
 
 pub struct Incidents {
     rules: Vec<Rule>,
@@ -24,24 +47,34 @@ pub struct Incidents {
     budget_file: PathBuf,
     max_file_bytes: u64,
     on_captured: OnCaptured,
-    state: Mutex<State>,
+    /// Held while a trigger is placed, which may touch the disk, and while an incident is closed.
+    placing: Turns,
+    state: Mutex<IncidentBook>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct IncidentBook {
     budgets: Budgets,
     /// At most one for each uid that may read captures.
     open: Vec<Incident>,
-    /// The id of the one being written, and whose it is.
-    writing: Option<(i64, Requester)>,
-    /// By the kind of their rule, and by what became of them.
-    counts: BTreeMap<(String, &'static str), u64>,
+    /// On their way to the writing thread.
+    new_files: Vec<IncidentFiles>,
+    writing: Option<Incident>,
+    counts: BTreeMap<TriggerClass, u64>,
     /// Why the last capture could not be opened.
     storage_fault: Option<ErrorKind>,
     budgets_unsaved: bool,
     history_changed: bool,
     closing: bool,
+}
+
+/// What the writing thread does next, with no lock held.
+enum Chore {
+    SaveBudgets(std::io::Result<Vec<u8>>),
+    Write(i64),
+    UpdateCopy(Box<Incident>),
+    RefreshSymbols,
 }
 
 impl Incidents {
@@ -56,7 +89,7 @@ impl Incidents {
         let saved = disk::read_state(&budget_file).unwrap_or_default();
         let budgets =
             Budgets::from_bytes(&saved, procfs::boot_id(), clock::boottime(), clock::realtime());
-        let state = Mutex::new(State { budgets, history_changed: true, ..State::default() });
+        let state = IncidentBook { budgets, history_changed: true, ..IncidentBook::default() };
         let incidents = Arc::new(Self {
             rules,
             history,
@@ -64,13 +97,13 @@ impl Incidents {
             budget_file,
             max_file_bytes,
             on_captured,
-            state,
+            placing: Turns::default(),
+            state: Mutex::new(state),
             changed: Condvar::new(),
         });
         let running = incidents.clone();
-        let thread =
-            std::thread::Builder::new().name("incidents".into()).spawn(move || running.run());
-        thread.map(|_| incidents).map_err(|error| Error::exhausted("a thread", error))
+        thread::spawn("incidents", move || running.run())?;
+        Ok(incidents)
     }
 
     /// Returns the id of the capture that will list the trigger. `gate` is called only for a
@@ -85,69 +118,93 @@ impl Incidents {
         // Callers choose their kinds, so only those with a rule are counted apart.
         let known = self.rules.iter().any(|rule| rule.kind == trigger.kind);
         let kind = if known { trigger.kind.clone() } else { "other".into() };
-        let mut state = lock(&self.state);
-        let placed = rule_for(&self.rules, &trigger, &process)
-            .and_then(|rule| self.place(&mut state, rule, trigger, process, requester, gate));
-        let outcome = placed.map_or_else(Suppression::name, |(_, outcome)| outcome);
-        let count = state.counts.entry((kind.clone(), outcome)).or_default();
-        *count += 1;
-        // A burst gets a few lines, not thousands.
-        if placed.is_err() && count.is_power_of_two() {
-            log::info!("dropped a trigger of kind {kind} ({outcome}); {count} so far");
+        let outcome = rule_for(&self.rules, &trigger, &process)
+            .and_then(|rule| self.place(rule, trigger, process, requester, gate))
+            .unwrap_or_else(TriggerOutcome::Suppressed);
+        let count = self.count(TriggerClass { kind: kind.clone(), outcome: outcome.name() });
+        match outcome {
+            TriggerOutcome::Captured(id) | TriggerOutcome::Merged(id) => Ok(id),
+            TriggerOutcome::Suppressed(why) => {
+                // A burst gets a few lines, not thousands.
+                if count.is_power_of_two() {
+                    log::info!("dropped a trigger of kind {kind} ({}); {count} so far", why.name());
+                }
+                Err(why)
+            }
         }
-        placed.map(|(id, _)| id)
+    }
+
+    fn count(&self, class: TriggerClass) -> u64 {
+        *lock(&self.state).counts.entry(class).and_modify(|count| *count += 1).or_insert(1)
     }
 
     fn place(
         &self,
-        state: &mut State,
         rule: &Rule,
         trigger: Trigger,
         process: String,
         requester: Requester,
         gate: &dyn Fn() -> Option<Gate>,
-    ) -> std::result::Result<(i64, &'static str), Suppression> {
+    ) -> std::result::Result<TriggerOutcome, Suppression> {
+        let _turn = self.placing.take();
         let now = clock::monotonic();
+        let mut state = lock(&self.state);
         if state.closing {
             return Err(Suppression::ShuttingDown);
         }
-        let open = state.open.iter().position(|open| open.requester.uid == requester.uid);
-        // More of what a capture already holds costs nothing. A new kind answers to its own rule.
-        let is_free = open.is_some_and(|index| state.open[index].has_rule_of(rule));
+        let open = state.open.iter().find(|open| open.requester.uid == requester.uid).cloned();
+        let is_free = open.as_ref().is_some_and(|open| open.triggers.has_rule(rule));
         if !is_free {
             state.budgets.spend(rule, trigger.uid, clock::boottime())?;
         }
-        let gate = open.map_or_else(gate, |index| state.open[index].gate.clone());
-        let verdict = trigger.pid.zip(gate.as_ref()).map_or(Some(true), |(pid, gate)| gate(pid));
-        let index = match open {
-            // Of a process that has exited, nobody can say. Its samples are withheld later.
-            _ if !verdict.unwrap_or(!requester.restricted) => Err(Suppression::NotAllowed),
-            Some(index) => Ok(index),
-            None => self.open(state, rule, requester, gate),
+        drop(state);
+        let refund = |_: &Suppression| {
+            if !is_free {
+                lock(&self.state).budgets.refund();
+            }
         };
-        if !is_free && index.is_err() {
-            state.budgets.refund();
+
+        let gate = open.as_ref().map_or_else(gate, |open| open.gate.clone());
+        let verdict = trigger.pid.zip(gate.as_ref()).map_or(Some(true), |(pid, gate)| gate(pid));
+        // Of a process that has exited, nobody can say. Its samples are withheld later.
+        if !verdict.unwrap_or(!requester.restricted) {
+            return Err(Suppression::NotAllowed).inspect_err(refund);
         }
-        let incident = &mut state.open[index?];
-        let latest_end =
-            if is_free { incident.opened + rule.after + MAX_MERGING } else { Nanos::MAX };
-        incident.due = incident.due.max(latest_end.min(now + rule.after));
-        incident.add(rule, trigger, process, &self.history);
+        let mut files = None;
+        let mut incident = match open {
+            Some(open) => open,
+            None => {
+                let new = self.open_files(rule, requester, gate.clone()).inspect_err(refund)?;
+                let id = files.insert(new).draft.id;
+                let triggers = MergedTriggers::new(now);
+                Incident { id, requester, gate, triggers, recorded: Vec::new() }
+            }
+        };
+        incident.record_after(rule, trigger.pid, &self.history);
+        incident.triggers.add(rule, trigger, process, now);
+        let outcome = match files {
+            Some(_) => TriggerOutcome::Captured(incident.id),
+            None => TriggerOutcome::Merged(incident.id),
+        };
+
+        let mut state = lock(&self.state);
+        state.open.retain(|open| open.id != incident.id);
+        state.open.push(incident);
+        state.new_files.extend(files);
         state.budgets_unsaved |= !is_free;
         self.changed.notify_all();
-        Ok((incident.draft.id, if open.is_some() { "merged" } else { "captured" }))
+        Ok(outcome)
     }
 
-    fn open(
+    fn open_files(
         &self,
-        state: &mut State,
         rule: &Rule,
         requester: Requester,
         gate: Option<Gate>,
-    ) -> std::result::Result<usize, Suppression> {
+    ) -> std::result::Result<IncidentFiles, Suppression> {
         let draft = self.sessions.store.create(requester.open_to_shell, rule.priority);
         let fault = draft.as_ref().err().map(|error| error.kind);
-        let is_news = std::mem::replace(&mut state.storage_fault, fault) != fault;
+        let is_news = std::mem::replace(&mut lock(&self.state).storage_fault, fault) != fault;
         let draft = draft.map_err(|error| {
             if is_news {
                 log::warn!("triggers cannot be captured: {error}");
@@ -155,19 +212,18 @@ impl Incidents {
             Suppression::Storage
         })?;
         log::info!("capture {} started by a trigger of kind {}", draft.id, rule.kind);
-        state.open.push(Incident::new(draft, requester, gate, &self.sessions.timeline));
-        Ok(state.open.len() - 1)
+        let track = self.sessions.timeline.track_with_past(requester.audience(None, gate));
+        Ok(IncidentFiles::new(draft, requester, track))
     }
 
     /// Whether the id is that of a capture which is not finished yet, and which the caller may see.
     pub fn is_pending(&self, id: i64, caller: Requester) -> bool {
         let state = lock(&self.state);
-        let mut pending =
-            state.open.iter().map(|open| (open.draft.id, open.requester)).chain(state.writing);
-        pending.any(|(pending, owner)| pending == id && caller.may_see(owner))
+        let mut pending = state.open.iter().chain(&state.writing);
+        pending.any(|incident| incident.id == id && caller.may_see(incident.requester))
     }
 
-    pub fn counts(&self) -> BTreeMap<(String, &'static str), u64> {
+    pub fn counts(&self) -> BTreeMap<TriggerClass, u64> {
         lock(&self.state).counts.clone()
     }
 
@@ -179,70 +235,100 @@ impl Incidents {
 
     /// Writes what is open at once, and waits for that.
     pub fn shut_down(&self, patience: Duration) {
+        let turn = self.placing.take();
         let mut state = lock(&self.state);
         state.closing = true;
+        drop(turn);
         self.changed.notify_all();
         drop(self.changed.wait_timeout_while(state, patience, |state| {
             !state.open.is_empty() || state.writing.is_some()
         }));
     }
 
+    /// The writing thread.
     fn run(&self) {
+        let mut files = BTreeMap::new();
         loop {
-            let mut state = lock(&self.state);
-            let now = clock::monotonic();
-            let next = (0..state.open.len()).min_by_key(|&index| state.open[index].due);
-            if std::mem::take(&mut state.budgets_unsaved) {
-                let bytes =
-                    state.budgets.to_bytes(procfs::boot_id(), clock::boottime(), clock::realtime());
-                drop(state);
-                if let Err(error) = bytes.and_then(|bytes| disk::replace(&self.budget_file, &bytes))
-                {
-                    log::warn!("cannot save the trigger budgets: {error}");
+            match self.next_chore(&mut files) {
+                Chore::SaveBudgets(bytes) => {
+                    let saved = bytes.and_then(|bytes| disk::replace(&self.budget_file, &bytes));
+                    if let Err(error) = saved {
+                        log::warn!("cannot save the trigger budgets: {error}");
+                    }
                 }
-            } else if let Some(index) =
-                next.filter(|&index| state.closing || state.open[index].due <= now)
-            {
-                let incident = state.open.swap_remove(index);
-                state.writing = Some((incident.draft.id, incident.requester));
-                drop(state);
-                let reason =
-                    if incident.due > now { StopReason::Interrupted } else { StopReason::Duration };
-                self.capture(incident, reason);
-            } else if let Some(incident) = state.open.iter_mut().find(|it| it.copy_due <= now) {
-                // The capture itself will need room beside it.
-                let max_bytes =
-                    self.max_file_bytes.min(self.sessions.store.usage().quota_bytes / 4);
-                let (id, update) =
-                    (incident.draft.id, incident.update_copy(&self.history, max_bytes));
-                drop(state);
-                let copy = update();
-                if let Some(it) = lock(&self.state).open.iter_mut().find(|it| it.draft.id == id) {
-                    it.keep_copy(copy);
+                Chore::Write(id) => {
+                    let Some(incident) = self.close(id) else { continue };
+                    if let Some(files) = files.remove(&id) {
+                        self.capture(&incident, files);
+                    }
                 }
-            } else if std::mem::take(&mut state.history_changed) {
-                drop(state);
-                self.history.refresh_kernel_symbols();
-                memory::release_free_heap();
-            } else if let Some(due) = state.open.iter().map(|it| it.due.min(it.copy_due)).min() {
-                let pause = Duration::from_nanos(due - now);
-                drop(self.changed.wait_timeout(state, pause));
-            } else {
-                drop(self.changed.wait(state).unwrap_or_else(PoisonError::into_inner));
+                Chore::UpdateCopy(incident) => {
+                    // The capture itself will need room beside it.
+                    let room = self.sessions.store.usage().quota_bytes / 4;
+                    if let Some(files) = files.get_mut(&incident.id) {
+                        files.update_copy(&incident, &self.history, self.max_file_bytes.min(room));
+                    }
+                }
+                Chore::RefreshSymbols => {
+                    self.history.refresh_kernel_symbols();
+                    memory::release_free_heap();
+                }
             }
         }
     }
 
-    fn capture(&self, incident: Incident, reason: StopReason) {
+    /// Sleeps until there is one.
+    fn next_chore(&self, files: &mut BTreeMap<i64, IncidentFiles>) -> Chore {
+        loop {
+            let mut state = lock(&self.state);
+            files.extend(state.new_files.drain(..).map(|new| (new.draft.id, new)));
+            let now = clock::monotonic();
+            let copy_due = |it: &Incident| files.get(&it.id).map_or(Nanos::MAX, |it| it.copy_due);
+            if std::mem::take(&mut state.budgets_unsaved) {
+                let boot = procfs::boot_id();
+                let bytes = state.budgets.to_bytes(boot, clock::boottime(), clock::realtime());
+                return Chore::SaveBudgets(bytes);
+            }
+            let first = state.open.iter().min_by_key(|incident| incident.triggers.due);
+            if let Some(incident) = first.filter(|it| state.closing || it.triggers.due <= now) {
+                return Chore::Write(incident.id);
+            } else if let Some(incident) = state.open.iter().find(|it| copy_due(it) <= now) {
+                return Chore::UpdateCopy(Box::new(incident.clone()));
+            } else if std::mem::take(&mut state.history_changed) {
+                return Chore::RefreshSymbols;
+            }
+            match state.open.iter().map(|it| it.triggers.due.min(copy_due(it))).min() {
+                Some(due) => {
+                    drop(self.changed.wait_timeout(state, Duration::from_nanos(due - now)))
+                }
+                None => drop(self.changed.wait(state)),
+            }
+        }
+    }
+
+    /// No trigger joins it after this. None if one has just put it off.
+    fn close(&self, id: i64) -> Option<Incident> {
+        let _turn = self.placing.take();
+        let mut state = lock(&self.state);
+        let is_due = |it: &Incident| state.closing || it.triggers.due <= clock::monotonic();
+        let index = state.open.iter().position(|it| it.id == id && is_due(it))?;
+        state.writing = Some(state.open.swap_remove(index));
+        state.writing.clone()
+    }
+
+    fn capture(&self, incident: &Incident, files: IncidentFiles) {
         let requester = incident.requester;
-        let ending = incident.write(&self.history, reason, self.max_file_bytes);
+        let is_early = incident.triggers.due > clock::monotonic();
+        let reason = if is_early { StopReason::Interrupted } else { StopReason::Duration };
+        let ending = files.write(incident, &self.history, reason, self.max_file_bytes);
         self.sessions.remember(&ending, requester.open_to_shell);
         // On a user build the log is no place for function names.
         if !requester.hide_kernel && ending.manifest.has_verdict() {
             log::info!("capture {}: {}", ending.manifest.session_id(), ending.manifest.verdict());
         }
         let mut state = lock(&self.state);
-        (state.writing, state.history_changed) = (None, true);
+        state.writing = None;
+        state.history_changed = true;
         drop(state);
         self.changed.notify_all();
         (self.on_captured)(&ending, requester);

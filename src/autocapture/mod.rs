@@ -3,6 +3,7 @@
 mod early;
 mod incident;
 mod incidents;
+mod merged;
 mod verdict;
 
-pub use incidents::{Incidents, OnCaptured};
+pub use incidents::{Incidents, OnCaptured, TriggerClass};

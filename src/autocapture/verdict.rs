@@ -1,13 +1,13 @@
 //! The one line that says what an automatic capture shows.
 
-use crate::capture::Names;
 use crate::capture::format::TRUNCATED;
+use crate::capture::Names;
 use crate::explain::Function;
-use crate::symbolize::{Name, Symbolizer};
 use crate::explain::{self, Moment, State};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{IntMap, Kept};
 use crate::sampler::Setup;
+use crate::symbolize::{Name, Symbolizer};
 use std::sync::Arc;
 
 pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &Names) {
@@ -23,9 +23,9 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
     let (mut stacks, mut identities) = (IntMap::default(), IntMap::default());
     let moment = |kept: &Kept| {
         let text = |bytes| Arc::<str>::from(String::from_utf8_lossy(bytes));
-        let names = || (text(&kept.identity.process_name), text(&kept.identity.thread_name));
+        let labels = || (text(&kept.identity.process_name), text(&kept.identity.thread_name));
         let (process_name, thread_name) =
-            identities.entry(Arc::as_ptr(&kept.identity)).or_insert_with(names).clone();
+            identities.entry(Arc::as_ptr(&kept.identity)).or_insert_with(labels).clone();
         let key = (Arc::as_ptr(&kept.identity), Arc::as_ptr(&kept.stack));
         let tick = kept.tick;
         let stack = match tick.pid == pid {

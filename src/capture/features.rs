@@ -1,17 +1,13 @@
 //! The feature sections that follow the data: build ids, sampled symbols, and the manifest.
 
-use super::format::{feature, KERNEL_IMAGE, TRUNCATED};
+use super::format::feature;
 use super::records::{event_id, Form, Put};
 use super::{EventInfo, Names};
-use crate::image::{self, symbols_at, Elf, Images, KernelSymbols, Source, Symbol};
 use crate::model::proto::manifest::Manifest;
-use crate::model::proto::symbols::{ElfPlacement, ImageSymbols, NamedRange};
-use crate::model::{Contents, Stack, SECOND};
-use crate::sys::perf::record::MISC_USER;
+use crate::model::SECOND;
 use crate::sys::perf::Attr;
 use protobuf::Message;
 use std::io;
-use std::sync::Arc;
 
 pub(super) const STRING_UNIT: usize = 64;
 
@@ -35,7 +31,9 @@ impl Names {
         let mut symbols = Vec::new();
         let mut incomplete = self.incomplete;
         for image in &self.entries {
-            for (section, entry) in [(&mut build_ids, &image.build_id), (&mut symbols, &image.symbols)] {
+            for (section, entry) in
+                [(&mut build_ids, &image.build_id), (&mut symbols, &image.symbols)]
+            {
                 match room.checked_sub(entry.len() as u64) {
                     Some(rest) => {
                         section.extend_from_slice(entry);

@@ -10,9 +10,9 @@ mod names;
 mod records;
 
 pub use encoder::{Chunk, Counts, Encoder};
-pub use names::Names;
 pub use file::{read_manifest, EventInfo, Layout};
 pub use inventory::Inventory;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub use journal::fuzz;
 pub use journal::{count_attempt, Journal, Salvage};
+pub use names::Names;

@@ -7,7 +7,9 @@ use super::Inventory;
 use crate::image::{Images, KernelSymbols, Symbol};
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols, NamedRange};
 use crate::model::Contents;
-use crate::symbolize::{kernel_table, NameHolder, Placement, SampledImage, SymbolTable, Symbolizer};
+use crate::symbolize::{
+    kernel_table, NameHolder, Placement, SampledImage, SymbolTable, Symbolizer,
+};
 use crate::sys::perf::record::MISC_USER;
 use protobuf::Message;
 use std::io;

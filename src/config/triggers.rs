@@ -2,7 +2,7 @@
 
 use super::parse::{trimmed, Checker, Fault};
 use crate::model::proto::config as proto;
-use crate::model::{Nanos, Trigger, MILLISECOND, SECOND};
+use crate::model::{spelled, Nanos, Trigger, MILLISECOND, SECOND};
 use crate::platform::ON_ANDROID;
 
 /// The kind of the rule that takes every kind without one of its own.
@@ -17,18 +17,33 @@ pub struct TriggerConfig {
     pub refresh_hz: u32,
     pub pressures: Vec<Pressure>,
     /// A share of one core in percent, and for how long.
-    pub cpu_hog: Option<(u64, Nanos)>,
+    pub cpu_hog: Option<CpuHog>,
     /// The first that matches applies.
     pub rules: Vec<Rule>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pressure {
-    pub resource: String,
-    /// `some` or `full`.
-    pub extent: &'static str,
+    pub resource: Resource,
+    pub extent: Extent,
     pub stall: Nanos,
     pub window: Nanos,
+}
+
+spelled! {
+    /// Its file in /proc/pressure.
+    pub enum Resource { Cpu = "cpu", Io = "io", Memory = "memory" }
+}
+
+spelled! {
+    /// Whether some tasks wait, or all that are not idle.
+    pub enum Extent { Some = "some", Full = "full" }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CpuHog {
+    pub percent: u64,
+    pub span: Nanos,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,11 +116,8 @@ impl Checker<'_> {
         let cpu_hog = |given: &proto::CpuHog| {
             let percent =
                 self.number(&["cpu_hog", "percent"], given.percent, 1..=10_000)?.unwrap_or(80);
-            Ok((
-                percent,
-                self.number(&["cpu_hog", "seconds"], given.seconds, 1..=3600)?.unwrap_or(30)
-                    * SECOND,
-            ))
+            let seconds = self.number(&["cpu_hog", "seconds"], given.seconds, 1..=3600)?;
+            Ok(CpuHog { percent, span: seconds.unwrap_or(30) * SECOND })
         };
         let refresh_hz = self.number(&["refresh_hz"], given.refresh_hz, 1..=1000)?;
         Ok(TriggerConfig {
@@ -124,16 +136,17 @@ impl Checker<'_> {
 
     fn pressure(&self, index: usize, given: &proto::Pressure) -> Result<Pressure, Fault> {
         let path = |field| [vec!["pressure"; index + 1], vec![field]].concat();
-        let resource = given.resource().trim().to_ascii_lowercase();
-        if !["cpu", "io", "memory"].contains(&&*resource) {
-            return Err(self.fault(&path("resource"), "must be \"cpu\", \"io\" or \"memory\""));
-        }
+        let resource =
+            Resource::named(&given.resource().trim().to_ascii_lowercase()).ok_or_else(|| {
+                self.fault(&path("resource"), "must be \"cpu\", \"io\" or \"memory\"")
+            })?;
+        let extent = if given.full() { Extent::Full } else { Extent::Some };
         let window =
             self.number(&path("window_ms"), given.window_ms, 500..=10_000)?.unwrap_or(2000)
                 * MILLISECOND;
         let stall =
             window / 100 * self.number(&path("percent"), given.percent, 1..=100)?.unwrap_or(50);
-        Ok(Pressure { resource, extent: if given.full() { "full" } else { "some" }, stall, window })
+        Ok(Pressure { resource, extent, stall, window })
     }
 
     /// What a rule leaves out comes from the built-in rule for its kind.

@@ -1,27 +1,21 @@
 //! Both grades of history: the watches, and the system-wide rings.
 
-use super::background::{Background, Snapshot};
+use super::background::Snapshot;
+use super::system::SystemHistory;
 use super::watch::{Watch, WatchSetting};
 use super::watchlist::{Watchlist, Whom};
 use crate::config::HistoryConfig;
 use crate::image::KernelSymbols;
-use crate::model::{lock, CallGraph, Error, ErrorKind, Gate, Nanos, Result, MB, SECOND};
+use crate::model::{lock, CallGraph, Error, ErrorKind, Gate, Result, MB, SECOND};
 use crate::platform::screen::Screen;
-use crate::pmu::{Claim, Counters, Event};
+use crate::pmu::Event;
 use crate::process::MapSources;
 use crate::sampler::{Plan, Watched};
-use crate::session::{Requester, Sessions};
-use crate::sys::clock;
-use crate::sys::cpu::CpuChanges;
-use crate::sys::wait::{self, Bell};
+use crate::session::{Admission, Requester, Sessions};
 use crate::timeline::{Timeline, Track};
-use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 const WATCH_MEMORY_BYTES: u64 = 64 * MB;
-const UPKEEP: Nanos = 2 * SECOND;
-/// Looking for a spare counter takes a trial on every CPU.
-const COUNTER_RETRY: Nanos = 60 * SECOND;
 const MAX_THREAD_NAMES: usize = 16;
 
 pub struct History {
@@ -33,7 +27,9 @@ pub struct History {
     /// a capture.
     kernel_symbols: Mutex<Option<Arc<KernelSymbols>>>,
     pub watchlist: Arc<Watchlist>,
-    background: Mutex<Option<Result<Background>>>,
+    admission: Arc<Admission>,
+    max_cpu_percent: u64,
+    system: Option<SystemHistory>,
 }
 
 /// What history samples with, whichever its grade.
@@ -52,18 +48,23 @@ impl History {
     /// Starts what the config asks for, on the system's behalf.
     pub fn start(
         config: HistoryConfig,
+        max_cpu_percent: u64,
         sessions: &Sessions,
         system: Requester,
         gate: &dyn Fn() -> Option<Gate>,
     ) -> Result<Arc<Self>> {
+        let plan = plan(config.system_wide_hz, CallGraph::FramePointers, None);
+        let start_system = || SystemHistory::start(plan, config.seconds, sessions);
         let history = Arc::new(Self {
+            system: (config.system_wide_hz > 0).then(start_system).transpose()?,
             config,
             sources: sessions.sources.clone(),
             on_user_build: system.hide_kernel,
             timeline: sessions.timeline.clone(),
             kernel_symbols: Mutex::default(),
             watchlist: Watchlist::new()?,
-            background: Mutex::default(),
+            admission: sessions.admission.clone(),
+            max_cpu_percent,
         });
         for name in &history.config.watches {
             let watched = Watched {
@@ -73,13 +74,6 @@ impl History {
             history
                 .watchlist
                 .add_soon(name.clone(), history.setting(Some(watched), system, gate()))?;
-        }
-        if history.config.system_wide_hz > 0 {
-            let mut keeper = BackgroundKeeper::new(history.clone(), sessions.counters.clone())?;
-            keeper.tend();
-            let thread =
-                std::thread::Builder::new().name("history".into()).spawn(move || keeper.run());
-            thread.map_err(|error| Error::exhausted("a thread", error))?;
         }
         Ok(history)
     }
@@ -126,6 +120,8 @@ impl History {
             owner,
             plan: Plan { watched, ..plan(Watched::HZ, CallGraph::default(), gate) },
             sources: self.sources.clone(),
+            admission: self.admission.clone(),
+            max_cpu_percent: self.max_cpu_percent,
             length: self.config.seconds * SECOND,
             on_exit: None,
             screen: self.screen(),
@@ -157,94 +153,23 @@ impl History {
     }
 
     pub fn snapshots(&self) -> Vec<Snapshot> {
-        lock(&self.background).iter_mut().flatten().flat_map(Background::snapshots).collect()
+        self.system.iter().flat_map(SystemHistory::snapshots).collect()
     }
 
     /// Why system-wide history is not running, if it should be.
     pub fn background_fault(&self) -> Option<Error> {
-        lock(&self.background).as_ref()?.as_ref().err().cloned()
+        self.system.as_ref()?.state().err()
     }
 
     /// In words.
     pub fn background_state(&self) -> String {
         let HistoryConfig { system_wide_hz: rate, seconds, .. } = self.config;
-        match &*lock(&self.background) {
+        match self.system.as_ref().map(SystemHistory::state) {
             None => "off".into(),
-            Some(Ok(it)) => format!(
-                "{} at {rate} Hz for {seconds} s, in {} KB",
-                it.event().name,
-                it.memory_bytes() >> 10
-            ),
+            Some(Ok(it)) => {
+                format!("{} at {rate} Hz for {seconds} s, in {} KB", it.event.name, it.bytes >> 10)
+            }
             Some(Err(error)) => format!("not running: {error}"),
-        }
-    }
-}
-
-/// Keeps the system-wide rings alive, on cycles while a counter is spare and else on the timer.
-struct BackgroundKeeper {
-    history: Arc<History>,
-    counters: Arc<Counters>,
-    claim: Option<Claim>,
-    /// Rung when a request needs the counter.
-    give_way: Arc<Bell>,
-    counter_try_due: Nanos,
-    _past: Option<Arc<Track>>,
-}
-
-impl BackgroundKeeper {
-    fn new(history: Arc<History>, counters: Arc<Counters>) -> Result<Self> {
-        let give_way =
-            Arc::new(Bell::new()?);
-        let _past = history.keep_timeline();
-        Ok(Self { history, counters, claim: None, give_way, counter_try_due: 0, _past })
-    }
-
-    fn run(&mut self) {
-        let cpu_changes = CpuChanges::open();
-        let mut due = 0;
-        loop {
-            let signs = cpu_changes.signs();
-            let must_give_way =
-                wait::which_readable([self.give_way.as_fd()].into_iter().chain(signs), UPKEEP)[0];
-            if must_give_way {
-                self.give_way.silence();
-                self.counter_try_due = clock::monotonic() + COUNTER_RETRY;
-                self.sample_with(Event::CPU_CLOCK);
-                self.claim = None;
-            }
-            let cpus_changed = cpu_changes.take();
-            if cpus_changed || clock::monotonic() >= due {
-                due = clock::monotonic() + UPKEEP / 2;
-                self.tend();
-            }
-        }
-    }
-
-    fn tend(&mut self) {
-        if self.claim.is_none() && clock::monotonic() >= self.counter_try_due {
-            self.counter_try_due = clock::monotonic() + COUNTER_RETRY;
-            let bell = self.give_way.clone();
-            self.claim = self
-                .counters
-                .hold_spare(&Event::CYCLES, Box::new(move || bell.ring()))
-                .filter(|_| self.sample_with(Event::CYCLES));
-        }
-        if let Some(Ok(background)) = &mut *lock(&self.history.background) {
-            // A timer wakes an idle CPU at its full rate, which is not worth it while nobody can
-            // see a stall.
-            background.set_paused(background.event().is_timer() && self.history.screen().is_off());
-            return background.revive();
-        }
-        self.sample_with(Event::CPU_CLOCK);
-    }
-
-    /// What has been kept stays, across the change.
-    fn sample_with(&self, event: Event) -> bool {
-        let HistoryConfig { system_wide_hz, seconds, .. } = self.history.config;
-        let plan = plan(system_wide_hz, CallGraph::FramePointers, None);
-        match &mut *lock(&self.history.background) {
-            Some(Ok(background)) => background.switch_to(&plan, event).is_ok(),
-            closed => closed.insert(Background::open(&plan, event, seconds)).is_ok(),
         }
     }
 }

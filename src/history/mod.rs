@@ -4,6 +4,7 @@ mod background;
 mod gather;
 mod keeper;
 mod recent;
+mod system;
 mod watch;
 mod watchlist;
 

@@ -1,21 +1,25 @@
 //! Keeps the last seconds of one process's samples, on a thread of its own.
 
 use super::recent::RecentSamples;
-use crate::model::{lock, Error, Kept, Nanos, Result, SECOND};
+use crate::model::{lock, Error, ErrorKind, Kept, Nanos, Result, StopReason, SECOND};
 use crate::perf::Tally;
 use crate::platform::screen::Screen;
 use crate::process::{MapSources, Target};
 use crate::sampler::{Plan, Sampler};
-use crate::session::Requester;
+use crate::session::lifecycle::{self, Bounds, Step, StopSwitch, Work};
+use crate::session::{Admission, Class, Requester};
 use crate::sys::clock::{self, CpuAccount};
-use crate::sys::wait::{self, Bell};
+use crate::sys::thread;
+use crate::sys::wait::{self, Address, Bell, Mailbox};
 use crate::timeline::Track;
 use std::fmt;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
+/// One thread writes captures, so only those that it has given up on can pile up.
+const MAX_ASKS: usize = 8;
 /// How often the history of a process that has exited is checked for its age.
 const AGEING: Nanos = 5 * SECOND;
 const SCREEN_CHECK: Nanos = SECOND;
@@ -71,8 +75,8 @@ struct Ask {
 
 pub struct Watch {
     status: Mutex<WatchStatus>,
-    asks: Mutex<Vec<Ask>>,
-    bell: Bell,
+    asks: Address<Ask>,
+    switch: StopSwitch,
     over: AtomicBool,
 }
 
@@ -82,8 +86,10 @@ pub struct WatchSetting {
     pub owner: Requester,
     pub plan: Plan,
     pub sources: Arc<MapSources>,
+    pub admission: Arc<Admission>,
+    pub max_cpu_percent: u64,
     pub length: Nanos,
-    /// Rung when the process has exited.
+    /// Rung when sampling has ended.
     pub on_exit: Option<Arc<Bell>>,
     pub screen: Arc<Screen>,
     /// The timeline keeps its past for as long as the watch runs.
@@ -94,47 +100,56 @@ struct Attached {
     /// None for the whole system.
     target: Option<Target>,
     sampler: Sampler,
+    account: CpuAccount,
 }
 
 impl Watch {
     /// Sampling has begun when this returns.
     pub fn start(pid: u32, setting: WatchSetting) -> Result<Arc<Self>> {
-        let watch = Self::new()?;
+        let place = setting.admission.admit(Class::Watch)?;
+        let (watch, asks) = Self::new()?;
         let attached = watch.attach(Some(pid), &setting)?;
-        watch.spawn(move |watch| watch.run(attached, &setting))
+        watch.spawn(move |watch| {
+            let recent = watch.sample(attached, &setting, &asks);
+            drop(place);
+            watch.linger(recent, &asks);
+        })
     }
 
-    /// Opens the events on its own thread, and shows a refusal only in its status. With no pid, it
-    /// samples the whole system.
+    /// For the seconds after a trigger. Opens the events on its own thread, and shows a refusal
+    /// only in its status. With no pid, it samples the whole system.
     pub fn start_soon(pid: Option<u32>, setting: WatchSetting) -> Result<Arc<Self>> {
-        Self::new()?.spawn(move |watch| match watch.attach(pid, &setting) {
-            Ok(attached) => watch.run(attached, &setting),
+        let place = setting.admission.admit(Class::SecondsAfter)?;
+        let (watch, asks) = Self::new()?;
+        watch.spawn(move |watch| match watch.attach(pid, &setting) {
+            Ok(attached) => {
+                let recent = watch.sample(attached, &setting, &asks);
+                drop(place);
+                watch.linger(recent, &asks);
+            }
             Err(error) => watch.set_idle(WatchState::Refused(error)),
         })
     }
 
-    fn new() -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            status: Mutex::default(),
-            asks: Mutex::default(),
-            bell: Bell::new()?,
-            over: AtomicBool::new(false),
-        }))
+    fn new() -> Result<(Arc<Self>, Mailbox<Ask>)> {
+        let (asks, mailbox) = wait::mailbox(MAX_ASKS)?;
+        let switch = StopSwitch::new()?;
+        let watch = Self { status: Mutex::default(), asks, switch, over: AtomicBool::new(false) };
+        Ok((Arc::new(watch), mailbox))
     }
 
     fn spawn(self: Arc<Self>, run: impl FnOnce(&Self) + Send + 'static) -> Result<Arc<Self>> {
         let watch = self.clone();
-        let thread = std::thread::Builder::new().name("watch".into()).spawn(move || {
+        thread::spawn("watch", move || {
             run(&watch);
             watch.over.store(true, Relaxed);
-            drop(watch.take_asks());
-        });
-        thread.map(|_| self).map_err(|error| Error::exhausted("a thread", error))
+        })?;
+        Ok(self)
     }
 
     pub fn stop(&self) {
         self.over.store(true, Relaxed);
-        self.bell.ring();
+        self.switch.stop(StopReason::Requested);
     }
 
     pub fn is_over(&self) -> bool {
@@ -149,9 +164,7 @@ impl Watch {
     /// is over.
     pub fn ask(&self, from: Nanos) -> Receiver<Excerpt> {
         let (answer, answered) = channel();
-        let mut asks = lock(&self.asks);
-        asks.extend((!self.is_over()).then_some(Ask { from, answer }));
-        self.bell.ring();
+        self.asks.send(Ask { from, answer });
         answered
     }
 
@@ -160,70 +173,112 @@ impl Watch {
         let plan = Plan { target: target.as_ref().map(|target| target.id), ..setting.plan.clone() };
         plan.check_target(setting.owner.uid)?;
         let sources = &setting.sources;
+        let account = CpuAccount::default();
         let mut sampler =
-            Sampler::start(&plan, sources.clone(), sources.images(), CpuAccount::default())?;
+            Sampler::start(&plan, sources.clone(), sources.images(), account.clone())?;
         if setting.owner.hide_kernel {
             sampler.hide_kernel();
         }
         let state =
             if sampler.setup.per_thread { WatchState::PerThread } else { WatchState::CpuWide };
         *lock(&self.status) = WatchStatus { pid, state, ..WatchStatus::default() };
-        Ok(Attached { target, sampler })
+        Ok(Attached { target, sampler, account })
     }
 
-    /// Once its process has exited, it stays for as long as it has history.
-    fn run(&self, attached: Attached, setting: &WatchSetting) {
-        let mut recent = RecentSamples::new(setting.length);
-        self.follow(attached, &setting.screen, &mut recent);
-        self.set_idle(WatchState::Exited);
+    /// Until the process exits, it costs too much, or the watch is stopped.
+    fn sample(
+        &self,
+        Attached { target, sampler, account }: Attached,
+        setting: &WatchSetting,
+        asks: &Mailbox<Ask>,
+    ) -> RecentSamples {
+        let mut work = Watching {
+            sampler,
+            account,
+            recent: RecentSamples::new(setting.length),
+            asks,
+            is_asked: true,
+            screen: &setting.screen,
+            status: &self.status,
+            screen_check_due: 0,
+        };
+        let bounds = Bounds {
+            began: clock::monotonic(),
+            duration: Nanos::MAX,
+            max_cpu_percent: setting.max_cpu_percent,
+            target: target.as_ref(),
+        };
+        let reason = lifecycle::run(&mut work, &bounds, &self.switch);
+        let Watching { mut sampler, mut recent, .. } = work;
+        sampler.finish(&mut |sample| recent.push(sample));
+        self.set_idle(match reason {
+            StopReason::OverheadLimit => WatchState::Refused(ErrorKind::Busy.because(format!(
+                "sampling it took over {}% of a core; watch fewer threads, or raise \
+                 limits.cpu_percent in the config",
+                setting.max_cpu_percent
+            ))),
+            _ => WatchState::Exited,
+        });
         setting.on_exit.iter().for_each(|bell| bell.ring());
+        recent
+    }
+
+    /// Stays for as long as it has history.
+    fn linger(&self, mut recent: RecentSamples, asks: &Mailbox<Ask>) {
         while !self.is_over() && !recent.is_empty() {
-            wait::readable([self.bell.as_fd()], AGEING);
+            wait::readable([self.switch.as_fd(), asks.as_fd()], AGEING);
             recent.age(clock::monotonic());
-            answer(self.take_asks(), &recent, &Tally::default());
+            answer(asks.take(), &recent, &Tally::default());
         }
     }
 
     fn set_idle(&self, state: WatchState) {
         *lock(&self.status) = WatchStatus { state, ..WatchStatus::default() };
     }
+}
 
-    fn take_asks(&self) -> Vec<Ask> {
-        self.bell.silence();
-        std::mem::take(&mut lock(&self.asks))
+struct Watching<'a> {
+    sampler: Sampler,
+    account: CpuAccount,
+    recent: RecentSamples,
+    asks: &'a Mailbox<Ask>,
+    is_asked: bool,
+    screen: &'a Screen,
+    status: &'a Mutex<WatchStatus>,
+    screen_check_due: Nanos,
+}
+
+impl Work for Watching<'_> {
+    fn step(&mut self, _: Nanos) -> Step {
+        let Self { sampler, recent, .. } = self;
+        let asks = if self.is_asked { self.asks.take() } else { Vec::new() };
+        match asks.is_empty() {
+            true => sampler.drain(&mut |sample| recent.push(sample)),
+            false => sampler.drain_fully(&mut |sample| recent.push(sample)),
+        }
+        let now = clock::monotonic();
+        recent.add_loss(now, std::mem::take(&mut sampler.tally.lost_samples));
+        recent.age(now);
+        answer(asks, recent, &sampler.tally);
+        if now >= self.screen_check_due {
+            self.screen_check_due = now + SCREEN_CHECK;
+            self.account.charge();
+            sampler.set_paused(sampler.setup.off_cpu_is_polled && self.screen.is_off());
+            let mut status = lock(self.status);
+            status.threads = sampler.watched_threads();
+            status.memory_bytes = sampler.ring_memory_bytes() + recent.memory_bytes() as u64;
+        }
+        Step::Continue(Nanos::MAX)
     }
 
-    /// Until the process exits or the watch is stopped.
-    fn follow(&self, attached: Attached, screen: &Screen, recent: &mut RecentSamples) {
-        let Attached { target, mut sampler } = attached;
-        let target = target.as_ref().map(|target| &target.handle);
-        let mut screen_check_due = 0;
-        let mut is_called = true;
-        while !(is_called && target.is_some_and(|target| target.has_exited())) {
-            let asks = if is_called { self.take_asks() } else { Vec::new() };
-            // Only now: taking the asks silences the bell, and `stop` rings it just once.
-            if self.is_over() {
-                break;
-            }
-            match asks.is_empty() {
-                true => sampler.drain(&mut |sample| recent.push(sample)),
-                false => sampler.drain_fully(&mut |sample| recent.push(sample)),
-            }
-            let now = clock::monotonic();
-            recent.add_loss(now, std::mem::take(&mut sampler.tally.lost_samples));
-            recent.age(now);
-            answer(asks, recent, &sampler.tally);
-            if now >= screen_check_due {
-                screen_check_due = now + SCREEN_CHECK;
-                sampler.set_paused(sampler.setup.off_cpu_is_polled && screen.is_off());
-                let mut status = lock(&self.status);
-                status.threads = sampler.watched_threads();
-                status.memory_bytes = sampler.ring_memory_bytes() + recent.memory_bytes() as u64;
-            }
-            is_called = sampler
-                .wait(target.map(AsFd::as_fd).into_iter().chain([self.bell.as_fd()]), Nanos::MAX);
-        }
-        sampler.finish(&mut |sample| recent.push(sample));
+    fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {
+        self.is_asked =
+            self.sampler.wait(signs.iter().copied().chain([self.asks.as_fd()]), timeout);
+        self.is_asked && wait::readable(signs.iter().copied(), 0)
+    }
+
+    fn cpu_time(&self) -> Nanos {
+        self.account.total()
     }
 }
 

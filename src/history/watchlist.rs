@@ -5,7 +5,7 @@ use super::watch::{Watch, WatchSetting, WatchState, WatchStatus};
 use crate::config::HistoryConfig;
 use crate::model::{lock, Error, ErrorKind, Nanos, Result, MILLISECOND, SECOND};
 use crate::process::Namesake;
-use crate::session::Requester;
+use crate::session::{Requester, MAX_WATCHED_USERS};
 use crate::sys::clock;
 use crate::sys::wait::{self, Bell};
 use std::os::fd::AsFd;
@@ -16,7 +16,6 @@ const SEARCH_SHARE: u64 = 1000;
 const MIN_SEARCH_PAUSE: Nanos = 250 * MILLISECOND;
 /// After a refusal, and between looks for the same app under another Android user.
 const SLOW_SEARCH_PAUSE: Nanos = 5 * SECOND;
-const MAX_USERS: usize = 3;
 /// Watches that stay only for the history of a process that has exited.
 const MAX_EXITED: usize = HistoryConfig::MAX_WATCHES;
 
@@ -124,7 +123,9 @@ impl Entry {
             self.watches.iter().map(|it| row(it.status(), Some(it.clone()))).collect();
         rows.retain(|row| row.status.pid.is_some());
         if rows.is_empty() {
-            let state = self.idle_state.clone();
+            let states = self.watches.iter().map(|watch| watch.status().state);
+            let refusal = states.rev().find(|state| matches!(state, WatchState::Refused(_)));
+            let state = refusal.unwrap_or(self.idle_state.clone());
             rows.push(row(WatchStatus { state, ..WatchStatus::default() }, None));
         }
         rows
@@ -157,7 +158,7 @@ impl Search {
             }
         };
         found.cost = clock::thread_cpu_time() - began;
-        let room = MAX_USERS.saturating_sub(self.covered.len());
+        let room = MAX_WATCHED_USERS.saturating_sub(self.covered.len());
         for pid in pids.into_iter().filter(|pid| !self.covered.contains(pid)).take(room) {
             let has_just_exited = |error: &Error| {
                 error.kind == ErrorKind::NoSuchTarget && self.whom != Whom::Pid(pid)

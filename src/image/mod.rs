@@ -21,11 +21,11 @@ mod zip;
 pub use art::{ListEntry, TargetMemory};
 pub use closed::{file_notes, is_compiled_java};
 pub use dex::methods_at;
+#[cfg(feature = "host")]
+pub use elf::all_symbols;
 pub use elf::{
     exported, functions, symbols_at, Elf, Layout, Section, Symbol, MAX_MINI_DEBUG_BYTES,
 };
-#[cfg(feature = "host")]
-pub use elf::all_symbols;
 pub use kernel::KernelSymbols;
 pub use lent::LentFiles;
 pub use open::{modified_at, namesakes, Images};

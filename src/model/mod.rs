@@ -8,6 +8,7 @@ mod kept;
 pub mod proto;
 mod sample;
 mod space;
+mod spelled;
 mod stop;
 mod text;
 mod trigger;
@@ -19,9 +20,10 @@ pub use hash::{checksum, IntHasher, IntMap, IntSet};
 pub use kept::{Keeper, Kept};
 pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
 pub use space::{untagged, AddressSpace, ImageKey, Mapping};
+pub(crate) use spelled::spelled;
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
-pub use trigger::{Length, Trigger};
+pub use trigger::{Length, Trigger, TriggerSource};
 
 /// A time or a span, on the monotonic clock unless its name says otherwise.
 pub type Nanos = u64;

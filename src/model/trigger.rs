@@ -1,13 +1,12 @@
 //! A report that something went wrong.
 
-use super::{Nanos, SECOND};
+use super::{spelled, Nanos, SECOND};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trigger {
     /// `jank`, `anr`, `watchdog`, `pressure`, `cpu_hog`, or a caller's own word.
     pub kind: String,
-    /// `call`, `logd`, `psi` or `cpu_share`.
-    pub source: &'static str,
+    pub source: TriggerSource,
     /// Who says so.
     pub uid: u32,
     /// None for the whole system.
@@ -18,6 +17,19 @@ pub struct Trigger {
     /// The stall was over by `ended`, but may have been long before.
     pub end_is_unknown: bool,
     pub tag: String,
+}
+
+spelled! {
+    #[derive(Default)]
+    pub enum TriggerSource {
+        #[default]
+        Call = "call",
+        Logd = "logd",
+        Psi = "psi",
+        CpuShare = "cpu_share",
+        /// A watch saw the stall for itself.
+        Watch = "watch",
+    }
 }
 
 /// How long a stall was, and how well that is known.
@@ -62,7 +74,6 @@ impl Length {
 impl Trigger {
     pub const MAX_TAG_BYTES: usize = 128;
     /// The source of what a caller reports.
-    pub const CALL: &'static str = "call";
 
     /// A kind as it is stored, or None if the text cannot be one.
     pub fn kind_from(text: &str) -> Option<String> {

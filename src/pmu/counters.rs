@@ -5,7 +5,7 @@ use super::loans::{self, Loans};
 use super::planner::{self, needing_counters};
 use super::{trial, Lenders};
 use crate::model::proto::manifest as proto;
-use crate::model::{lock, Error, ErrorKind, Nanos, Result};
+use crate::model::{lock, ErrorKind, Nanos, Result};
 use crate::sys::clock;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -185,10 +185,7 @@ impl Counters {
             state.has_keeper = false;
         };
         if !state.has_keeper {
-            std::thread::Builder::new()
-                .name("loan".into())
-                .spawn(keep)
-                .map_err(|error| Error::exhausted("a thread", error))?;
+            crate::sys::thread::spawn("loan", keep)?;
         }
         state.has_keeper = true;
         Ok(())

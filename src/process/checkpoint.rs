@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub fn save(table: &ProcessTable, path: &Path) -> io::Result<()> {
+pub fn to_bytes(table: &ProcessTable) -> io::Result<Vec<u8>> {
     let mut saved = proto::Checkpoint { boot_id: procfs::boot_id(), ..Default::default() };
     let (mut files, mut chunks) = (IntMap::default(), IntMap::default());
     for (&pid, process) in &table.processes {
@@ -31,7 +31,7 @@ pub fn save(table: &ProcessTable, path: &Path) -> io::Result<()> {
         bytes if bytes.len() as u64 > disk::MAX_STATE_BYTES => {
             Err(io::Error::other("it is over 16 MB"))
         }
-        bytes => disk::replace(path, &bytes),
+        bytes => Ok(bytes),
     }
 }
 
@@ -113,7 +113,7 @@ mod tests {
             process.space = space.fork();
             table.insert(pid, process);
         }
-        save(&table, &path).unwrap();
+        disk::replace(&path, &to_bytes(&table).unwrap()).unwrap();
         let loaded = load(&path).unwrap().processes;
         assert_eq!(loaded[&1].space.chunks(), space.chunks());
         assert!(Arc::ptr_eq(&loaded[&1].space.chunks()[0], &loaded[&2].space.chunks()[0]));

@@ -6,16 +6,15 @@ use super::past::{Era, Past};
 use super::table::{Process, ProcessTable, Thread};
 use crate::model::{lock, Error, ErrorKind, IntMap, Nanos, Result, KB, SECOND};
 use crate::perf::{refusal, ChangeKind, Changes, OpenFault, Reach, Tally};
-use crate::sys::cpu::CpuChanges;
-use crate::sys::{clock, procfs, thread, wait};
+use crate::sys::cpu::Upkeep;
+use crate::sys::thread::Turns;
+use crate::sys::{clock, disk, procfs, thread};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 /// About 4,000 records a CPU: the start of a few large programs.
 const RING_BYTES: u64 = 512 * KB;
-/// An aborted suspend kills the events with no uevent and no resume, so they are also polled.
-const POLL: Nanos = 2 * SECOND;
 /// Until init has allowed perf events. A lasting refusal is retried less often: SELinux logs each.
 const RETRY: Nanos = SECOND / 4;
 const SLOWEST_RETRY: Nanos = 60 * SECOND;
@@ -27,6 +26,8 @@ const MAX_MET_RUNNING: usize = 256;
 pub struct Follower {
     state: Mutex<State>,
     checkpoint: PathBuf,
+    /// So that two savers cannot share the draft file.
+    saving: Turns,
 }
 
 #[derive(Default)]
@@ -64,26 +65,29 @@ impl Follower {
         if keep > 0 {
             state.meet_running();
         }
-        let follower = Arc::new(Self { state: Mutex::new(state), checkpoint });
+        let follower =
+            Arc::new(Self { state: Mutex::new(state), checkpoint, saving: Turns::default() });
         let running = follower.clone();
         thread::spawn("follow", move || running.run())?;
         Ok(follower)
     }
 
     fn run(&self) {
-        let cpu_changes = CpuChanges::open();
-        let (mut poll_due, mut save_due, mut sweep_due) = (0, 0, 0);
+        let mut upkeep = Upkeep::new();
+        let mut save_due = 0;
+        let mut sweep_due = 0;
         let mut rings = Vec::new();
         let began = clock::monotonic();
         loop {
-            let cpus_changed = cpu_changes.take();
+            let is_upkeep_due = upkeep.take_turn();
             let now = clock::monotonic();
             let mut state = lock(&self.state);
             state.catch_up();
-            if cpus_changed || now >= poll_due {
+            if is_upkeep_due {
                 state.revive(&mut rings);
-                let retry = ((now - began) / 16).clamp(RETRY, SLOWEST_RETRY);
-                poll_due = now + if state.changes.is_some() { POLL } else { retry };
+                if state.changes.is_none() {
+                    upkeep.next_turn_in(((now - began) / 16).clamp(RETRY, SLOWEST_RETRY));
+                }
                 match state.unswept && now >= sweep_due {
                     true => sweep_due = rationed(|| state.sweep(true)),
                     false => state.sweep(false),
@@ -92,13 +96,9 @@ impl Follower {
             let unsaved = state.unsaved;
             drop(state);
             if unsaved && now >= save_due {
-                save_due = rationed(|| self.save()).max(now + POLL / 2);
+                save_due = rationed(|| self.save()).max(now + SECOND);
             }
-            let signs = cpu_changes.signs();
-            wait::readable(
-                rings.iter().map(AsFd::as_fd).chain(signs),
-                poll_due.saturating_sub(clock::monotonic()),
-            );
+            upkeep.wait(rings.iter().map(AsFd::as_fd));
         }
     }
 
@@ -109,11 +109,13 @@ impl Follower {
     }
 
     pub fn try_saving(&self) -> Result<()> {
+        let _turn = self.saving.take();
         let mut state = lock(&self.state);
         state.catch_up();
         state.unsaved = false;
-        // Under the lock, so that two savers cannot share the draft file.
-        checkpoint::save(&state.table, &self.checkpoint).map_err(|error| {
+        let bytes = checkpoint::to_bytes(&state.table);
+        drop(state);
+        bytes.and_then(|bytes| disk::replace(&self.checkpoint, &bytes)).map_err(|error| {
             ErrorKind::Storage.because(format!(
                 "cannot save the process table to {}: {error}; check follow.checkpoint_dir, and \
                  that folder's `mkdir` line in profilerd.rc",

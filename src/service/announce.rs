@@ -13,8 +13,9 @@ pub fn on_captured(to_dropbox: bool) -> OnCaptured {
         // DropBox is in system_server, which may be the very process that hangs.
         let ending = ending.clone();
         let hand_over = move || announce(&ending, true, requester, None);
-        let thread = std::thread::Builder::new().name("dropbox".into());
-        if let Some(Err(error)) = to_dropbox.then(|| thread.spawn(hand_over)) {
+        if let Some(Err(error)) =
+            to_dropbox.then(|| crate::sys::thread::spawn("dropbox", hand_over))
+        {
             log::warn!("a capture was not given to DropBox: {error}");
         }
     })

@@ -114,7 +114,8 @@ mod tests {
         assert!(admission.admit(Class::Session).is_err());
         let urgent = admission.admit(Class::UrgentSession).unwrap();
         assert!(admission.admit(Class::UrgentSession).is_err());
-        let after: Vec<_> = (0..20).map_while(|_| admission.admit(Class::SecondsAfter).ok()).collect();
+        let after: Vec<_> =
+            (0..20).map_while(|_| admission.admit(Class::SecondsAfter).ok()).collect();
         assert_eq!(after.len() as u64, MAX_SECONDS_AFTER);
         drop((first, urgent));
         assert!(admission.admit(Class::Session).is_ok());

@@ -1,13 +1,12 @@
 //! A short session whose samples go to the daemon itself, so that it can see whether they are right.
 
-use super::Sessions;
-use crate::symbolize::Symbolizer;
 use super::sampling::Sampling;
+use super::Sessions;
 use crate::model::{Error, Keeper, Kept, Nanos, Result, Sample, MILLISECOND};
 use crate::perf::Tally;
-use crate::pmu::{Borrow, Purpose};
-use crate::sampler::{Plan, Sampler, Setup};
-use crate::sys::clock::CpuAccount;
+use crate::pmu::Borrow;
+use crate::sampler::{Plan, Setup};
+use crate::symbolize::Symbolizer;
 
 const MAX_SAMPLES: usize = 1 << 14;
 const POLL: Nanos = 20 * MILLISECOND;

@@ -3,7 +3,7 @@
 
 use super::art_reader::{ArtReader, News};
 use crate::image::Images;
-use crate::model::{Cut, Error, ImageKey, MappedFile, Mapping, Result};
+use crate::model::{Cut, ImageKey, MappedFile, Mapping, Result};
 use crate::process::MapSources;
 use crate::sys::clock::CpuAccount;
 use crate::unwind::Tables;
@@ -72,8 +72,7 @@ impl Worker {
                 }
             }
         };
-        let thread = std::thread::Builder::new().name("tables".into()).spawn(serve);
-        thread.map(|_| jobs).map_err(|error| Error::exhausted("a thread", error))
+        crate::sys::thread::spawn("tables", serve).map(|_| jobs)
     }
 
     fn is_large(&self, job: &Job) -> bool {

@@ -3,7 +3,7 @@
 use super::draft::{Draft, PAIRS};
 use super::{Store, Stored, REQUEST_PRIORITY};
 use crate::capture::{count_attempt, Salvage};
-use crate::model::{lock, Error, ErrorKind, Result};
+use crate::model::{lock, ErrorKind, Result};
 use crate::sys::{cpu, memory};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -36,8 +36,7 @@ impl Store {
             }
             memory::release_free_heap();
         };
-        let thread = std::thread::Builder::new().name("recover".into()).spawn(run);
-        thread.map(drop).map_err(|error| Error::exhausted("a thread", error))
+        crate::sys::thread::spawn("recover", run).map(drop)
     }
 
     pub fn is_recovering(&self, id: i64) -> bool {

@@ -7,7 +7,7 @@ mod sampled;
 mod symbolizer;
 mod table;
 
-pub use sampled::{kernel_table, sorted, NameHolder, SampledImage};
+pub use sampled::{kernel_table, NameHolder, SampledImage};
 pub use symbolizer::{Name, Symbolizer};
 pub use table::{Placement, SymbolTable};
 

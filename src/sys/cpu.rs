@@ -1,6 +1,8 @@
 //! Which CPUs there are, and when that may have changed.
 
 use super::clock_log::ClockLog;
+use super::{clock, wait};
+use crate::model::{Nanos, SECOND};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 use std::fs::File;
 use std::io::{self, Read};
@@ -97,6 +99,40 @@ impl CpuChanges {
             drop(ClockLog::current());
         }
         self.uevents.as_ref().is_some_and(Uevents::take_cpu_change) || has_resumed
+    }
+}
+
+/// When a thread that keeps events on every CPU is to check that they still live.
+pub struct Upkeep {
+    changes: CpuChanges,
+    due: Nanos,
+}
+
+impl Upkeep {
+    /// An aborted suspend kills the events with no uevent and no resume.
+    pub const POLL: Nanos = 2 * SECOND;
+
+    pub fn new() -> Self {
+        Self { changes: CpuChanges::open(), due: 0 }
+    }
+
+    /// Sleeps until it may be time, or one of `others` is readable.
+    pub fn wait<'a>(&'a self, others: impl IntoIterator<Item = BorrowedFd<'a>>) {
+        let signs = others.into_iter().chain(self.changes.signs());
+        wait::readable(signs, self.due.saturating_sub(clock::monotonic()));
+    }
+
+    /// Whether it is time.
+    pub fn take_turn(&mut self) -> bool {
+        let is_time = self.changes.take() || clock::monotonic() >= self.due;
+        if is_time {
+            self.next_turn_in(Self::POLL);
+        }
+        is_time
+    }
+
+    pub fn next_turn_in(&mut self, pause: Nanos) {
+        self.due = clock::monotonic() + pause;
     }
 }
 

@@ -117,8 +117,7 @@ impl Timeline {
         let wants_polls = series.interval().is_some();
         if wants_polls && !state.is_polling {
             let timeline = self.clone();
-            let thread = std::thread::Builder::new().name("timeline".into());
-            let spawned = thread.spawn(move || timeline.run());
+            let spawned = crate::sys::thread::spawn("timeline", move || timeline.run());
             spawned.inspect_err(|error| log::warn!("cannot poll the device: {error}")).ok()?;
             state.is_polling = true;
         }

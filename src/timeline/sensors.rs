@@ -181,6 +181,6 @@ impl Reader {
             sensors.serve(asked, finish);
             drop(counted);
         };
-        std::thread::Builder::new().name("sensors".into()).spawn(serve).ok().map(|_| (ask, done))
+        crate::sys::thread::spawn("sensors", serve).ok().map(|_| (ask, done))
     }
 }

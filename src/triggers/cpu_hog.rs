@@ -1,7 +1,7 @@
 //! Finds a process that stays above a share of one core.
 
 use super::Outlet;
-use crate::model::{IntMap, Length, Nanos, ProcessId, Trigger, SECOND};
+use crate::model::{IntMap, Length, Nanos, ProcessId, Trigger, TriggerSource, SECOND};
 use crate::sys::{clock, procfs};
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
             if now - above_since >= span {
                 (outlet.submit)(Trigger {
                     kind: "cpu_hog".into(),
-                    source: "cpu_share",
+                    source: TriggerSource::CpuShare,
                     uid: nix::unistd::geteuid().as_raw(),
                     pid: Some(stat.id.pid),
                     tid: None,

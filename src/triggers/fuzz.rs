@@ -18,7 +18,7 @@ pub fn log_packet(bytes: &[u8]) -> bool {
 }
 
 pub fn pressure(path: &std::path::Path) -> bool {
-    super::pressure::stalled(&path.to_string_lossy(), "some").is_ok()
+    super::pressure::stalled(&path.to_string_lossy(), crate::config::Extent::Some).is_ok()
 }
 
 pub fn budgets(bytes: &[u8]) -> bool {

@@ -2,7 +2,7 @@
 //! the entry's header, which logd fills from the sender's credentials.
 
 use super::anr;
-use crate::model::{Length, Nanos, Trigger, MILLISECOND, SECOND};
+use crate::model::{Length, Nanos, Trigger, TriggerSource, MILLISECOND, SECOND};
 use crate::platform::screen::ScreenState;
 use std::str::FromStr;
 
@@ -77,7 +77,7 @@ impl Entry<'_> {
     fn stall(&self, kind: &str, lasted: Length, tag: &str) -> Trigger {
         Trigger {
             kind: kind.into(),
-            source: "logd",
+            source: TriggerSource::Logd,
             uid: self.uid,
             pid: Some(self.pid),
             tid: None,

@@ -15,8 +15,8 @@ pub use budget::Budgets;
 pub use log_dump::LogDump;
 pub use rules::{rule_for, Suppression};
 
-use crate::config::TriggerConfig;
-use crate::model::{lock, Error, Result, Trigger};
+use crate::config::{CpuHog, TriggerConfig};
+use crate::model::{lock, Result, Trigger};
 use crate::platform::screen::Screen;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -68,7 +68,7 @@ pub fn start_sources(
         let name = format!("psi {} {}", threshold.resource, threshold.extent);
         start(name, Box::new(move |outlet| pressure::run(&threshold, outlet)))?;
     }
-    if let Some((percent, span)) = config.cpu_hog {
+    if let Some(CpuHog { percent, span }) = config.cpu_hog {
         start("cpu_share".into(), Box::new(move |outlet| cpu_hog::run(percent, span, outlet)))?;
     }
     Ok(states)

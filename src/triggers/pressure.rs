@@ -1,8 +1,8 @@
 //! Pressure stall information: the share of time that tasks wait for a CPU, for I/O or for memory.
 
 use super::Outlet;
-use crate::config::Pressure;
-use crate::model::{Length, Nanos, Trigger, MILLISECOND, SECOND};
+use crate::config::{Extent, Pressure};
+use crate::model::{Length, Nanos, Trigger, TriggerSource, MILLISECOND, SECOND};
 use crate::sys::clock;
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use std::collections::VecDeque;
@@ -30,7 +30,7 @@ pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
         let (uid, ended) = (nix::unistd::geteuid().as_raw(), clock::monotonic());
         (outlet.submit)(Trigger {
             kind: "pressure".into(),
-            source: "psi",
+            source: TriggerSource::Psi,
             uid,
             lasted: Length::Measured(*window),
             ended,
@@ -115,9 +115,9 @@ fn listen(
 }
 
 /// The time stalled since boot.
-pub(super) fn stalled(path: &str, extent: &str) -> io::Result<Nanos> {
+pub(super) fn stalled(path: &str, extent: Extent) -> io::Result<Nanos> {
     let total = |line: &str| {
-        line.strip_prefix(extent)?
+        line.strip_prefix(extent.name())?
             .rsplit_once("total=")?
             .1
             .parse::<u64>()
@@ -133,7 +133,7 @@ mod tests {
 
     fn threshold(stall_ms: u64, window_ms: u64) -> Pressure {
         let (stall, window) = (stall_ms * MILLISECOND, window_ms * MILLISECOND);
-        Pressure { resource: "cpu".into(), extent: "some", stall, window }
+        Pressure { resource: crate::config::Resource::Cpu, extent: Extent::Some, stall, window }
     }
 
     /// When half of two seconds is crossed, given a total for each time. All are in milliseconds.

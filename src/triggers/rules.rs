@@ -1,7 +1,7 @@
 //! Which rule a trigger falls under.
 
 use crate::config::{Rule, ANY_KIND};
-use crate::model::{Length, Trigger};
+use crate::model::{Length, Trigger, TriggerSource};
 
 /// Why a trigger gave no capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +55,6 @@ pub fn rule_for<'a>(
 
 /// A caller that gives no length has judged the stall itself. A log line has been judged by nobody.
 fn is_too_short(trigger: &Trigger, rule: &Rule) -> bool {
-    let is_vouched_for = trigger.lasted == Length::Unknown && trigger.source == Trigger::CALL;
+    let is_vouched_for = trigger.lasted == Length::Unknown && trigger.source == TriggerSource::Call;
     trigger.lasted.nanos() < rule.min_lasted && !is_vouched_for
 }

@@ -78,8 +78,11 @@ fn a_daemon_that_cannot_start_says_why() {
     start("s", "d", "broken").fails(&["broken, line 3", "quota"]);
     start("s", "d", "missing").fails(&["missing cannot be read"]);
     start("s", "d", "/dev/zero").fails(&["is over 256 KB"]);
-    start("s", "config/d", "config")
-        .fails(&["cannot write to the data directory", "config/d", "--data-dir"]);
+    start("s", "config/d", "config").fails(&[
+        "cannot write to the data directory",
+        "config/d",
+        "--data-dir",
+    ]);
     start("s", "data", "config").fails(&["another profilerd"]);
     start("socket", "d", "config").fails(&["cannot listen on socket"]);
     running.verb(&["status"]).ok();

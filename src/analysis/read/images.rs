@@ -9,14 +9,14 @@ use linux_perf_data::PerfFile;
 use super::demangle::demangle;
 use super::record::RawMapping;
 use super::symbols::{self, CatalogedSymbols};
-use crate::image::Symbol;
-use crate::symbolize::Placement;
 use super::{local, Parsed};
 use crate::analysis::build_id::BuildId;
 use crate::analysis::catalog::{self, Address, Catalog, Frame, FrameId, Function, ImageId};
 use crate::capture::format::TRUNCATED;
 use crate::image::KernelSymbols;
+use crate::image::Symbol;
 use crate::model::{AddressSpace, IntMap, MappedFile, Mapping};
+use crate::symbolize::Placement;
 
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 /// About 25 MB. A full cache starts again.
@@ -66,7 +66,9 @@ impl Images {
             let name = std::str::from_utf8(basename(path)).ok()?;
             let pid = name.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok()?;
             let (mut space, file) = (AddressSpace::default(), Arc::new(MappedFile::named(path)));
-            for Range { start, end } in image.symbols.as_ref()?.table.symbols().iter().map(Symbol::range) {
+            for Range { start, end } in
+                image.symbols.as_ref()?.table.symbols().iter().map(Symbol::range)
+            {
                 space.insert(Mapping { start, end, offset: start, file: file.clone() });
             }
             Some((pid, space))

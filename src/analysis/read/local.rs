@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use elf::abi::SHT_SYMTAB;
 
-use crate::symbolize::{Placement, SymbolTable};
 use crate::analysis::build_id::BuildId;
 use crate::image::{Elf, KernelSymbols};
+use crate::symbolize::{Placement, SymbolTable};
 
 /// Where a build may be: at its recorded path, in perf's cache, or among the distribution's symbols.
 pub fn places(path: &[u8], build_id: BuildId) -> Vec<PathBuf> {

@@ -9,9 +9,9 @@ use super::{Fields, Flaw, Parsed};
 use crate::analysis::catalog::{Catalog, NameId};
 use crate::capture::format::feature;
 use crate::image::Symbol;
-use crate::symbolize::{Placement, SymbolTable};
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols};
 use crate::model::Mapping;
+use crate::symbolize::{Placement, SymbolTable};
 
 /// simpleperf's field for a kernel module's placement, which has the shape of `ElfPlacement`.
 const MODULE_PLACEMENT_FIELD: u32 = 7;
@@ -74,8 +74,11 @@ fn from_protobuf(mut image: ImageSymbols) -> (Vec<u8>, SymbolTable) {
     let code_offset = image.elf.take().or(module).map(|placement| placement.code_offset());
     let placement = placement(image.kind(), image.code_address(), code_offset);
     let path = image.take_path();
-    let symbols = (image.symbols.into_iter())
-        .map(|mut range| Symbol { address: range.address(), length: range.length().into(), name: range.take_name() });
+    let symbols = (image.symbols.into_iter()).map(|mut range| Symbol {
+        address: range.address(),
+        length: range.length().into(),
+        name: range.take_name(),
+    });
     (path, SymbolTable::new(placement, symbols))
 }
 
@@ -87,7 +90,10 @@ fn from_older_encoding(image: SimpleperfFileRecord) -> (Vec<u8>, SymbolTable) {
         _ => None,
     };
     let placement = placement(image.r#type, image.min_vaddr, code_offset);
-    let symbols = (image.symbol.into_iter())
-        .map(|symbol| Symbol { address: symbol.vaddr, length: symbol.len.into(), name: symbol.name.into() });
+    let symbols = (image.symbol.into_iter()).map(|symbol| Symbol {
+        address: symbol.vaddr,
+        length: symbol.len.into(),
+        name: symbol.name.into(),
+    });
     (image.path.into(), SymbolTable::new(placement, symbols))
 }

@@ -10,8 +10,8 @@ use elf::abi::SHT_SYMTAB;
 use crate::analysis::build_id::BuildId;
 use crate::analysis::catalog::Address;
 use crate::analysis::read::demangle;
-use crate::symbolize::SymbolTable;
 use crate::image::Elf;
+use crate::symbolize::SymbolTable;
 
 /// Damaged debug information could nest without end.
 const MAX_INLINE_DEPTH: usize = 256;

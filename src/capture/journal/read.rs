@@ -2,14 +2,14 @@
 
 use super::timeline::Joiner;
 use super::{ENTRY_HEAD_BYTES, FIRST_ENTRY};
-use crate::capture::names::NameSource;
-use crate::symbolize::{NameHolder, SampledImage};
 use crate::capture::inventory::{NewImage, News};
+use crate::capture::names::NameSource;
 use crate::capture::{EventInfo, Inventory, Layout, Names};
 use crate::image::{self, Elf, PerfMap, Source, Symbol};
 use crate::model::proto::journal::{Function, SampledFile, Step, StoredEvent};
 use crate::model::proto::manifest::{Counts, Manifest};
 use crate::model::{checksum, Contents, MappedFile, Mapping, Nanos, StopReason, MB};
+use crate::symbolize::{NameHolder, SampledImage};
 use crate::sys::perf::Attr;
 use crate::sys::{memory, procfs};
 use protobuf::Message;
@@ -157,8 +157,9 @@ impl Survivors<'_> {
         if let Some(started) = file.started_boottime_ns {
             // Once the process is gone, the list under its pid could be any other's.
             let stat = procfs::stat(*pid).ok().filter(|_| self.is_of_this_boot)?;
-            return (stat.id.started_boottime == started)
-                .then(|| NameHolder::Listed(PerfMap::of(*pid).symbols_at(&image.sorted_offsets())));
+            return (stat.id.started_boottime == started).then(|| {
+                NameHolder::Listed(PerfMap::of(*pid).symbols_at(&image.sorted_offsets()))
+            });
         }
         let is_same = |now: Option<u64>| now.is_some() && now == file.fingerprint;
         if file.is_bytecode() {

@@ -101,7 +101,11 @@ fn unwinding(probe: &Probe) -> Diagnosis {
     let all = probe.samples.len();
     let detail = format!("{} of its {all} call stacks are whole and right", right.len());
     let is_named = |&(kept, depth): &(&Kept, usize)| {
-        probe.names.stack(kept).nth(depth).is_some_and(|name| String::from_utf8_lossy(name.symbol).contains("descend"))
+        probe
+            .names
+            .stack(kept)
+            .nth(depth)
+            .is_some_and(|name| String::from_utf8_lossy(name.symbol).contains("descend"))
     };
     if 100 * right.len() < ENOUGH_PERCENT * all {
         let cut = probe.samples.iter().find_map(|kept| kept.stack.cut);

@@ -1,9 +1,11 @@
 //! The methods for history and triggers, once their caller is known.
 
-use crate::autocapture::{Incidents, OnCaptured};
+use crate::autocapture::{Incidents, OnCaptured, TriggerClass};
 use crate::config::Config;
 use crate::history::{History, WatchRow, Whom};
-use crate::model::{lock, Error, ErrorKind, Length, Result, Trigger, KB, MILLISECOND};
+use crate::model::{
+    lock, Error, ErrorKind, Length, Result, Trigger, TriggerSource, KB, MILLISECOND,
+};
 use crate::platform::binder::{
     Anomaly, ServiceStatus, TriggerCount, TriggerResult, WatchConfig, WatchInfo,
 };
@@ -35,7 +37,13 @@ impl Anomalies {
         on_captured: OnCaptured,
     ) -> Result<Self> {
         let (system, gate) = (access.requester(access.system()), || access.gate(access.system()));
-        let history = History::start(config.history.clone(), &sessions, system, &gate)?;
+        let history = History::start(
+            config.history.clone(),
+            config.limits.cpu_percent.default,
+            &sessions,
+            system,
+            &gate,
+        )?;
         let (rules, max_file_bytes) =
             (config.triggers.rules.clone(), config.limits.file_kb.default * KB);
         let screen = history.screen();
@@ -116,7 +124,7 @@ impl Anomalies {
     /// The part of the status that is about history and triggers.
     pub fn status(&self, caller: Caller) -> ServiceStatus {
         let (history, viewer) = (&self.incidents.history, self.access.requester(caller));
-        let count = |((kind, outcome), count): ((String, &str), u64)| TriggerCount {
+        let count = |(TriggerClass { kind, outcome }, count)| TriggerCount {
             kind,
             outcome: outcome.into(),
             count: signed(count),
@@ -188,7 +196,7 @@ fn trigger(uid: u32, anomaly: &Anomaly) -> Result<Trigger> {
                 "a kind is one word of at most 32 letters, such as jank or anr, and not `request`",
             )
         })?,
-        source: Trigger::CALL,
+        source: TriggerSource::Call,
         uid,
         pid: id(anomaly.pid)?,
         tid: id(anomaly.tid)?,

@@ -3,7 +3,7 @@
 mod counts;
 mod meters;
 
-pub use counts::{Results, Page, Row};
+pub use counts::{Page, Results, Row};
 
 use super::lifecycle::{Step, Work};
 use super::registry::{Endings, Session};

@@ -1,9 +1,9 @@
 //! A live session's frames: each interval's hottest functions, kept until they are asked for.
 
-use crate::symbolize::{Name, Symbolizer};
 use crate::image::Images;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Keeper, Kept, Nanos, Sample};
+use crate::symbolize::{Name, Symbolizer};
 use crate::sys::clock;
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};

@@ -137,7 +137,7 @@ impl Session for Live {
         }
         drop(batches);
         let _ = namer.join();
-        let target = request.target.as_ref().map(|target| &target.name[..]);
+        let target = request.target.as_deref();
         Outcome { reason, setup: &setup, tally: &tally, counts: &counts, target }
             .write_to(&mut manifest);
         Shown { feed, manifest }
