@@ -9,6 +9,8 @@ mod triggers;
 pub use history::HistoryConfig;
 pub use limit::Limit;
 pub use timeline::TimelineConfig;
+#[cfg(test)]
+pub use triggers::Resource;
 pub use triggers::{CpuHog, Extent, Pressure, Rule, TriggerConfig, ANY_KIND};
 
 use crate::model::{printable_path, Build, ErrorKind, Result, MB};

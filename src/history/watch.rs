@@ -209,7 +209,7 @@ impl Watch {
             target: target.as_ref(),
         };
         let reason = lifecycle::run(&mut work, &bounds, &self.switch);
-        let Watching { mut sampler, mut recent, .. } = work;
+        let Watching { sampler, mut recent, .. } = work;
         sampler.finish(&mut |sample| recent.push(sample));
         self.set_idle(match reason {
             StopReason::OverheadLimit => WatchState::Refused(ErrorKind::Busy.because(format!(
