@@ -12,8 +12,10 @@ mod target;
 
 pub use follower::Follower;
 pub use namesakes::Namesake;
-pub use past::{Era, Past};
+pub use past::Era;
 pub use scope::{Scope, Subject};
 pub use sources::MapSources;
-pub use table::{Process, ProcessTable};
+pub use table::Process;
 pub use target::Target;
+#[cfg(all(feature = "internals", feature = "host"))]
+pub use {past::Past, table::ProcessTable};

@@ -7,7 +7,9 @@ mod loader;
 mod unwinder;
 mod views;
 
+#[cfg(all(feature = "internals", feature = "host"))]
 pub use art_reader::{jit_code, News};
+#[cfg(all(feature = "internals", feature = "host"))]
 pub use jit::JitCode;
 pub use loader::Loader;
 pub use unwinder::Stacks;
