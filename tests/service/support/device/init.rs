@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 const PROGRAM: &str = "/system_ext/bin/profilerd";
 const DATA_DIR: &str = "/data/misc/profilerd";
+const SWITCH: &str = "persist.profilerd.enabled";
 const STATE: &str = "init.svc.profilerd";
 const GENTLE_KILL_GRACE: Duration = Duration::from_millis(200);
 const SHELL_GROUP: u32 = 2000;
@@ -34,10 +35,12 @@ struct Init {
 
 pub fn start(device: &Path, rc: &str) -> Ticker {
     let mut changes = Inbox::open(&device.join("property-changes"));
+    // Late in the boot, init runs the actions of the properties that were set before.
+    let switch = format!("property:{SWITCH}={}", property(device, SWITCH));
     let mut init = Init {
         device: device.into(),
         sections: parse(rc),
-        events: ["post-fs-data".into()].into(),
+        events: ["post-fs-data".into(), switch].into(),
         daemon: None,
         background: Vec::new(),
     };
