@@ -12,13 +12,13 @@ use crate::service::lifecycle::Shared;
 use crate::session::Probe;
 use crate::sys::clock;
 use std::hint::black_box;
+use std::ops::Range;
 
 /// How often the workload calls itself.
 const DEPTH: usize = 12;
 const CPU_TIME: Nanos = 200 * MILLISECOND;
 /// On a crowded device it makes do with less.
 const LONGEST: Nanos = 2 * SECOND;
-/// The thread's start and end are sampled too.
 const ENOUGH_PERCENT: usize = 90;
 
 struct Run {
@@ -27,26 +27,31 @@ struct Run {
 }
 
 /// Reading the thread's clock is a system call, so some samples are in libc and the kernel.
+/// Returns when it was at its full depth.
 #[inline(never)]
-fn descend(levels: usize, deadline: Nanos) -> usize {
+fn descend(levels: usize, deadline: Nanos) -> Range<Nanos> {
     if levels > 0 {
         // Using the result keeps the call from becoming a jump.
-        return black_box(descend(black_box(levels - 1), deadline)) + 1;
+        return black_box(descend(black_box(levels - 1), deadline));
     }
+    let began = clock::monotonic();
     while clock::thread_cpu_time() < CPU_TIME && clock::monotonic() < deadline {
         (0..200).for_each(|step| _ = black_box(step));
     }
-    0
+    began..clock::monotonic()
 }
 
 fn sample(daemon: &Shared, event: Event) -> Result<Run> {
     let own = Target::with_pid(std::process::id())?;
     let plan = Plan { events: vec![event], ..plan_for(daemon, &own) };
-    let (mut probe, (tid, cpu_time)) = daemon.sessions.probe(plan, || {
-        descend(black_box(DEPTH), clock::monotonic() + LONGEST);
-        (nix::unistd::gettid().as_raw().unsigned_abs(), clock::thread_cpu_time())
+    let (mut probe, (tid, at_depth, cpu_time)) = daemon.sessions.probe(plan, || {
+        let before = clock::thread_cpu_time();
+        let at_depth = descend(black_box(DEPTH), clock::monotonic() + LONGEST);
+        let tid = nix::unistd::gettid().as_raw().unsigned_abs();
+        (tid, at_depth, clock::thread_cpu_time() - before)
     })?;
-    probe.samples.retain(|kept| kept.tick.tid == tid);
+    // The thread's start and end have other stacks. On an emulator they are a tenth of its time.
+    probe.samples.retain(|kept| kept.tick.tid == tid && at_depth.contains(&kept.tick.time));
     Ok(Run { probe, cpu_time })
 }
 
