@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 const ANDROID_CONFIG: &str = "/system_ext/etc/profilerd.textproto";
+/// profilerd.rc holds zygote back until this exists, so that its mappings are seen.
+const ANDROID_STARTED: &str = "/dev/profilerd/started";
 
 /// Takes bounded CPU profiles on request, through binder.
 #[derive(Parser)]
@@ -104,6 +106,9 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
         },
         warnings,
     )?;
+    if let Some(Err(error)) = ON_ANDROID.then(|| std::fs::write(ANDROID_STARTED, "")) {
+        log::warn!("cannot write {ANDROID_STARTED}, which the boot waits for: {error}");
+    }
     let socket = arguments.socket.or_else(|| (!binder::has_kernel_binder()).then(default_socket));
     match &socket {
         Some(path) => binder::publish_on_socket(service.clone(), path).map_err(|error| {
