@@ -28,6 +28,7 @@ mod platform;
 mod pmu;
 mod process;
 mod sampler;
+mod sched;
 #[cfg(any(soong, feature = "rsbinder"))]
 mod service;
 mod session;

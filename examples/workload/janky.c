@@ -22,35 +22,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define APART __attribute__((noipa, optimize("no-optimize-sibling-calls")))
-#define INLINE static inline __attribute__((always_inline))
-static const double FRAME_MS = 1000.0 / 60;
-
-INLINE double now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
-// A turn of the loop takes microseconds, so one that takes this long was held up.
-static const double PAUSE_MS = 2;
-static double paused_ms;
-
-INLINE void compute_for(double ms) {
-    for (double now = now_ms(), until = now + ms; now < until;) {
-        for (int step = 0; step < 20000; step++) __asm__ volatile("");
-        double before = now;
-        now = now_ms();
-        if (now - before > PAUSE_MS) paused_ms += now - before;
-    }
-}
-
-static void require(int holds, const char *what) {
-    if (!holds) {
-        perror(what);
-        exit(1);
-    }
-}
+#include "frames.h"
 
 APART static void measure_views(void) { compute_for(1); }
 APART static void draw_views(void) { compute_for(2); }
@@ -123,11 +95,6 @@ APART static void do_frame(const struct Stall *stall, double ms) {
     measure_views();
     if (stall) stall->cause(ms);
     draw_views();
-}
-
-APART static void wait_for_vsync(void) {
-    double now = now_ms();
-    usleep((useconds_t)(1000 * (FRAME_MS * (double)(int64_t)(now / FRAME_MS + 1) - now)));
 }
 
 static int accept_log_reader(const char *path) {

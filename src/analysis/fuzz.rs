@@ -1,8 +1,8 @@
 //! Entries for fuzzers: a perf.data through every view of it, and R8's mapping.
 
 use super::export::{write_firefox, write_folded, write_perfetto, write_pprof, write_svg};
-use super::view::{self, Explained, Gprof, Info, Key, Style, Tree};
-use super::{Filter, Profile, Request, Symbols};
+use super::view::{self, Gprof, Info, Key, Style, Tree};
+use super::{Explained, Filter, Profile, Request, Symbols};
 use clap::ValueEnum;
 use std::io::sink;
 use std::path::Path;

@@ -6,6 +6,7 @@
 mod build_id;
 mod catalog;
 pub mod diff;
+mod explained;
 pub mod export;
 mod files;
 mod filter;
@@ -22,6 +23,7 @@ mod symbols;
 mod times;
 pub mod view;
 
+pub use explained::Explained;
 pub use files::captures_in;
 pub use filter::{Filter, Pattern};
 pub use listing::Listing;

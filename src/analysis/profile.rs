@@ -6,7 +6,7 @@ use super::catalog::{Catalog, FrameId, NameId, StackId};
 use super::read::{Sample, Thread};
 use crate::explain::{length_of, State};
 use crate::model::proto::manifest::Manifest;
-use crate::model::{Error, Nanos};
+use crate::model::{Error, Nanos, WAKEUP};
 
 /// Stands for the events that together cover a thread's time, on a CPU and off.
 pub const WALL_CLOCK: &str = "wall-clock";
@@ -17,7 +17,7 @@ pub fn is_timer(event: &str) -> bool {
 
 /// Whether a sample of it is a time off a CPU, which ends at the sample's own.
 pub fn is_span(event: &str) -> bool {
-    State::of_event(event) != State::Running
+    State::of_event(event).is_off_cpu()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -86,8 +86,9 @@ impl Source {
         let timer = self.events.iter().position(|it| is_timer(it));
         let cycles = self.events.iter().position(|it| has_rate && it.contains("cycles"));
         let running = timer.or(cycles).filter(|_| !self.is_wall_clock);
-        let tells =
-            |(index, name): (usize, &String)| is_history || running == Some(index) || is_span(name);
+        let tells = |(index, name): (usize, &String)| {
+            (is_history && name != WAKEUP) || running == Some(index) || is_span(name)
+        };
         self.events.iter().enumerate().map(tells).collect()
     }
 

@@ -41,6 +41,7 @@ impl EarlyCopy {
         let kernel_text = history.kernel_text();
         let mut gathered = sources.gather(sources.from, history, &images, kernel_text)?;
         gathered.keep_newest(max_file_bytes);
+        gathered.write_sleeps_to(&mut manifest);
         let Gathered { samples, setup: all, .. } = &gathered;
         // Unlike the capture's, its events are chosen before all its samples are known.
         let mut order = by_preference(samples);

@@ -5,9 +5,9 @@ use super::merged::MergedTriggers;
 use super::verdict;
 use crate::capture::Counts;
 use crate::config::Rule;
-use crate::history::{Gathered, History, Sources, Watch};
+use crate::history::{Gathered, History, Sources, Standstill, Watch};
 use crate::model::proto::manifest as proto;
-use crate::model::{Gate, Nanos, Result, StopReason, SECOND};
+use crate::model::{Gate, IntMap, Nanos, Result, StopReason, SECOND};
 use crate::session::manifest::{self, Outcome};
 use crate::session::{Ending, Requester};
 use crate::store::{Draft, Stored, Writer, WriterLimits, SAVE};
@@ -49,13 +49,14 @@ impl Incident {
         }
     }
 
-    fn sources(&self, history: &History) -> Sources {
+    fn sources(&self, history: &History, standstills: Vec<Arc<Standstill>>) -> Sources {
         let oldest = clock::monotonic().saturating_sub(history.config.seconds * SECOND);
         Sources {
             requester: self.requester,
             gate: self.gate.clone(),
             from: self.triggers.from.max(oldest.min(self.triggers.opened)),
             recorded: self.recorded.iter().map(|it| it.watch.clone()).collect(),
+            standstills,
         }
     }
 }
@@ -67,6 +68,8 @@ pub struct IncidentFiles {
     /// When its early copy is next to be brought up to date.
     pub copy_due: Nanos,
     copy: Option<EarlyCopy>,
+    /// By pid.
+    standstills: IntMap<u32, Arc<Standstill>>,
     account: CpuAccount,
     track: Option<Arc<Track>>,
 }
@@ -78,6 +81,7 @@ impl IncidentFiles {
             draft,
             copy_due: 0,
             copy: None,
+            standstills: IntMap::default(),
             account: CpuAccount::default(),
             track,
         }
@@ -88,6 +92,19 @@ impl IncidentFiles {
         let mut manifest = self.bare_manifest.clone();
         incident.triggers.write_to(&mut manifest);
         manifest
+    }
+
+    /// A process that has hung is looked at once, and at once: it may soon be killed.
+    fn sources(&mut self, incident: &Incident, history: &History) -> Sources {
+        for pid in incident.triggers.hung_pids() {
+            if self.standstills.len() < MAX_RECORDED && !self.standstills.contains_key(&pid) {
+                let taken = Standstill::take(pid, &history.sources, self.account.clone());
+                let warn =
+                    |error: &_| log::warn!("capture {} lacks stuck threads: {error}", incident.id);
+                self.standstills.insert(pid, Arc::new(taken.inspect_err(warn).unwrap_or_default()));
+            }
+        }
+        incident.sources(history, self.standstills.values().cloned().collect())
     }
 
     pub fn update_copy(&mut self, incident: &Incident, history: &History, max_file_bytes: u64) {
@@ -106,7 +123,7 @@ impl IncidentFiles {
         history: &History,
         max_file_bytes: u64,
     ) -> Result<EarlyCopy> {
-        let sources = incident.sources(history);
+        let sources = self.sources(incident, history);
         let manifest = self.manifest(incident);
         let mut copy = match self.copy.take() {
             Some(mut copy) => copy.extend(&sources, history).map(|()| copy)?,
@@ -142,14 +159,14 @@ impl IncidentFiles {
     }
 
     fn publish(
-        self,
+        mut self,
         incident: &Incident,
         history: &History,
         reason: StopReason,
         max_file_bytes: u64,
     ) -> Result<Stored> {
         CpuAccount::default().charge();
-        let sources = incident.sources(history);
+        let sources = self.sources(incident, history);
         let images = history.sources.images();
         let mut manifest = self.manifest(incident);
         let timeline = self.track.map(|track| track.since(sources.from));
@@ -165,6 +182,7 @@ impl IncidentFiles {
         let reason =
             if gathered.keep_newest(max_file_bytes) { reason } else { StopReason::SizeLimit };
         gathered.keep_sampled_events();
+        gathered.write_sleeps_to(&mut manifest);
         let Gathered { samples, setup, mut tally, .. } = gathered;
         manifest::of_history(
             &mut manifest,

@@ -4,7 +4,7 @@ use super::incident::{Incident, IncidentFiles};
 use super::merged::MergedTriggers;
 use crate::config::Rule;
 use crate::history::History;
-use crate::model::{lock, ErrorKind, Gate, Nanos, Result, StopReason, Trigger};
+use crate::model::{lock, ErrorKind, Gate, Nanos, Result, StopReason, Trigger, TriggerSource};
 use crate::session::{Ending, Requester, Sessions};
 use crate::sys::thread::{self, Turns};
 use crate::sys::{clock, disk, memory, procfs};
@@ -61,6 +61,7 @@ struct IncidentBook {
     /// On their way to the writing thread.
     new_files: Vec<IncidentFiles>,
     writing: Option<Incident>,
+    last_closed: Option<Incident>,
     counts: BTreeMap<TriggerClass, u64>,
     /// Why the last capture could not be opened.
     storage_fault: Option<ErrorKind>,
@@ -153,7 +154,18 @@ impl Incidents {
             return Err(Suppression::ShuttingDown);
         }
         let open = state.open.iter().find(|open| open.requester.uid == requester.uid).cloned();
-        let is_free = open.as_ref().is_some_and(|open| open.triggers.has_rule(rule));
+        let is_told = |it: &Incident| {
+            it.requester.uid == requester.uid && it.triggers.has_same_stall(&trigger)
+        };
+        // A log line that comes after the stall's capture has closed would only repeat that.
+        let is_lesser = trigger.source != TriggerSource::Call && !Trigger::is_grave(&trigger.kind);
+        if let Some(closed) =
+            state.last_closed.as_ref().filter(|it| is_lesser && open.is_none() && is_told(it))
+        {
+            return Ok(TriggerOutcome::Merged(closed.id));
+        }
+        let is_free =
+            open.as_ref().is_some_and(|open| open.triggers.has_rule(rule) || is_told(open));
         if !is_free {
             state.budgets.spend(rule, trigger.uid, clock::boottime())?;
         }
@@ -312,7 +324,9 @@ impl Incidents {
         let mut state = lock(&self.state);
         let is_due = |it: &Incident| state.closing || it.triggers.due <= clock::monotonic();
         let index = state.open.iter().position(|it| it.id == id && is_due(it))?;
-        state.writing = Some(state.open.swap_remove(index));
+        let incident = state.open.swap_remove(index);
+        state.last_closed = Some(Incident { recorded: Vec::new(), ..incident.clone() });
+        state.writing = Some(incident);
         state.writing.clone()
     }
 

@@ -1,9 +1,9 @@
 //! The triggers that one capture answers, and the span of time that they ask for.
 
 use crate::config::Rule;
-use crate::explain::main_trigger;
+use crate::explain::{is_hang, main_trigger, reported_span};
 use crate::model::proto::manifest as proto;
-use crate::model::{Length, Nanos, Trigger, SECOND};
+use crate::model::{Length, Nanos, Span, Trigger, TriggerSource, SECOND};
 
 const MAX_LISTED_TRIGGERS: usize = 64;
 /// A capture with no seconds after still takes in a trigger that comes while it waits its turn.
@@ -30,6 +30,23 @@ impl MergedTriggers {
     /// More of what a capture already holds costs no budget. A new kind answers to its own rule.
     pub fn has_rule(&self, rule: &Rule) -> bool {
         self.rules.contains(rule)
+    }
+
+    /// Whether a watch and a reporter tell of the same stall, one of them in this trigger.
+    pub fn has_same_stall(&self, trigger: &Trigger) -> bool {
+        // A log line may follow its frame by this much.
+        const SLACK: Nanos = SECOND / 10;
+        let stall = Span::ending_at(trigger.ended, trigger.lasted.nanos().saturating_add(SLACK));
+        self.listed.iter().any(|listed| {
+            let sources = [Some(trigger.source), TriggerSource::named(listed.source())];
+            let is_then = reported_span(listed).overlap(stall) > 0
+                || (trigger.end_is_unknown && listed.lasted_ns() >= trigger.lasted.nanos() / 2);
+            sources.contains(&Some(TriggerSource::Watch)) && listed.pid == trigger.pid && is_then
+        })
+    }
+
+    pub fn hung_pids(&self) -> impl Iterator<Item = u32> + '_ {
+        self.listed.iter().filter(|trigger| is_hang(trigger)).filter_map(|trigger| trigger.pid)
     }
 
     pub fn priority(&self) -> u32 {

@@ -1,13 +1,11 @@
 //! The one line that says what an automatic capture shows.
 
-use crate::capture::format::TRUNCATED;
 use crate::capture::Names;
-use crate::explain::Function;
-use crate::explain::{self, Moment, State};
+use crate::explain::{self, Evidence, Moment, State};
+use crate::history::Functions;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{IntMap, Kept};
+use crate::model::{IntMap, IntSet, Kept};
 use crate::sampler::Setup;
-use crate::symbolize::{Name, Symbolizer};
 use std::sync::Arc;
 
 pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &Names) {
@@ -18,45 +16,48 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
     let running = samples.iter().filter(|kept| State::of_event(event_name(kept)) == State::Running);
     let pid =
         explain::stalled_process(&trigger, running.map(|kept| (kept.tick.pid, kept.tick.time)));
+    let in_chains: IntSet<_> =
+        manifest.sleeps.iter().map(|it| it.waker_pid()).chain([pid]).collect();
 
     let no_stack = Arc::<[_]>::from([]);
-    let (mut stacks, mut identities) = (IntMap::default(), IntMap::default());
-    let moment = |kept: &Kept| {
+    let mut functions = Functions::new(&names.symbolizer);
+    let mut stacks = IntMap::default();
+    let mut identities = IntMap::default();
+    let moments = samples.iter().map(|kept| {
         let text = |bytes| Arc::<str>::from(String::from_utf8_lossy(bytes));
         let labels = || (text(&kept.identity.process_name), text(&kept.identity.thread_name));
         let (process_name, thread_name) =
             identities.entry(Arc::as_ptr(&kept.identity)).or_insert_with(labels).clone();
         let key = (Arc::as_ptr(&kept.identity), Arc::as_ptr(&kept.stack));
         let tick = kept.tick;
-        let stack = match tick.pid == pid {
-            true => stacks.entry(key).or_insert_with(|| functions(kept, &names.symbolizer)).clone(),
+        let stack = match in_chains.contains(&tick.pid) {
+            true => stacks.entry(key).or_insert_with(|| functions.of(kept)).clone(),
             false => no_stack.clone(),
         };
-        let (state, length) = (
-            State::of_event(event_name(kept)),
-            explain::length_of(event_name(kept), tick.period, manifest),
-        );
         Moment {
             time: tick.time,
-            length,
+            length: explain::length_of(event_name(kept), tick.period, manifest),
             cpu: tick.cpu,
             pid: tick.pid,
             tid: tick.tid,
-            state,
+            state: State::of_event(event_name(kept)),
             process_name,
             thread_name,
             stack,
         }
-    };
-    let moments: Vec<_> = samples.iter().map(moment).collect();
-    let explanation = explain::explain(&trigger, pid, &moments);
+    });
+    let explanation = explain::explain(&trigger, pid, &Evidence::new(manifest, moments));
     manifest.set_verdict(explanation.verdict());
+    manifest.root_cause = explanation.stored_root().into();
     explain::correct_length(&mut manifest.triggers, &trigger, &explanation);
 
-    let stall_ended = trigger.ended_monotonic_ns();
-    if !moments
+    let began = |kept: &Kept| {
+        let length = explain::length_of(event_name(kept), kept.tick.period, manifest);
+        kept.tick.time.saturating_sub(length)
+    };
+    if !samples
         .iter()
-        .any(|moment| moment.pid == pid && moment.time.saturating_sub(moment.length) < stall_ended)
+        .any(|kept| kept.tick.pid == pid && began(kept) < trigger.ended_monotonic_ns())
     {
         manifest.notes.push(
             "There is no history of the process from before the trigger. Watch it, or turn on \
@@ -69,20 +70,4 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
             "no history was kept, and nothing that may be profiled ran after the trigger".into(),
         );
     }
-}
-
-/// From the root. A frame with no symbol is named after its file.
-fn functions(kept: &Kept, symbolizer: &Symbolizer) -> Arc<[Function]> {
-    let function = |Name { symbol, image }| {
-        let file = image.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let name = if symbol.is_empty() { file } else { symbol };
-        Function {
-            name: String::from_utf8_lossy(name).into(),
-            image: String::from_utf8_lossy(image).into(),
-        }
-    };
-    let cut = kept.stack.cut.map(|_| Name { symbol: &[], image: TRUNCATED.as_bytes() });
-    let mut functions: Vec<_> = symbolizer.stack(kept).chain(cut).map(function).collect();
-    functions.reverse();
-    functions.into()
 }

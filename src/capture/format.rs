@@ -25,8 +25,8 @@ pub const TRUNCATED_ADDRESS: u64 = 0x800;
 
 pub use crate::symbolize::KERNEL_IMAGE;
 
-/// The off-CPU events borrow the numbers of `context-switches` and `cpu-migrations`: simpleperf tells events
-/// apart by number, and other readers refuse one that they do not know.
+/// `asleep`, `runnable` and `wakeup` borrow three numbers from that of `context-switches` on:
+/// simpleperf tells events apart by number, and other readers refuse one that they do not know.
 pub const OFF_CPU_CONFIG: u64 = 3;
 
 pub const MAX_TIMELINE_BYTES: u64 = 512 << 10;

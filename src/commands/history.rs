@@ -101,9 +101,14 @@ impl HistoryVerb {
 
 pub fn write_status(out: &mut dyn Write, status: &ServiceStatus) -> io::Result<()> {
     writeln!(out, "\nSystem-wide history: {}", status.systemHistory)?;
-    for WatchInfo { pid, processName: name, state, threads, memoryBytes: bytes } in &status.watches
-    {
-        let who = if name.is_empty() { format!("pid {pid}") } else { name.clone() };
+    writeln!(out, "Scheduler tracepoints: {}", printable(&status.tracepoints))?;
+    for watch in &status.watches {
+        let WatchInfo { pid, processName: name, state, threads, memoryBytes: bytes, .. } = watch;
+        let who = match (watch.isAppInFront, name.is_empty()) {
+            (true, _) => "the app in front".into(),
+            (false, true) => format!("pid {pid}"),
+            (false, false) => name.clone(),
+        };
         let detail = if *pid == 0 {
             String::new()
         } else {
@@ -128,6 +133,7 @@ pub fn add_status(json: &mut Value, status: &ServiceStatus) {
             "state": it.state,
             "threads": it.threads,
             "memory_bytes": it.memoryBytes,
+            "app_in_front": it.isAppInFront,
         })
     };
     let count =
@@ -135,6 +141,7 @@ pub fn add_status(json: &mut Value, status: &ServiceStatus) {
     let suppressed =
         status.triggerCounts.iter().filter(|it| !["captured", "merged"].contains(&&*it.outcome));
     json["system_history"] = json!(status.systemHistory);
+    json["tracepoints"] = json!(status.tracepoints);
     json["watches"] = status.watches.iter().map(watch).collect();
     json["trigger_sources"] = json!(status.triggerSources);
     json["triggers"] = status.triggerCounts.iter().map(count).collect();

@@ -31,6 +31,16 @@ fn capture(info: &CaptureInfo) -> Value {
         "empty_reason": text_or_null(&info.emptyReason),
         "error": text_or_null(&info.error),
         "verdict": text_or_null(&info.verdict),
+        "root": (!info.rootKind.is_empty()).then(|| json!({
+            "pid": info.rootPid,
+            "tid": info.rootTid,
+            "process": info.rootProcessName,
+            "thread": info.rootThreadName,
+            "kind": info.rootKind,
+            "wait": text_or_null(&info.rootWait),
+            "function": text_or_null(&info.rootFunction),
+            "ms": info.rootMillis,
+        })),
     })
 }
 

@@ -60,6 +60,11 @@ fn copy(info: &CaptureInfo) -> CaptureInfo {
         error: info.error.clone(),
         notes: info.notes.clone(),
         verdict: info.verdict.clone(),
+        rootKind: info.rootKind.clone(),
+        rootWait: info.rootWait.clone(),
+        rootProcessName: info.rootProcessName.clone(),
+        rootThreadName: info.rootThreadName.clone(),
+        rootFunction: info.rootFunction.clone(),
         ..*info
     }
 }

@@ -11,6 +11,7 @@ pub struct HistoryConfig {
     pub watches: Vec<String>,
     pub thread_names: Vec<String>,
     pub watch_cpu_wide: bool,
+    pub watch_app_in_front: bool,
 }
 
 impl HistoryConfig {
@@ -28,6 +29,7 @@ impl Default for HistoryConfig {
             watches: Vec::new(),
             thread_names,
             watch_cpu_wide: false,
+            watch_app_in_front: false,
         }
     }
 }
@@ -58,6 +60,7 @@ impl Checker<'_> {
         if given.on_user_builds() || !on_user_build {
             history.system_wide_hz = if given.system_wide() { rate } else { 0 };
             history.watches = trimmed(&given.watch);
+            history.watch_app_in_front = given.watch_app_in_front();
         }
         Ok(history)
     }

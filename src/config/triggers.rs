@@ -9,6 +9,7 @@ use crate::platform::ON_ANDROID;
 pub const ANY_KIND: &str = "*";
 const MAX_ENTRIES: usize = 64;
 const DEFAULT_REFRESH_HZ: u32 = 60;
+const DEFAULT_STALL_MS: u64 = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TriggerConfig {
@@ -16,8 +17,9 @@ pub struct TriggerConfig {
     /// The display's usual rate.
     pub refresh_hz: u32,
     pub pressures: Vec<Pressure>,
-    /// A share of one core in percent, and for how long.
     pub cpu_hog: Option<CpuHog>,
+    /// A watched thread's own stall is a trigger from this length on.
+    pub min_stall: Option<Nanos>,
     /// The first that matches applies.
     pub rules: Vec<Rule>,
 }
@@ -78,6 +80,7 @@ fn built_in_rules() -> Vec<Rule> {
         rule("watchdog", [30, 1, 60], 4, 12, 110),
         rule("anr", [10, 2, 10], 6, 24, 100),
         rule("jank", [5, 1, 30], 10, 40, 20),
+        rule(Trigger::STALL, [5, 1, 30], 10, 40, 15),
         rule("pressure", [5, 2, 300], 2, 8, 10),
         rule("cpu_hog", [5, 2, 300], 2, 8, 10),
         rule(ANY_KIND, [5, 1, 30], 6, 24, 30),
@@ -91,6 +94,7 @@ impl Default for TriggerConfig {
             refresh_hz: DEFAULT_REFRESH_HZ,
             pressures: Vec::new(),
             cpu_hog: None,
+            min_stall: None,
             rules: built_in_rules(),
         }
     }
@@ -119,6 +123,10 @@ impl Checker<'_> {
             let seconds = self.number(&["cpu_hog", "seconds"], given.seconds, 1..=3600)?;
             Ok(CpuHog { percent, span: seconds.unwrap_or(30) * SECOND })
         };
+        let min_stall = |given: &proto::Stall| {
+            let millis = self.number(&["stall", "ms"], given.ms, 1..=600_000)?;
+            Ok(millis.unwrap_or(DEFAULT_STALL_MS) * MILLISECOND)
+        };
         let refresh_hz = self.number(&["refresh_hz"], given.refresh_hz, 1..=1000)?;
         Ok(TriggerConfig {
             logd: given.logd.unwrap_or(ON_ANDROID),
@@ -130,6 +138,7 @@ impl Checker<'_> {
                 .map(|(index, it)| self.pressure(index, it))
                 .collect::<Result<_, _>>()?,
             cpu_hog: given.cpu_hog.as_ref().map(cpu_hog).transpose()?,
+            min_stall: given.stall.as_ref().map(min_stall).transpose()?,
             rules,
         })
     }

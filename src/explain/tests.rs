@@ -1,6 +1,8 @@
 //! A 60 Hz loop, with one frame that goes wrong.
 
 use super::*;
+use crate::model::proto::manifest::Manifest;
+use crate::model::{MILLISECOND, SECOND};
 
 const MS: Nanos = MILLISECOND;
 const IDLE: &str = "main wait_for_vsync libc:nanosleep";
@@ -9,6 +11,10 @@ const DRAW: &str = "main frame draw";
 struct Timeline(Vec<Moment>, Nanos);
 
 impl Timeline {
+    fn explain(&self, trigger: &Trigger) -> Explanation {
+        explain(trigger, 7, &Evidence::new(&Manifest::default(), self.0.clone()))
+    }
+
     fn add(&mut self, state: State, frames: &str, millis: u64) {
         let function = |frame: &str| match frame.strip_prefix("libc:") {
             Some(name) => Function { name: name.into(), image: "/lib/libc.so.6".into() },
@@ -55,7 +61,7 @@ fn explain_stall(reported: bool, stall: impl Fn(&mut Timeline)) -> Explanation {
         ..Default::default()
     };
     timeline.frames(30);
-    explain(&trigger, 7, &timeline.0)
+    timeline.explain(&trigger)
 }
 
 #[test]
@@ -85,7 +91,7 @@ fn each_kind_of_stall_is_told_apart_with_or_without_its_length() {
 fn ordinary_frames_are_no_stall() {
     for (reported, frames) in [(true, 2), (true, 30), (false, 30)] {
         assert_eq!(
-            explain_stall(reported, |timeline| timeline.frames(frames)).cause,
+            explain_stall(reported, |timeline| timeline.frames(frames)).own.cause,
             Cause::NoStall
         );
     }
@@ -99,7 +105,10 @@ fn slow_work_on_a_busy_cpu_is_blamed_on_the_work() {
             timeline.add(State::Runnable, "main frame decode", 10);
         }
     });
-    assert_eq!(explanation.verdict(), "app ran in decode for 150 ms of a 150 ms stall");
+    assert_eq!(
+        explanation.verdict(),
+        "app ran in decode for 50 ms of a 150 ms stall; it also waited for a CPU for 100 ms"
+    );
 }
 
 #[test]
@@ -113,7 +122,10 @@ fn the_verdicts_article_suits_its_number() {
 
 #[test]
 fn a_stall_with_no_samples_makes_no_claim() {
-    assert_eq!(explain_stall(true, |timeline| timeline.1 += 300 * MS).cause, Cause::TooFewSamples);
+    assert_eq!(
+        explain_stall(true, |timeline| timeline.1 += 300 * MS).own.cause,
+        Cause::TooFewSamples
+    );
 }
 
 /// A stall in `decode`, which the report calls `frames` skipped frames at 60 Hz.
@@ -131,7 +143,7 @@ fn explain_skipped(frames: u32, millis: u64, is_kept: impl Fn(&Moment) -> bool) 
     };
     timeline.frames(30);
     timeline.0.retain(is_kept);
-    explain(&trigger, 7, &timeline.0)
+    timeline.explain(&trigger)
 }
 
 #[test]
@@ -172,7 +184,7 @@ fn a_frame_that_is_reported_late_is_looked_for_by_its_length() {
     let reported_at = timeline.1;
     timeline.add(State::Running, "main frame later", 900);
     timeline.frames(5);
-    let cause = |millis| explain(&missed_frame(millis, reported_at), 7, &timeline.0).cause_text();
+    let cause = |millis| timeline.explain(&missed_frame(millis, reported_at)).cause_text();
     assert_eq!(cause(85), "ran in decode");
     assert_eq!(cause(0), "ran in inflate");
     assert_eq!(cause(900), "has no stall like the reported one in its history");

@@ -2,25 +2,23 @@
 
 use super::background::Reader;
 use super::keeper::History;
+use super::standstill::Standstill;
 use super::watch::Watch;
 use crate::image::Images;
-use crate::model::{Gate, IntMap, Keeper, Kept, Nanos, Result, Stack, Tick};
+use crate::model::proto::manifest::Manifest;
+use crate::model::{
+    Gate, IntMap, Keeper, Kept, Nanos, Result, Sleep, Span, Stack, Tick, WakerKind,
+};
 use crate::perf::Tally;
 use crate::pmu::Event;
-use crate::sampler::Setup;
+use crate::sampler::{HistoryEvent, Setup};
+use crate::sched::Trace;
 use crate::session::Requester;
 use crate::sys::perf::Attr;
 use std::sync::Arc;
 use std::time::Duration;
 
-const WATCH_PATIENCE: Duration = Duration::from_secs(2);
-
-/// The events' places while samples are gathered: those of `Setup::of_history`, then the counter
-/// that system-wide history may use.
-const TIMER: usize = 0;
-const ASLEEP: usize = 1;
-const RUNNABLE: usize = 2;
-const COUNTER: usize = 3;
+pub(super) const WATCH_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What one automatic capture draws on, beside the standing history.
 pub struct Sources {
@@ -29,6 +27,8 @@ pub struct Sources {
     pub from: Nanos,
     /// Started for its seconds after.
     pub recorded: Vec<Arc<Watch>>,
+    /// Of the processes that have hung.
+    pub standstills: Vec<Arc<Standstill>>,
 }
 
 /// Samples from every source, in time order, none covering a moment that another covers.
@@ -37,8 +37,44 @@ pub struct Gathered {
     pub samples: Vec<Kept>,
     pub setup: Setup,
     pub tally: Tally,
-    /// For each thread, the times that a better source already covers.
-    covered: IntMap<u32, Vec<(Nanos, Nanos)>>,
+    sleeps: Vec<Sleep>,
+    traced_tids: Vec<u32>,
+    covered: Coverage,
+}
+
+/// The times that a better source already covers.
+#[derive(Default)]
+struct Coverage {
+    threads: IntMap<u32, Vec<Span>>,
+    everyone: Vec<Span>,
+}
+
+impl Coverage {
+    fn has_own(&self, tick: Tick) -> bool {
+        self.threads
+            .get(&tick.tid)
+            .is_some_and(|spans| spans.iter().any(|it| it.contains(tick.time)))
+    }
+
+    fn has(&self, tick: Tick) -> bool {
+        self.has_own(tick) || self.everyone.iter().any(|span| span.contains(tick.time))
+    }
+}
+
+/// Whether the capture's reader may see a process. A watch has checked for its owner, who may be
+/// allowed more.
+struct Audience<'a> {
+    sources: &'a Sources,
+    verdicts: IntMap<u32, bool>,
+}
+
+impl Audience<'_> {
+    fn may_see(&mut self, pid: u32) -> bool {
+        let Sources { gate, requester, .. } = self.sources;
+        let ask =
+            || gate.as_ref().map_or(Some(true), |gate| gate(pid)).unwrap_or(!requester.restricted);
+        *self.verdicts.entry(pid).or_insert_with(ask)
+    }
 }
 
 impl Sources {
@@ -53,29 +89,23 @@ impl Sources {
         let hide_kernel = kernel_text.is_none();
         let asked: Vec<_> =
             history.watches().iter().chain(&self.recorded).map(|watch| watch.ask(from)).collect();
+        let traced = history.tracing.ask(from);
         let snapshots = history.snapshots();
         let mut gathered = Gathered { setup: Setup::of_history(), ..Gathered::default() };
-        let mut verdicts = IntMap::default();
-        for mut excerpt in
-            asked.iter().filter_map(|answer| answer.recv_timeout(WATCH_PATIENCE).ok())
-        {
-            // A watch has checked for its owner, who may be allowed more than this capture's.
-            let allows = |pid| {
-                self.gate
-                    .as_ref()
-                    .map_or(Some(true), |gate| gate(pid))
-                    .unwrap_or(!self.requester.restricted)
-            };
-            let offered = excerpt.samples.len();
-            excerpt.samples.retain(|kept| {
-                *verdicts.entry(kept.tick.pid).or_insert_with(|| allows(kept.tick.pid))
-            });
-            gathered.tally.withheld_samples += (offered - excerpt.samples.len()) as u64;
+        let mut audience = Audience { sources: self, verdicts: IntMap::default() };
+        let trace = traced.recv_timeout(WATCH_PATIENCE).unwrap_or_default();
+        let (own, others) = gathered.take_trace(trace, &mut audience);
+        gathered.add(own, &mut audience);
+        for excerpt in asked.iter().filter_map(|answer| answer.recv_timeout(WATCH_PATIENCE).ok()) {
             gathered.tally.absorb(excerpt.tally);
-            if hide_kernel {
-                hide_kernel_frames(&mut excerpt.samples);
-            }
-            gathered.add(excerpt.samples);
+            gathered.add(excerpt.samples, &mut audience);
+        }
+        gathered.add_uncovered(others, &mut audience);
+        for standstill in &self.standstills {
+            gathered.add_standstill(standstill, from, &mut audience);
+        }
+        if hide_kernel {
+            hide_kernel_frames(&mut gathered.samples);
         }
         for snapshot in snapshots {
             let event = gathered.place_of(&snapshot.event, snapshot.attr);
@@ -84,16 +114,9 @@ impl Sources {
             let reader =
                 Reader { sources, images: images.clone(), gate: self.gate.clone(), hide_kernel };
             let mut keeper = Keeper::default();
-            snapshot.replay(
-                from,
-                reader,
-                |tick| !is_covered(covered, tick),
-                tally,
-                &mut |sample| {
-                    samples
-                        .push(Kept { tick: Tick { event, ..sample.tick }, ..keeper.keep(sample) });
-                },
-            )?;
+            snapshot.replay(from, reader, |tick| !covered.has(tick), tally, &mut |sample| {
+                samples.push(Kept { tick: Tick { event, ..sample.tick }, ..keeper.keep(sample) });
+            })?;
         }
         gathered.samples.sort_by_key(|kept| kept.tick.time);
         Ok(gathered)
@@ -111,20 +134,69 @@ impl Gathered {
         }) as u8
     }
 
-    fn add(&mut self, mut samples: Vec<Kept>) {
-        let mut spans = IntMap::<u32, (Nanos, Nanos)>::default();
-        for Tick { tid, time, period, .. } in samples.iter().map(|kept| kept.tick) {
-            let span = spans.entry(tid).or_insert((time, time));
-            *span = (span.0.min(time.saturating_sub(period)), span.1.max(time));
+    /// Returns the samples of the watched threads, and those of the others.
+    fn take_trace(&mut self, trace: Trace, audience: &mut Audience) -> (Vec<Kept>, Vec<Kept>) {
+        let Trace { samples, mut sleeps, mut threads, alerts, tally } = trace;
+        sleeps.retain(|sleep| audience.may_see(sleep.pid));
+        for Sleep { waker, .. } in &mut sleeps {
+            if waker.pid != 0 && !audience.may_see(waker.pid) {
+                *waker = WakerKind::Hidden.into();
+            }
         }
-        samples.retain(|kept| !is_covered(&self.covered, kept.tick));
-        spans.into_iter().for_each(|(tid, span)| self.covered.entry(tid).or_default().push(span));
+        threads.retain(|_, pid| audience.may_see(*pid));
+        self.sleeps = sleeps;
+        self.traced_tids = threads.keys().copied().collect();
+        self.traced_tids.sort_unstable();
+        self.covered.everyone = alerts;
+        self.tally.absorb(tally);
+        samples.into_iter().partition(|kept| threads.contains_key(&kept.tick.tid))
+    }
+
+    /// From a source that has all of its threads' time, from their first samples to their last.
+    fn add(&mut self, samples: Vec<Kept>, audience: &mut Audience) {
+        let mut spans = IntMap::<u32, Span>::default();
+        for Tick { tid, time, period, .. } in samples.iter().map(|kept| kept.tick) {
+            let span = Span::ending_at(time, period);
+            spans.entry(tid).and_modify(|all| *all = all.joined(span)).or_insert(span);
+        }
+        self.add_uncovered(samples, audience);
+        spans
+            .into_iter()
+            .for_each(|(tid, span)| self.covered.threads.entry(tid).or_default().push(span));
+    }
+
+    fn add_uncovered(&mut self, mut samples: Vec<Kept>, audience: &mut Audience) {
+        let offered = samples.len();
+        samples.retain(|kept| audience.may_see(kept.tick.pid));
+        self.tally.withheld_samples += (offered - samples.len()) as u64;
+        samples.retain(|kept| !self.covered.has_own(kept.tick));
         self.samples.extend(samples);
+    }
+
+    fn add_standstill(&mut self, standstill: &Standstill, from: Nanos, audience: &mut Audience) {
+        let is_new =
+            |tid, time| time > from && !self.covered.has_own(Tick { tid, time, ..Tick::default() });
+        let sleeps = standstill
+            .sleeps
+            .iter()
+            .filter(|it| is_new(it.tid, it.span.to) && audience.may_see(it.pid));
+        self.sleeps.extend(sleeps);
+        let samples = standstill.samples.iter().filter(|kept| kept.tick.time > from);
+        self.add_uncovered(samples.cloned().collect(), audience);
+    }
+
+    /// What the samples alone do not say.
+    pub fn write_sleeps_to(&self, manifest: &mut Manifest) {
+        manifest.sleeps = self.sleeps.iter().map(Into::into).collect();
+        manifest.traced_tids.clone_from(&self.traced_tids);
     }
 
     /// Keeps as many as fit, with room left for mappings and names. Says whether that is all.
     pub fn keep_newest(&mut self, max_file_bytes: u64) -> bool {
-        let mut room = max_file_bytes / 4 * 3;
+        const SLEEP_BYTES: u64 = 80;
+        let most_sleeps = (max_file_bytes / 8 / SLEEP_BYTES) as usize;
+        self.sleeps.drain(..self.sleeps.len().saturating_sub(most_sleeps));
+        let mut room = max_file_bytes / 4 * 3 - SLEEP_BYTES * self.sleeps.len() as u64;
         let bytes = |kept: &Kept| 88 + 8 * (kept.stack.kernel.len() + kept.stack.user.len()) as u64;
         let fits = |kept: &Kept| room.checked_sub(bytes(kept)).map(|rest| room = rest);
         let surplus = self.samples.len() - self.samples.iter().rev().map_while(fits).count();
@@ -152,20 +224,17 @@ fn hide_kernel_frames(samples: &mut [Kept]) {
     }
 }
 
-fn is_covered(covered: &IntMap<u32, Vec<(Nanos, Nanos)>>, tick: Tick) -> bool {
-    covered
-        .get(&tick.tid)
-        .is_some_and(|spans| spans.iter().any(|&(from, to)| (from..=to).contains(&tick.time)))
-}
-
 /// The events to keep. Readers show a file's first, so it should have samples, and be of running.
 pub fn by_preference(samples: &[Kept]) -> Vec<usize> {
+    use HistoryEvent::*;
     let has = |&event: &usize| samples.iter().any(|kept| usize::from(kept.tick.event) == event);
-    let mut events: Vec<_> = [TIMER, COUNTER, ASLEEP, RUNNABLE].into_iter().filter(has).collect();
-    if events.first().is_none_or(|first| [ASLEEP, RUNNABLE].contains(first)) {
-        events.insert(0, TIMER);
+    let sampled =
+        |events: &[HistoryEvent]| events.iter().map(|&it| it as usize).filter(has).collect();
+    let mut events: Vec<_> = sampled(&[Running, Counter]);
+    if events.is_empty() {
+        events.push(Running as usize);
     }
-    events
+    [events, sampled(&[Asleep, Runnable, Wakeup])].concat()
 }
 
 #[cfg(test)]
@@ -177,6 +246,10 @@ mod tests {
         let mut gathered = Gathered { setup: Setup::of_history(), ..Gathered::default() };
         let places = [Event::CYCLES, Event::CPU_CLOCK, Event::CYCLES]
             .map(|event| usize::from(gathered.place_of(&event, event.attr())));
-        assert_eq!(places, [COUNTER, TIMER, COUNTER]);
+        assert_eq!(
+            places,
+            [HistoryEvent::Counter, HistoryEvent::Running, HistoryEvent::Counter]
+                .map(|it| it as usize)
+        );
     }
 }

@@ -1,10 +1,12 @@
 //! Both grades of history: the watches, and the system-wide rings.
 
 use super::background::Snapshot;
+use super::gather::WATCH_PATIENCE;
 use super::system::SystemHistory;
-use super::watch::{Watch, WatchSetting};
+use super::traced::{Tracing, TracingSetting};
+use super::watch::{Watch, WatchSetting, WatchState};
 use super::watchlist::{Watchlist, Whom};
-use crate::config::HistoryConfig;
+use crate::config::{Config, HistoryConfig};
 use crate::image::KernelSymbols;
 use crate::model::{lock, CallGraph, Error, ErrorKind, Gate, Result, MB, SECOND};
 use crate::platform::screen::Screen;
@@ -27,6 +29,7 @@ pub struct History {
     /// a capture.
     kernel_symbols: Mutex<Option<Arc<KernelSymbols>>>,
     pub watchlist: Arc<Watchlist>,
+    pub tracing: Arc<Tracing>,
     admission: Arc<Admission>,
     max_cpu_percent: u64,
     system: Option<SystemHistory>,
@@ -47,12 +50,21 @@ fn plan(frequency_hz: u64, call_graph: CallGraph, gate: Option<Gate>) -> Plan {
 impl History {
     /// Starts what the config asks for, on the system's behalf.
     pub fn start(
-        config: HistoryConfig,
-        max_cpu_percent: u64,
+        config: &Config,
         sessions: &Sessions,
         system: Requester,
         gate: &dyn Fn() -> Option<Gate>,
     ) -> Result<Arc<Self>> {
+        let max_cpu_percent = config.limits.cpu_percent.default;
+        let tracing = Tracing::new(TracingSetting {
+            tracepoints: sessions.tracepoints.clone(),
+            sources: sessions.sources.clone(),
+            gate: gate(),
+            length: config.history.seconds * SECOND,
+            min_stall: config.triggers.min_stall,
+            max_cpu_percent,
+        });
+        let config = config.history.clone();
         let plan = plan(config.system_wide_hz, CallGraph::FramePointers, None);
         let start_system = || SystemHistory::start(plan, config.seconds, sessions);
         let history = Arc::new(Self {
@@ -63,19 +75,29 @@ impl History {
             timeline: sessions.timeline.clone(),
             kernel_symbols: Mutex::default(),
             watchlist: Watchlist::new()?,
+            tracing,
             admission: sessions.admission.clone(),
             max_cpu_percent,
         });
         for name in &history.config.watches {
-            let watched = Watched {
-                thread_names: history.config.thread_names.clone(),
-                may_go_cpu_wide: history.config.watch_cpu_wide,
-            };
-            history
-                .watchlist
-                .add_soon(name.clone(), history.setting(Some(watched), system, gate()))?;
+            history.watchlist.add_soon(name.clone(), history.standing_setting(system, gate()))?;
         }
         Ok(history)
+    }
+
+    /// For a watch that the config asks for.
+    fn standing_setting(&self, system: Requester, gate: Option<Gate>) -> WatchSetting {
+        let thread_names = self.config.thread_names.clone();
+        let watched = Watched { thread_names, may_go_cpu_wide: self.config.watch_cpu_wide };
+        self.setting(Some(watched), system, gate)
+    }
+
+    /// Moves the watch of the app in front, if the config asks for one.
+    pub fn set_app_in_front(&self, pid: u32, system: Requester, gate: Option<Gate>) -> Result<()> {
+        match self.config.watch_app_in_front {
+            true => self.watchlist.set_front(pid, self.standing_setting(system, gate)),
+            false => Ok(()),
+        }
     }
 
     /// The address of the kernel's `_text`. None while kernel addresses are to be hidden.
@@ -120,6 +142,7 @@ impl History {
             owner,
             plan: Plan { watched, ..plan(Watched::HZ, CallGraph::default(), gate) },
             sources: self.sources.clone(),
+            tracing: self.tracing.clone(),
             admission: self.admission.clone(),
             max_cpu_percent: self.max_cpu_percent,
             length: self.config.seconds * SECOND,
@@ -150,6 +173,16 @@ impl History {
 
     pub fn watches(&self) -> Vec<Arc<Watch>> {
         self.watchlist.watches()
+    }
+
+    /// How many a watch has kept. None if it does not answer.
+    pub fn count_samples(&self, watch: &Watch) -> Option<usize> {
+        let status = watch.status();
+        let samples = match status.state {
+            WatchState::Traced => self.tracing.ask(0).recv_timeout(WATCH_PATIENCE).ok()?.samples,
+            _ => watch.ask(0).recv_timeout(WATCH_PATIENCE).ok()?.samples,
+        };
+        Some(samples.iter().filter(|kept| Some(kept.tick.pid) == status.pid).count())
     }
 
     pub fn snapshots(&self) -> Vec<Snapshot> {

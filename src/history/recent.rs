@@ -1,6 +1,7 @@
 //! The last seconds of a watch's samples, in bounded memory.
 
 use crate::model::{Keeper, Kept, Nanos, Sample, MB, SECOND};
+use crate::perf::Losses;
 use std::collections::VecDeque;
 
 const MAX_BYTES: usize = 8 * MB as usize;
@@ -11,15 +12,19 @@ pub struct RecentSamples {
     length: Nanos,
     keeper: Keeper,
     samples: VecDeque<Kept>,
-    /// When samples were found to be lost, and how many. At most one entry a second.
-    losses: VecDeque<(Nanos, u64)>,
+    pub losses: Losses,
     swept_at: Nanos,
 }
 
 impl RecentSamples {
     pub fn new(length: Nanos) -> Self {
-        let (keeper, samples, losses) = Default::default();
-        Self { length, keeper, samples, losses, swept_at: 0 }
+        Self {
+            length,
+            keeper: Keeper::default(),
+            samples: VecDeque::new(),
+            losses: Losses::default(),
+            swept_at: 0,
+        }
     }
 
     pub fn push(&mut self, sample: &Sample) {
@@ -31,22 +36,8 @@ impl RecentSamples {
         self.samples.push_back(self.keeper.keep(sample));
     }
 
-    pub fn add_loss(&mut self, now: Nanos, lost: u64) {
-        match self.losses.back_mut() {
-            _ if lost == 0 => {}
-            Some((time, sum)) if *time / SECOND == now / SECOND => {
-                (*time, *sum) = (now, sum.saturating_add(lost))
-            }
-            _ => self.losses.push_back((now, lost)),
-        }
-    }
-
-    pub fn lost_since(&self, from: Nanos) -> u64 {
-        self.losses.iter().filter(|&&(time, _)| time > from).map(|&(_, lost)| lost).sum()
-    }
-
     pub fn age(&mut self, now: Nanos) {
-        self.losses.retain(|&(time, _)| time + self.length >= now);
+        self.losses.forget_before(now.saturating_sub(self.length));
         let old = self.samples.iter().take_while(|kept| kept.tick.time + self.length < now).count();
         self.samples.drain(..old);
         if now > self.swept_at + SWEEP {
@@ -78,17 +69,6 @@ impl RecentSamples {
 mod tests {
     use super::*;
     use crate::model::{AddressSpace, Stack, Tick};
-
-    #[test]
-    fn every_loss_in_the_window_counts_however_many_gaps_there_were() {
-        let mut recent = RecentSamples::new(30 * SECOND);
-        for now in (1..10_000).map(|step| step * SECOND / 100) {
-            recent.add_loss(now, 3);
-            recent.age(now);
-        }
-        assert_eq!(recent.lost_since(90 * SECOND - 1), 3000);
-        assert!(recent.losses.len() <= 31);
-    }
 
     #[test]
     fn a_flood_of_new_stacks_costs_the_oldest_samples_and_no_more_memory() {

@@ -1,6 +1,8 @@
-//! Keeps the last seconds of one process's samples, on a thread of its own.
+//! One watched process. The tracer serves it where there are tracepoints, and else a sampler on a
+//! thread of its own.
 
 use super::recent::RecentSamples;
+use super::traced::{Subscription, Tracing};
 use crate::model::{lock, Error, ErrorKind, Kept, Nanos, Result, StopReason, SECOND};
 use crate::perf::Tally;
 use crate::platform::screen::Screen;
@@ -28,6 +30,7 @@ const SCREEN_CHECK: Nanos = SECOND;
 pub enum WatchState {
     #[default]
     Waiting,
+    Traced,
     PerThread,
     CpuWide,
     Exited,
@@ -36,7 +39,14 @@ pub enum WatchState {
 
 impl WatchState {
     pub fn is_sampling(&self) -> bool {
-        matches!(self, Self::PerThread | Self::CpuWide)
+        matches!(self, Self::Traced | Self::PerThread | Self::CpuWide)
+    }
+
+    pub(super) fn too_costly(max_cpu_percent: u64) -> Self {
+        Self::Refused(ErrorKind::Busy.because(format!(
+            "sampling it took over {max_cpu_percent}% of a core; watch fewer threads, or raise \
+             limits.cpu_percent in the config"
+        )))
     }
 }
 
@@ -44,7 +54,7 @@ impl fmt::Display for WatchState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Waiting => "waiting for the process",
-            Self::PerThread => "watching",
+            Self::Traced | Self::PerThread => "watching",
             Self::CpuWide => "watching CPU-wide",
             Self::Exited => "its process has exited",
             Self::Refused(error) => &error.message,
@@ -86,6 +96,7 @@ pub struct WatchSetting {
     pub owner: Requester,
     pub plan: Plan,
     pub sources: Arc<MapSources>,
+    pub tracing: Arc<Tracing>,
     pub admission: Arc<Admission>,
     pub max_cpu_percent: u64,
     pub length: Nanos,
@@ -106,8 +117,20 @@ struct Attached {
 impl Watch {
     /// Sampling has begun when this returns.
     pub fn start(pid: u32, setting: WatchSetting) -> Result<Arc<Self>> {
-        let place = setting.admission.admit(Class::Watch)?;
         let (watch, asks) = Self::new()?;
+        let target = Target::with_pid(pid)?;
+        Plan { target: Some(target.id), ..setting.plan.clone() }.check_target(setting.owner.uid)?;
+        let subscription = Subscription {
+            watch: watch.clone(),
+            target,
+            setting: setting.clone(),
+            _place: setting.admission.admit(Class::Watch)?,
+        };
+        // `status` says why, if not.
+        if setting.tracing.subscribe(subscription).is_ok() {
+            return Ok(watch);
+        }
+        let place = setting.admission.admit(Class::Watch)?;
         let attached = watch.attach(Some(pid), &setting)?;
         watch.spawn(move |watch| {
             let recent = watch.sample(attached, &setting, &asks);
@@ -152,6 +175,19 @@ impl Watch {
         self.switch.stop(StopReason::Requested);
     }
 
+    /// Like `stop`, but a traced watch's history stays until it runs out.
+    pub fn retire(&self) {
+        match self.status().state {
+            WatchState::Traced => self.switch.stop(StopReason::Requested),
+            _ => self.stop(),
+        }
+    }
+
+    /// Readable once it is to sample no more.
+    pub(super) fn stop_sign(&self) -> BorrowedFd<'_> {
+        self.switch.as_fd()
+    }
+
     pub fn is_over(&self) -> bool {
         self.over.load(Relaxed)
     }
@@ -161,7 +197,7 @@ impl Watch {
     }
 
     /// The answer holds all up to the moment at which it is given. There is none once the watch
-    /// is over.
+    /// is over, nor where the tracer has its history.
     pub fn ask(&self, from: Nanos) -> Receiver<Excerpt> {
         let (answer, answered) = channel();
         self.asks.send(Ask { from, answer });
@@ -181,7 +217,7 @@ impl Watch {
         }
         let state =
             if sampler.setup.per_thread { WatchState::PerThread } else { WatchState::CpuWide };
-        *lock(&self.status) = WatchStatus { pid, state, ..WatchStatus::default() };
+        self.set_status(WatchStatus { pid, state, ..WatchStatus::default() });
         Ok(Attached { target, sampler, account })
     }
 
@@ -212,11 +248,7 @@ impl Watch {
         let Watching { sampler, mut recent, .. } = work;
         sampler.finish(&mut |sample| recent.push(sample));
         self.set_idle(match reason {
-            StopReason::OverheadLimit => WatchState::Refused(ErrorKind::Busy.because(format!(
-                "sampling it took over {}% of a core; watch fewer threads, or raise \
-                 limits.cpu_percent in the config",
-                setting.max_cpu_percent
-            ))),
+            StopReason::OverheadLimit => WatchState::too_costly(setting.max_cpu_percent),
             _ => WatchState::Exited,
         });
         setting.on_exit.iter().for_each(|bell| bell.ring());
@@ -232,8 +264,12 @@ impl Watch {
         }
     }
 
-    fn set_idle(&self, state: WatchState) {
-        *lock(&self.status) = WatchStatus { state, ..WatchStatus::default() };
+    pub(super) fn set_status(&self, status: WatchStatus) {
+        *lock(&self.status) = status;
+    }
+
+    pub(super) fn set_idle(&self, state: WatchState) {
+        self.set_status(WatchStatus { state, ..WatchStatus::default() });
     }
 }
 
@@ -257,7 +293,7 @@ impl Work for Watching<'_> {
             false => sampler.drain_fully(&mut |sample| recent.push(sample)),
         }
         let now = clock::monotonic();
-        recent.add_loss(now, std::mem::take(&mut sampler.tally.lost_samples));
+        recent.losses.add(now, std::mem::take(&mut sampler.tally.lost_samples));
         recent.age(now);
         answer(asks, recent, &sampler.tally);
         if now >= self.screen_check_due {
@@ -284,7 +320,7 @@ impl Work for Watching<'_> {
 
 fn answer(asks: Vec<Ask>, recent: &RecentSamples, tally: &Tally) {
     for Ask { from, answer } in asks {
-        let tally = Tally { lost_samples: recent.lost_since(from), ..tally.gaps_since(from) };
+        let tally = Tally { lost_samples: recent.losses.since(from), ..tally.gaps_since(from) };
         // The asker may have stopped waiting.
         let _ = answer.send(Excerpt { samples: recent.since(from), tally });
     }

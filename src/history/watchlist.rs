@@ -24,6 +24,8 @@ pub enum Whom {
     Pid(u32),
     /// Whichever processes have the name, again after each restart.
     Name(String),
+    /// The app in front, which takes no place on the list.
+    Front(u32),
 }
 
 /// A line of `status`.
@@ -149,7 +151,7 @@ impl Search {
         let began = clock::thread_cpu_time();
         let mut found = Found::default();
         let pids = match &self.whom {
-            Whom::Pid(pid) => vec![*pid],
+            Whom::Pid(pid) | Whom::Front(pid) => vec![*pid],
             Whom::Name(name) => {
                 let namesakes = Namesake::all_called(name);
                 found.refusal = namesakes.as_ref().err().cloned();
@@ -161,7 +163,7 @@ impl Search {
         let room = MAX_WATCHED_USERS.saturating_sub(self.covered.len());
         for pid in pids.into_iter().filter(|pid| !self.covered.contains(pid)).take(room) {
             let has_just_exited = |error: &Error| {
-                error.kind == ErrorKind::NoSuchTarget && self.whom != Whom::Pid(pid)
+                error.kind == ErrorKind::NoSuchTarget && matches!(self.whom, Whom::Name(_))
             };
             match Watch::start(pid, self.setting.clone()) {
                 Ok(watch) => found.watches.push(watch),
@@ -192,6 +194,21 @@ impl Watchlist {
         Ok(())
     }
 
+    /// The app that was in front until now keeps its history for as long as that lasts.
+    pub fn set_front(self: &Arc<Self>, pid: u32, setting: WatchSetting) -> Result<()> {
+        let was_in_front = |entry: &Entry| matches!(entry.whom, Whom::Front(old) if old != pid);
+        let old = self.take_out(was_in_front);
+        old.iter().flat_map(|entry| &entry.watches).for_each(|watch| watch.retire());
+        self.add_now(Whom::Front(pid), setting)
+    }
+
+    fn take_out(&self, is_it: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        let mut entries = lock(&self.entries);
+        let (taken, kept) = std::mem::take(entries.tidy()).into_iter().partition(is_it);
+        entries.list = kept;
+        taken
+    }
+
     /// Leaves the search to the finder, and any refusal to `status`.
     pub fn add_soon(self: &Arc<Self>, name: String, setting: WatchSetting) -> Result<()> {
         if let Some(search) = self.enter(Whom::Name(name), setting)? {
@@ -209,9 +226,11 @@ impl Watchlist {
         let active: Vec<_> = entries.tidy().iter().filter(|entry| entry.is_active()).collect();
         if active.iter().any(|it| it.whom == whom && setting.owner.may_see(it.setting.owner)) {
             return Ok(None);
-        } else if active.len() >= HistoryConfig::MAX_WATCHES {
+        }
+        let named = active.iter().filter(|it| !matches!(it.whom, Whom::Front(_))).count();
+        if named >= HistoryConfig::MAX_WATCHES && !matches!(whom, Whom::Front(_)) {
             return Err(ErrorKind::Busy
-                .because(format!("{} processes are watched already; unwatch one", active.len())));
+                .because(format!("{named} processes are watched already; unwatch one")));
         }
         if matches!(whom, Whom::Name(_)) && !entries.has_finder {
             let list = self.clone();
@@ -270,11 +289,7 @@ impl Watchlist {
             let has_pid = matches!(whom, Whom::Pid(pid) if entry.pids().contains(pid));
             caller.may_see(entry.setting.owner) && (entry.whom == *whom || has_pid)
         };
-        let mut entries = lock(&self.entries);
-        let (removed, kept): (Vec<_>, _) =
-            std::mem::take(entries.tidy()).into_iter().partition(is_it);
-        entries.list = kept;
-        drop(entries);
+        let removed = self.take_out(is_it);
         removed.iter().flat_map(|entry| &entry.watches).for_each(|watch| watch.stop());
         removed.first().map(drop).ok_or(
             ErrorKind::NotFound

@@ -7,7 +7,9 @@ mod hash;
 mod kept;
 pub mod proto;
 mod sample;
+mod sleep;
 mod space;
+mod span;
 mod spelled;
 mod stop;
 mod text;
@@ -19,7 +21,9 @@ pub use file::{Contents, MappedFile};
 pub use hash::{checksum, IntHasher, IntMap, IntSet};
 pub use kept::{Keeper, Kept};
 pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
+pub use sleep::{Sleep, SleepState, Waker, WakerKind};
 pub use space::{untagged, AddressSpace, ImageKey, Mapping};
+pub use span::{GapCause, Span};
 pub(crate) use spelled::spelled;
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
@@ -34,6 +38,8 @@ pub const SECOND: Nanos = 1_000_000_000;
 /// time.
 pub const ASLEEP: &str = "asleep";
 pub const RUNNABLE: &str = "runnable";
+/// The event for a thread's call stack as it ended another's sleep. Each sample counts one.
+pub const WAKEUP: &str = "wakeup";
 
 pub const KB: u64 = 1 << 10;
 pub const MB: u64 = 1 << 20;

@@ -73,7 +73,13 @@ impl Length {
 
 impl Trigger {
     pub const MAX_TAG_BYTES: usize = 128;
-    /// The source of what a caller reports.
+    /// The kind of a stall that a watch saw for itself.
+    pub const STALL: &'static str = "stall";
+
+    /// Whether the kind is one that only the system may report.
+    pub fn is_grave(kind: &str) -> bool {
+        ["anr", "watchdog"].contains(&kind)
+    }
 
     /// A kind as it is stored, or None if the text cannot be one.
     pub fn kind_from(text: &str) -> Option<String> {

@@ -3,7 +3,7 @@
 use super::feed::{Feed, Feeds};
 use super::record::{self, Header, HEADER_BYTES};
 use super::tally::{Gap, Tally};
-use crate::model::Nanos;
+use crate::model::{GapCause, Nanos};
 use crate::sys::perf::record::{LOST, SAMPLE};
 use crate::sys::perf::{flag, Attr, PerfEvent};
 use crate::sys::ring::{OverwriteRing, Ring};
@@ -53,6 +53,8 @@ pub struct Channel {
     pub feeds: Feeds,
     reach: Reach,
     pub ring_bytes: u64,
+    /// A ring buffer wakes its reader each time that this much has been written.
+    wakeup_bytes: u32,
     pub lanes: Vec<Lane>,
     checked_at: Nanos,
     paused: bool,
@@ -61,9 +63,25 @@ pub struct Channel {
 impl Channel {
     /// Opens the events disabled. With `Reach::PerThread` there are none until `attach`.
     pub fn open(feeds: Vec<Feed>, reach: Reach, ring_bytes: u64) -> Result<Self, OpenFault> {
-        let feeds = Feeds::new(feeds);
-        let mut channel =
-            Self { feeds, reach, ring_bytes, lanes: Vec::new(), checked_at: 0, paused: false };
+        let wakeup_bytes = u32::try_from(ring_bytes / 4).unwrap_or(u32::MAX);
+        Self::open_waking_at(wakeup_bytes, feeds, reach, ring_bytes)
+    }
+
+    pub fn open_waking_at(
+        wakeup_bytes: u32,
+        feeds: Vec<Feed>,
+        reach: Reach,
+        ring_bytes: u64,
+    ) -> Result<Self, OpenFault> {
+        let mut channel = Self {
+            feeds: Feeds::new(feeds),
+            reach,
+            ring_bytes,
+            wakeup_bytes,
+            lanes: Vec::new(),
+            checked_at: 0,
+            paused: false,
+        };
         if reach == Reach::Listed {
             return Ok(channel);
         }
@@ -86,7 +104,7 @@ impl Channel {
         let events =
             (self.reach != Reach::PerThread).then(|| self.feeds.open(flag::DISABLED, tid, cpu));
         let events = events.transpose().map_err(OpenFault::Event)?.unwrap_or_default();
-        let wakeup_bytes = u32::try_from(self.ring_bytes / 4).unwrap_or(u32::MAX);
+        let wakeup_bytes = self.wakeup_bytes;
         let direction = if self.feeds.write_backward() { flag::WRITE_BACKWARD } else { 0 };
         let attr =
             Attr { wakeup_bytes, ..Attr::dummy(flag::DISABLED | flag::WATERMARK | direction) };
@@ -167,7 +185,19 @@ impl Channel {
         self.lanes.iter().flat_map(|lane| &lane.events)
     }
 
-    /// Each is readable when its ring is a quarter full.
+    /// Takes note of all that the kernel has published.
+    pub fn refresh(&mut self) {
+        self.lanes.iter_mut().for_each(Lane::refresh);
+    }
+
+    /// A ring buffer reports a loss only with its next record. These are the indexes of the lanes
+    /// that had no room for one of this size at the last `refresh`.
+    pub fn full_lanes(&self, record_bytes: u64) -> Vec<usize> {
+        let is_full = |lane: &Lane| lane.unread_bytes() + record_bytes > self.ring_bytes;
+        (0..self.lanes.len()).filter(|&index| is_full(&self.lanes[index])).collect()
+    }
+
+    /// Each is readable when its ring buffer has filled by `wakeup_bytes`.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.lanes.iter().map(|lane| lane.owner.as_fd())
     }
@@ -202,7 +232,7 @@ impl Channel {
                     last_check
                 }
             };
-            Some(Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() })
+            Some(Gap { cause: GapCause::CpuOffline, cpu, from, to: clock::monotonic() })
         };
         online.into_iter().filter_map(&mut revive).collect()
     }
@@ -279,8 +309,9 @@ impl Lane {
         self.lost_counted().saturating_sub(self.lost_reported)
     }
 
-    fn gap_until(&self, to: Nanos) -> Gap {
-        Gap { cause: Gap::RING_FULL, cpu: self.cpu, from: self.last_time.min(to), to }
+    /// From the last record that was taken.
+    pub fn gap_until(&self, to: Nanos) -> Gap {
+        Gap { cause: GapCause::RingFull, cpu: self.cpu, from: self.last_time.min(to), to }
     }
 
     /// Of a ring that is overwritten.

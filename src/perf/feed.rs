@@ -11,11 +11,13 @@ pub struct Feed {
     pub attr: Attr,
     /// Gives the attr its code on each CPU, and its group. None to open the attr as it is.
     pub event: Option<Event>,
+    /// For a tracepoint. The kernel samples only the hits that pass it.
+    pub filter: Option<String>,
 }
 
 impl From<Attr> for Feed {
     fn from(attr: Attr) -> Self {
-        Self { attr, event: None }
+        Self { attr, event: None, filter: None }
     }
 }
 
@@ -32,6 +34,7 @@ pub struct Origin {
     pub event: u8,
     /// Set where the samples have no period field.
     pub period: Option<u64>,
+    pub has_payload: bool,
 }
 
 pub struct Feeds {
@@ -60,9 +63,11 @@ impl Feeds {
             let Some(attr) = feed.attr_on(cpu) else { continue };
             let attr = Attr { flags: attr.flags | flags, ..attr };
             let event = PerfEvent::open_in(opened.get(leader), attr, tid, cpu)?;
+            feed.filter.iter().try_for_each(|filter| event.set_filter(filter))?;
+            let has_payload = attr.sample_type & field::RAW != 0;
             let period =
                 (attr.sample_type & field::PERIOD == 0).then_some(attr.period_or_frequency);
-            self.origins.insert(event.id()?, Origin { event: index as u8, period });
+            self.origins.insert(event.id()?, Origin { event: index as u8, period, has_payload });
             opened.push(event);
         }
         Ok(opened)

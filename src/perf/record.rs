@@ -87,6 +87,8 @@ pub struct RawSample<'a> {
     pub event_id: u64,
     pub address: u64,
     pub in_user_mode: bool,
+    /// A tracepoint's fields.
+    pub payload: &'a [u8],
     chain: &'a [u8],
     /// The registers and stack, unread.
     rest: &'a [u8],
@@ -104,15 +106,17 @@ impl<'a> RawSample<'a> {
         let mut fields = Fields(body);
         let (event_id, address) = (fields.u64()?, fields.u64()?);
         let (pid, tid, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
-        let Origin { event, period } = origin(event_id);
+        let Origin { event, period, has_payload } = origin(event_id);
         let (cpu, period) = (fields.u64()? as u32, period.or_else(|| fields.u64())?);
         let frames = fields.u64()?;
         let chain = fields.take(frames.checked_mul(8)?)?;
+        let payload_bytes = if has_payload { fields.u32()? } else { 0 };
+        let payload = fields.take(payload_bytes.into())?;
         // A thread that is nearly gone has given up its id.
         let tid = if tid == u32::MAX { pid } else { tid };
         let tick = Tick { time, cpu, pid, tid, period, event };
         let in_user_mode = misc & MISC_MODE == MISC_USER;
-        Some(Self { tick, event_id, address, in_user_mode, chain, rest: fields.0 })
+        Some(Self { tick, event_id, address, in_user_mode, payload, chain, rest: fields.0 })
     }
 
     /// The part of the kernel's own walk that follows a context marker.
@@ -120,6 +124,11 @@ impl<'a> RawSample<'a> {
         let words = self.chain.chunks_exact(8).filter_map(|word| Fields(word).u64());
         let part = words.skip_while(move |&word| word != context).skip(1);
         part.take_while(|&word| word < CONTEXT_LOWEST)
+    }
+
+    /// For an event that samples any user register.
+    pub fn is_of_kernel_thread(&self) -> bool {
+        Fields(self.rest).u64() == Some(0)
     }
 
     /// None for a kernel thread, and for an event that copies no stacks.

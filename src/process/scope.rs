@@ -3,7 +3,7 @@
 use super::rewrites;
 use super::sources::MapSources;
 use super::table::{Process, ProcessTable};
-use crate::model::{AddressSpace, Gate, Nanos, ProcessId, Tick};
+use crate::model::{AddressSpace, Gate, IntSet, Nanos, ProcessId, Tick};
 use crate::perf::{Change, ChangeKind, Changes, Tally};
 use crate::sys::{clock, procfs};
 use std::sync::Arc;
@@ -22,7 +22,11 @@ pub struct Scope {
     /// A process may change its uid at any time, so a verdict holds for one round of reading.
     round: u64,
     began: Nanos,
-    /// Whether a thread of the target may have a new name.
+    /// Whether it covers a process only from its first sample on.
+    grows: bool,
+    /// The target, or the processes that are watched.
+    pub named_pids: IntSet<u32>,
+    /// Whether a thread of one of those may have a new name.
     pub threads_changed: bool,
 }
 
@@ -50,19 +54,25 @@ impl Scope {
             (process.started_by_boottime, process.stale) = (started_boottime, true);
             table.insert(pid, process);
         }
-        let (command_name, round, began) = (None, 0, clock::monotonic());
         Self {
             changes,
             table,
             sources,
             target,
             awaits_exec,
-            command_name,
+            command_name: None,
             gate,
-            round,
-            began,
+            round: 0,
+            began: clock::monotonic(),
+            grows: false,
+            named_pids: target.iter().map(|target| target.pid).collect(),
             threads_changed: true,
         }
+    }
+
+    /// Covers any process that it is asked about, and spends nothing on the others.
+    pub fn growing(changes: Changes, sources: Arc<MapSources>, gate: Option<Gate>) -> Self {
+        Self { grows: true, ..Self::new(changes, sources, None, false, gate) }
     }
 
     /// Call after refreshing the sample rings: every change that a sample in them depends on was
@@ -85,6 +95,7 @@ impl Scope {
     pub fn advance_to(&mut self, time: Nanos, tally: &mut Tally) {
         while let Some(mut change) = self.changes.next_until(time) {
             match change.kind {
+                ChangeKind::Fork { .. } | ChangeKind::Exec(_) if self.grows => {}
                 ChangeKind::Fork { parent_pid, .. } if parent_pid != change.pid => {
                     self.look_up(parent_pid, tally)
                 }
@@ -93,7 +104,7 @@ impl Scope {
                     rewrites::date(&mut change, self.began)
                 }
                 ChangeKind::Rename(_) => {
-                    self.threads_changed |= self.target_pid() == Some(change.pid)
+                    self.threads_changed |= self.named_pids.contains(&change.pid)
                 }
                 _ => {}
             }

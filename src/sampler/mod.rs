@@ -11,6 +11,6 @@ mod watched;
 
 pub use opening::probe;
 pub use plan::Plan;
-pub use setup::Setup;
+pub use setup::{HistoryEvent, Setup};
 pub use stream::Sampler;
 pub use watched::Watched;

@@ -86,7 +86,8 @@ fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
 fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Result<Opened> {
     let with_attr = |event: &Event| (event.clone(), sampling_attr(plan, event, with_kernel));
     let sampled: Vec<_> = events.iter().map(with_attr).collect();
-    let feeds = sampled.iter().cloned().map(|(event, attr)| Feed { attr, event: Some(event) });
+    let feeds =
+        sampled.iter().cloned().map(|(event, attr)| Feed { event: Some(event), ..attr.into() });
     let switches = plan
         .off_cpu
         .then(|| switch_attr(sampling_attr(plan, &Event::CPU_CLOCK, with_kernel)).into());

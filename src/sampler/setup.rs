@@ -3,9 +3,20 @@
 use super::Watched;
 use crate::capture::format::OFF_CPU_CONFIG;
 use crate::capture::{EventInfo, Layout};
-use crate::model::{ASLEEP, RUNNABLE, SECOND};
+use crate::model::{ASLEEP, RUNNABLE, SECOND, WAKEUP};
 use crate::pmu::Event;
 use crate::sys::perf::{Attr, TYPE_SOFTWARE};
+
+/// The places of the events in `Setup::of_history`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HistoryEvent {
+    Running,
+    Asleep,
+    Runnable,
+    Wakeup,
+    /// What system-wide history samples on in place of the timer. It is added when it is met.
+    Counter,
+}
 
 #[derive(Clone, Default)]
 pub struct Setup {
@@ -27,16 +38,20 @@ impl Setup {
         let mut setup =
             Self { events: vec![(Event::CPU_CLOCK, timer)], with_kernel: true, ..Self::default() };
         setup.add_off_cpu();
+        setup.add_derived(WAKEUP, OFF_CPU_CONFIG + 2);
         setup
     }
 
     /// Two events for one feed: its samples are sorted into them when their threads come back.
     pub(super) fn add_off_cpu(&mut self) {
-        for (name, config) in [ASLEEP, RUNNABLE].into_iter().zip(OFF_CPU_CONFIG..) {
-            let attr =
-                Attr { kind: TYPE_SOFTWARE, config, period_or_frequency: 1, ..Attr::default() };
-            self.events.push((Event { name: name.into(), ..Event::CPU_CLOCK }, attr));
-        }
+        self.add_derived(ASLEEP, OFF_CPU_CONFIG);
+        self.add_derived(RUNNABLE, OFF_CPU_CONFIG + 1);
+    }
+
+    /// An event that the kernel does not have.
+    fn add_derived(&mut self, name: &'static str, config: u64) {
+        let attr = Attr { kind: TYPE_SOFTWARE, config, period_or_frequency: 1, ..Attr::default() };
+        self.events.push((Event { name: name.into(), ..Event::CPU_CLOCK }, attr));
     }
 
     /// The index of the first of those two.

@@ -5,13 +5,14 @@ use super::opening::{self, Opened};
 use super::{Plan, Setup, Watched};
 use crate::image::Images;
 use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
-use crate::perf::{record, Channel, OpenFault, RawSample, Tally};
+use crate::perf::record::{self, Header};
+use crate::perf::{read_in_order, Channel, Entry, OpenFault, RawSample, Tally};
 use crate::process::{MapSources, Scope};
 use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::cpu::CpuChanges;
 use crate::sys::perf::record::{
-    MISC_PREEMPTED, MISC_SWITCH_OUT, SAMPLE, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE,
+    MISC_PREEMPTED, MISC_SWITCH_OUT, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE,
 };
 use crate::sys::{procfs, wait};
 use std::os::fd::BorrowedFd;
@@ -43,7 +44,6 @@ pub struct Sampler {
     watched: Option<(Watched, IntSet<u32>)>,
     upkeep_due: Nanos,
     resumes: CpuChanges,
-    scratch: Vec<u8>,
 }
 
 impl Sampler {
@@ -75,7 +75,6 @@ impl Sampler {
             first_events: IntMap::default(),
             upkeep_due: clock::monotonic() + UPKEEP,
             resumes: CpuChanges::of_resumes(),
-            scratch: Vec::new(),
         };
         if sampler.off_cpu.is_some() {
             sampler.scope.begin_round(&mut sampler.tally);
@@ -202,66 +201,40 @@ impl Sampler {
     }
 
     fn read_until(&mut self, now: Nanos, sink: &mut dyn FnMut(&Sample)) {
-        let Self { samples, scope, stacks, tally, scratch, first_events, off_cpu, watched, .. } =
-            self;
+        let Self { samples, scope, stacks, tally, first_events, off_cpu, watched, .. } = self;
         let is_wanted =
             |tick: Tick| watched.as_ref().is_none_or(|(_, found)| found.contains(&tick.tid));
         let inherits = self.setup.per_thread && watched.is_none();
-        samples.lanes.iter_mut().for_each(|lane| lane.refresh());
+        samples.refresh();
         scope.begin_round(tally);
         stacks.catch_up(&mut through(off_cpu, sink));
-        let mut heads: Vec<_> =
-            samples.lanes.iter_mut().map(|lane| lane.peek(scratch, tally)).collect();
-        loop {
-            let due =
-                heads.iter().enumerate().filter_map(|(index, head)| head.map(|head| (index, head)));
-            let Some((index, (header, time))) = due.min_by_key(|&(_, (_, time))| time) else {
-                break;
-            };
-            // Another CPU may yet publish an earlier one. A time far ahead is garbage.
-            if time > now && time - now < SECOND {
-                break;
+        read_in_order(&mut [samples], now, tally, |_, entry, tally| match entry {
+            Entry::Sample(raw) => {
+                if !is_wanted(raw.tick) || (inherits && !is_first_event(first_events, &raw)) {
+                    return;
+                }
+                scope.advance_to(raw.tick.time, tally);
+                if let Some(subject) = scope.subject(raw.tick, tally) {
+                    stacks.add(&raw, subject, &mut through(off_cpu, sink));
+                }
             }
-            let (lane, feeds) = (&mut samples.lanes[index], &samples.feeds);
-            if let Some(lost) = lane.take_loss(header, time, scratch, tally) {
-                tally.lost_samples += lost;
-            } else {
-                lane.take(header, time, scratch, |body| {
-                    match (header.kind, RawSample::parse(header.misc, body, |id| feeds.origin(id)))
-                    {
-                        (SAMPLE, Some(raw)) => {
-                            if !is_wanted(raw.tick)
-                                || (inherits && !is_first_event(first_events, &raw))
-                            {
-                                return;
-                            }
-                            scope.advance_to(time, tally);
-                            if let Some(subject) = scope.subject(raw.tick, tally) {
-                                stacks.add(&raw, subject, &mut through(off_cpu, sink));
-                            }
-                        }
-                        (SWITCH | SWITCH_CPU_WIDE, _) => {
-                            let Some((tick, off_cpu)) =
-                                record::trailer_tick(body).zip(off_cpu.as_mut())
-                            else {
-                                return;
-                            };
-                            scope.advance_to(time, tally);
-                            // A switch that is withheld is no sample.
-                            let withheld = tally.withheld_samples;
-                            scope.subject(tick, tally).into_iter().for_each(|subject| {
-                                off_cpu.switch(tick, switch_of(header.misc), &subject)
-                            });
-                            tally.withheld_samples = withheld;
-                        }
-                        (THROTTLE, _) => tally.throttles += 1,
-                        (UNTHROTTLE, _) => {}
-                        _ => tally.skipped_records += 1,
-                    }
-                });
+            Entry::Loss(_, lost) => tally.lost_samples += lost,
+            Entry::Other(Header { kind: SWITCH | SWITCH_CPU_WIDE, misc, .. }, body) => {
+                let Some((tick, off_cpu)) = record::trailer_tick(body).zip(off_cpu.as_mut()) else {
+                    return;
+                };
+                scope.advance_to(tick.time, tally);
+                // A switch that is withheld is no sample.
+                let withheld = tally.withheld_samples;
+                if let Some(subject) = scope.subject(tick, tally) {
+                    off_cpu.switch(tick, switch_of(misc), &subject);
+                }
+                tally.withheld_samples = withheld;
             }
-            heads[index] = lane.peek(scratch, tally);
-        }
+            Entry::Other(Header { kind: THROTTLE, .. }, _) => tally.throttles += 1,
+            Entry::Other(Header { kind: UNTHROTTLE, .. }, _) => {}
+            Entry::Other(..) => tally.skipped_records += 1,
+        });
         scope.advance_to(now, tally);
     }
 

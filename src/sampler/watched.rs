@@ -33,7 +33,7 @@ impl Watched {
 
     /// Those of the process's threads that are to be watched and are not in `known`, which gets
     /// them.
-    pub(super) fn find(&self, pid: u32, known: &mut IntSet<u32>) -> Vec<u32> {
+    pub fn find(&self, pid: u32, known: &mut IntSet<u32>) -> Vec<u32> {
         let mut threads = procfs::threads(pid).unwrap_or_default();
         known.retain(|tid| threads.contains(tid));
         threads.retain(|&tid| {

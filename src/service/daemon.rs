@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 const ANDROID_CONFIG: &str = "/system_ext/etc/profilerd.textproto";
+/// Where the rc file puts them.
+const ANDROID_TRACE_EVENTS: &str = "/dev/profilerd_events";
 /// profilerd.rc holds zygote back until this exists, so that its mappings are seen.
 const ANDROID_STARTED: &str = "/dev/profilerd/started";
 
@@ -33,6 +35,10 @@ struct Arguments {
     /// Read the log from this socket, for jank and ANRs [default: logd's, on Android]
     #[arg(long, value_name = "SOCKET")]
     logd: Option<PathBuf>,
+    /// A copy of tracefs's events/, for a daemon that may not read the real one [default: init's
+    /// copy on Android, else tracefs]
+    #[arg(long, value_name = "DIR")]
+    trace_events: Option<PathBuf>,
     /// Stands in for /sys, for the nodes of devices such as the lenders of counters
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     device_sysfs: PathBuf,
@@ -103,6 +109,9 @@ fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
             data_dir: &data_dir,
             device_sysfs: Some(&arguments.device_sysfs),
             logd: arguments.logd,
+            trace_events: arguments
+                .trace_events
+                .or(ON_ANDROID.then(|| ANDROID_TRACE_EVENTS.into())),
         },
         warnings,
     )?;

@@ -6,6 +6,7 @@ use super::doctor::Doctor;
 use super::methods::{Anomalies, Markers};
 use crate::config::Config;
 use crate::model::{ErrorKind, Nanos, Result, SECOND};
+use crate::perf::tracepoints::TracepointSource;
 use crate::platform::advice::Advice;
 use crate::pmu::{Counters, Lenders};
 use crate::process::{Follower, MapSources};
@@ -45,12 +46,14 @@ pub struct Places<'a> {
     pub device_sysfs: Option<&'a Path>,
     /// In place of Android's.
     pub logd: Option<PathBuf>,
+    /// In place of tracefs's `events/`.
+    pub trace_events: Option<PathBuf>,
 }
 
 impl Service {
     /// `warnings` are shown in `status`.
     pub fn new(config: Config, places: Places, warnings: Vec<String>) -> Result<Self> {
-        let Places { data_dir, device_sysfs, logd } = places;
+        let Places { data_dir, device_sysfs, logd, trace_events } = places;
         Advice { build: config.access.build, tier: procfs::own_tier() }.install();
         let store = Store::new(data_dir, config.store.clone());
         let open_lenders = |sysfs| Lenders::open(data_dir, sysfs, true);
@@ -75,6 +78,7 @@ impl Service {
             Arc::new(MapSources::new(follower)),
             counters,
             timeline.clone(),
+            Arc::new(TracepointSource::new(trace_events)),
         );
         let access = Arc::new(Access::new(config.access.clone()));
         let on_captured = announce::on_captured(config.store.dropbox);
@@ -98,7 +102,7 @@ impl Service {
         // Of a daemon's config, only these mean anything to one recording.
         let Config { limits, store, timeline, .. } = config;
         let config = Config { limits, store, timeline, ..Config::default() };
-        let places = Places { data_dir, device_sysfs: None, logd: None };
+        let places = Places { data_dir, device_sysfs: None, logd: None, trace_events: None };
         Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
     }
 

@@ -44,6 +44,14 @@ fn described(manifest: &Manifest) -> CaptureInfo {
         truncatedStacks: signed(manifest.counts.truncated_stacks()),
         emptyReason: manifest.empty_reason().into(),
         verdict: manifest.verdict().into(),
+        rootKind: manifest.root_cause.kind().into(),
+        rootWait: manifest.root_cause.wait().into(),
+        rootPid: manifest.root_cause.pid() as i32,
+        rootTid: manifest.root_cause.tid() as i32,
+        rootProcessName: manifest.root_cause.process().into(),
+        rootThreadName: manifest.root_cause.thread().into(),
+        rootFunction: manifest.root_cause.function().into(),
+        rootMillis: signed(manifest.root_cause.length_ns() / MILLISECOND),
         ..Default::default()
     }
 }

@@ -3,7 +3,7 @@
 use super::Request;
 use crate::capture::{format, Counts};
 use crate::model::proto::manifest as proto;
-use crate::model::{Cut, Kept, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{Cut, GapCause, Kept, StopReason, KB, MILLISECOND, SECOND};
 use crate::perf::{Gap, Tally};
 use crate::platform::advice::Advice;
 use crate::process::Target;
@@ -100,7 +100,7 @@ impl Outcome<'_> {
     pub fn write_to(&self, manifest: &mut proto::Manifest) {
         let Self { tally, counts, .. } = self;
         let gap = |gap: &Gap| proto::Gap {
-            cause: Some(gap.cause.into()),
+            cause: Some(gap.cause.to_string()),
             cpu: Some(gap.cpu),
             from_monotonic_ns: Some(gap.from),
             to_monotonic_ns: Some(gap.to),
@@ -132,7 +132,8 @@ impl Outcome<'_> {
     fn notes(&self) -> Vec<String> {
         let Self { setup, tally, counts, .. } = self;
         let cut = |cause| counts.cuts.get(&cause).copied().unwrap_or(0);
-        let offline = tally.gaps.iter().filter(|gap| gap.cause == Gap::CPU_OFFLINE).count() as u64;
+        let offline =
+            tally.gaps.iter().filter(|gap| gap.cause == GapCause::CpuOffline).count() as u64;
         let advice = Advice::here();
         let blind = format!(
             "stacks stop at code whose mapping was missed. {}.",

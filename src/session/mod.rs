@@ -20,7 +20,7 @@ mod sampling;
 mod stat;
 mod top;
 
-pub use admission::{Admission, Class, MAX_WATCHED_USERS};
+pub use admission::{Admission, Class, Place, MAX_WATCHED_USERS};
 pub use ending::Ending;
 pub use probe::Probe;
 pub use registry::{Running, Sessions};

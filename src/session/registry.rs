@@ -10,6 +10,7 @@ use super::{Breakdown, Probe, Request};
 use crate::config::Limit;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Nanos, Result, StopReason};
+use crate::perf::tracepoints::TracepointSource;
 use crate::pmu::Counters;
 use crate::process::MapSources;
 use crate::sampler::Plan;
@@ -91,6 +92,7 @@ pub struct Sessions {
     pub counts: Results,
     pub feeds: Feeds,
     pub timeline: Arc<Timeline>,
+    pub tracepoints: Arc<TracepointSource>,
     list: Mutex<SessionList>,
     changed: Condvar,
 }
@@ -110,6 +112,7 @@ impl Sessions {
         sources: Arc<MapSources>,
         counters: Arc<Counters>,
         timeline: Arc<Timeline>,
+        tracepoints: Arc<TracepointSource>,
     ) -> Arc<Self> {
         Arc::new(Self {
             admission: Admission::new(limit),
@@ -119,6 +122,7 @@ impl Sessions {
             counts: Results::default(),
             feeds: Feeds::default(),
             timeline,
+            tracepoints,
             list: Mutex::default(),
             changed: Condvar::new(),
         })

@@ -73,6 +73,11 @@ impl Stacks {
         !self.queue.is_empty()
     }
 
+    /// The time of the first sample that waits.
+    pub fn waiting_since(&self) -> Option<Nanos> {
+        self.queue.front().map(|first| first.tick.time)
+    }
+
     /// Whether to catch up soon. Each round's JIT frames wait for a reading of ART's lists, and
     /// hurrying for those would make the rounds ever shorter.
     pub fn is_in_a_hurry(&self) -> bool {
@@ -91,7 +96,8 @@ impl Stacks {
         self.set_kernel_frames(raw);
         let mut unfinished = self.set_user_frames(raw, &subject);
         let Subject { space, process_name, thread_name, blind, .. } = subject;
-        let (tick, stack) = (raw.tick, &mut self.stack);
+        let tick = raw.tick;
+        let stack = &mut self.stack;
         if self.queue.is_empty() && join(&mut self.joiner, &mut unfinished, tick, space, stack) {
             let view = self.views.of(space, stack, &mut self.loader);
             if !view.is_early {
@@ -100,6 +106,29 @@ impl Stacks {
                 return sink(&Sample { tick, process_name, thread_name, space: view.space, stack });
             }
         }
+        self.enqueue(tick, unfinished, subject, sink);
+    }
+
+    /// For a stack that was not copied by the kernel.
+    pub fn add_copy(
+        &mut self,
+        tick: Tick,
+        registers: Registers,
+        bytes: Vec<u8>,
+        subject: Subject,
+        sink: &mut dyn FnMut(&Sample),
+    ) {
+        self.stack = Stack::default();
+        self.enqueue(tick, Some(Unfinished::Copy(Box::new(registers), bytes)), subject, sink);
+    }
+
+    fn enqueue(
+        &mut self,
+        tick: Tick,
+        unfinished: Option<Unfinished>,
+        Subject { space, process_name, thread_name, blind, .. }: Subject,
+        sink: &mut dyn FnMut(&Sample),
+    ) {
         let copied = match &unfinished {
             Some(Unfinished::Copy(registers, bytes)) => size_of_val(&**registers) + bytes.len(),
             Some(Unfinished::Join(marks)) => size_of_val(&marks[..]),
@@ -109,7 +138,7 @@ impl Stacks {
         let memory_bytes = 2 * size_of::<Waiting>() + 8 * words + copied;
         self.queue_bytes += memory_bytes;
         self.queue.push_back(Waiting {
-            tick: raw.tick,
+            tick,
             process_name: process_name.into(),
             thread_name: thread_name.into(),
             space: space.clone(),

@@ -3,10 +3,12 @@
 //! Every name comes out of a `SymbolTable`. A capture embeds the tables of its `SampledImage`s, and
 //! the host reads them back. `Symbolizer` keeps the same tables for the daemon's own use.
 
+mod readable;
 mod sampled;
 mod symbolizer;
 mod table;
 
+pub use readable::readable;
 pub use sampled::{kernel_table, NameHolder, SampledImage};
 pub use symbolizer::{Name, Symbolizer};
 pub use table::{Placement, SymbolTable};

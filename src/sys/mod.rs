@@ -11,7 +11,9 @@ pub mod perf;
 pub mod procfs;
 pub mod ring;
 pub mod signal;
+pub mod tasks;
 #[cfg(feature = "host")]
 pub mod terminal;
 pub mod thread;
+pub mod tracefs;
 pub mod wait;

@@ -2,6 +2,7 @@
 
 use super::clock;
 use crate::model::Nanos;
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
@@ -25,6 +26,7 @@ pub mod field {
     pub const CALLCHAIN: u64 = 1 << 5;
     pub const CPU: u64 = 1 << 7;
     pub const PERIOD: u64 = 1 << 8;
+    pub const RAW: u64 = 1 << 10;
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
@@ -94,6 +96,7 @@ const READ_LOST: u64 = 1 << 4;
 const IOCTL_ENABLE: u16 = 0x2400;
 const IOCTL_DISABLE: u16 = 0x2401;
 const IOCTL_SET_OUTPUT: u16 = 0x2405;
+const IOCTL_SET_FILTER: u32 = 0x4008_2406;
 const IOCTL_ID: u32 = 0x8008_2407;
 
 /// The parts of `perf_event_attr` in use. Times are always on the monotonic clock.
@@ -207,6 +210,16 @@ impl PerfEvent {
     /// Sends this event's records to the ring of another on the same CPU.
     pub fn write_to(&self, ring_owner: &Self) -> io::Result<()> {
         self.control(IOCTL_SET_OUTPUT, ring_owner.0.as_raw_fd())
+    }
+
+    /// For a tracepoint, in the language of tracefs's `filter` files. It can be set only once.
+    pub fn set_filter(&self, filter: &str) -> io::Result<()> {
+        let filter = CString::new(filter)?;
+        // SAFETY: the request reads a string, which ends in a zero and outlives the call.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), IOCTL_SET_FILTER as _, filter.as_ptr()) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
     }
 
     /// What its samples carry as their identifier.

@@ -217,6 +217,13 @@ pub fn kernel_setting<T: std::str::FromStr>(name: &str) -> Option<T> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
+/// Whether our pids are the kernel's own, as those in tracepoints are.
+pub fn has_kernel_pids() -> bool {
+    const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
+    // A kernel with no pid namespaces has no such link.
+    fs::read_link("/proc/self/ns/pid").map_or(true, |link| link.as_os_str() == FIRST_PID_NAMESPACE)
+}
+
 pub fn boot_id() -> Option<String> {
     kernel_setting("random/boot_id")
 }

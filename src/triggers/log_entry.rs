@@ -11,6 +11,8 @@ const HEADER_BYTES: usize = 28;
 const EVENTS_BUFFER: u32 = 2;
 const AM_ANR: u32 = 30008;
 const WATCHDOG: u32 = 2802;
+/// `wm_on_top_resumed_gained_called`, which the app logs itself.
+const TOP_RESUMED_GAINED: u32 = 30064;
 const SCREEN_TOGGLED: u32 = 70000;
 const WATCHDOG_TIMEOUT: Nanos = 60 * SECOND;
 /// Longer than any history, and than any stall that a device survives.
@@ -30,13 +32,15 @@ pub enum Report {
     LateComposition(Trigger),
     /// The main display's.
     Screen(ScreenState),
+    /// This process says that its activity has come to the front.
+    InFront(u32),
 }
 
 impl Report {
     pub fn stall_ended(&self) -> Option<Nanos> {
         match self {
             Self::Stall(trigger) | Self::LateComposition(trigger) => Some(trigger.ended),
-            Self::Screen(_) => None,
+            Self::Screen(_) | Self::InFront(_) => None,
         }
     }
 }
@@ -66,6 +70,9 @@ pub fn report_in(packet: &[u8], now: Now, refresh_hz: u32) -> Option<Report> {
         payload: packet.get(header_bytes..)?.get(..payload_bytes)?,
     };
     match word(20)? {
+        EVENTS_BUFFER if entry.payload.starts_with(&TOP_RESUMED_GAINED.to_le_bytes()) => {
+            Some(Report::InFront(entry.pid))
+        }
         EVENTS_BUFFER if entry.uid == SYSTEM_UID => entry.event(),
         EVENTS_BUFFER => None,
         _ => entry.line(refresh_hz),

@@ -1,7 +1,7 @@
 //! Reads the log as `logcat` does, to hear of jank and ANRs with no change to the framework.
 
 use super::log_entry::{self, Now, Report, SYSTEM_UID};
-use super::Outlet;
+use super::{OnAppInFront, Outlet};
 use crate::model::{printable_path, Nanos, Trigger, SECOND};
 use crate::platform::screen::Screen;
 use crate::sys::clock_log::ClockLog;
@@ -26,13 +26,19 @@ pub(super) struct Reader {
     path: PathBuf,
     refresh_hz: u32,
     screen: Arc<Screen>,
+    on_app_in_front: OnAppInFront,
     surface_flinger: Option<u32>,
     search_due: Nanos,
 }
 
 impl Reader {
-    pub fn new(path: PathBuf, refresh_hz: u32, screen: Arc<Screen>) -> Self {
-        Self { path, refresh_hz, screen, surface_flinger: None, search_due: 0 }
+    pub fn new(
+        path: PathBuf,
+        refresh_hz: u32,
+        screen: Arc<Screen>,
+        on_app_in_front: OnAppInFront,
+    ) -> Self {
+        Self { path, refresh_hz, screen, on_app_in_front, surface_flinger: None, search_due: 0 }
     }
 
     pub fn run(mut self, outlet: &Outlet) {
@@ -97,6 +103,9 @@ impl Reader {
                 }
             }
             Report::Screen(state) => self.screen.set_logged(Some(state)),
+            // Any app can write the entry, but only the system lowers a process's score to zero.
+            Report::InFront(pid) if procfs::oom_adjustment(pid).is_some_and(|score| score > 0) => {}
+            Report::InFront(pid) => (self.on_app_in_front)(pid),
         }
     }
 

@@ -27,6 +27,9 @@ const ANDROID_LOGD: &str = "/dev/socket/logdr";
 /// How each source is doing, by its name.
 pub type SourceStates = Arc<Mutex<BTreeMap<String, String>>>;
 
+/// Is given the app's pid.
+pub type OnAppInFront = Box<dyn Fn(u32) + Send>;
+
 /// A source's way to the rest of the daemon.
 struct Outlet {
     name: String,
@@ -54,6 +57,7 @@ pub fn start_sources(
     logd: Option<PathBuf>,
     screen: Arc<Screen>,
     submit: Arc<dyn Fn(Trigger) + Send + Sync>,
+    on_app_in_front: OnAppInFront,
 ) -> Result<SourceStates> {
     let states = SourceStates::default();
     let start = |name: String, run: Box<dyn FnOnce(&Outlet) + Send>| {
@@ -61,7 +65,7 @@ pub fn start_sources(
         crate::sys::thread::spawn(name, move || run(&outlet)).map(drop)
     };
     if let Some(socket) = logd_socket(config, logd) {
-        let reader = logd::Reader::new(socket, config.refresh_hz, screen);
+        let reader = logd::Reader::new(socket, config.refresh_hz, screen, on_app_in_front);
         start("logd".into(), Box::new(move |outlet| reader.run(outlet)))?;
     }
     for threshold in config.pressures.iter().cloned() {

@@ -44,6 +44,13 @@ impl Registers {
         }
     }
 
+    /// With no other register known.
+    pub fn at(arch: Arch, pc: u64, sp: u64) -> Self {
+        let mut registers = Self { pc, ..Self::default() };
+        registers.set(Abi::of(arch).sp, sp);
+        registers
+    }
+
     /// From a sample taken with `sample_mask`.
     pub fn from_sample(arch: Arch, sampled: &[u8]) -> Self {
         let mut words = sampled.chunks_exact(8).filter_map(|word| word.first_chunk().copied());

@@ -1,7 +1,7 @@
 //! What a capture places in time beside its samples, for the formats that have a timeline.
 
 use crate::analysis::profile::Source;
-use crate::explain::Span;
+use crate::explain::reported_span;
 use crate::model::proto::manifest::Gauge;
 use crate::model::Nanos;
 
@@ -43,7 +43,7 @@ pub fn marks(source: &Source) -> Vec<Mark> {
         } else {
             format!("{}: {}", it.kind(), it.tag())
         },
-        from: Span::of_trigger(it).from,
+        from: reported_span(it).from,
         to: it.ended_monotonic_ns(),
         pid: it.pid(),
         tid: it.tid(),

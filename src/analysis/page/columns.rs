@@ -124,6 +124,7 @@ impl<'a> Columns<'a> {
                 State::Running => ("running", false),
                 State::Asleep => ("asleep", true),
                 State::Runnable => ("runnable", true),
+                State::Waking => ("waking", false),
             };
             let is_time = is_span || is_timer(name);
             json!({ "name": printable(name), "activity": activity, "isTime": is_time })

@@ -14,7 +14,7 @@ use std::io::{self, Write};
 
 pub use annotate::{functions_to_list, write_listings};
 pub use diff::Comparison;
-pub use explain::{write_explanations, Explained};
+pub use explain::write_explanations;
 pub use gprof::Gprof;
 pub use heading::{counts, omissions, write_report};
 pub use info::Info;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use super::input::{reading_bar, successes, warn, Naming};
-use crate::analysis::view::{write_explanations, Explained};
-use crate::analysis::{captures_in, Filter, Request};
+use crate::analysis::view::write_explanations;
+use crate::analysis::{captures_in, Explained, Filter, Request};
 use crate::cli::output::Destination;
 use crate::commands::Outcome;
 

@@ -2,15 +2,12 @@
 
 use super::setup::Group;
 use super::{Diagnosis, Health};
-use crate::history::{WatchRow, WatchState, Whom};
+use crate::history::{History, WatchRow, WatchState, Whom};
 use crate::model::{lock, printable_path, ErrorKind};
 use crate::service::access::Caller;
 use crate::service::lifecycle::Shared;
 use crate::triggers::LogDump;
 use std::path::Path;
-use std::time::Duration;
-
-const WATCH_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn system_wide(daemon: &Shared) -> Diagnosis {
     const CHECK: &str = "history";
@@ -25,27 +22,37 @@ pub fn system_wide(daemon: &Shared) -> Diagnosis {
 }
 
 pub fn watches(daemon: &Shared, caller: Caller) -> Vec<Diagnosis> {
+    let history = &daemon.anomalies.incidents.history;
     let viewer = daemon.access.requester(caller);
     let diagnose = |row: WatchRow| match viewer.may_see(row.owner) {
-        true => watch(&row),
-        false => watch(&row).health.of("watch", "one of the system's, which a user build hides"),
+        true => watch(&row, history),
+        false => {
+            watch(&row, history).health.of("watch", "one of the system's, which a user build hides")
+        }
     };
-    daemon.anomalies.incidents.history.watchlist.rows().into_iter().map(diagnose).collect()
+    let watches = history.watchlist.rows().into_iter().map(diagnose);
+    std::iter::once(tracepoints(history)).chain(watches).collect()
 }
 
-fn watch(row: &WatchRow) -> Diagnosis {
+fn tracepoints(history: &History) -> Diagnosis {
+    const CHECK: &str = "tracepoints";
+    match history.tracing.state() {
+        Ok(()) => Health::Ok.of(CHECK, "a watch can follow a wait to its cause"),
+        Err(error) => Diagnosis::of_message(Health::Warning, CHECK, &error.message),
+    }
+}
+
+fn watch(row: &WatchRow, history: &History) -> Diagnosis {
     const CHECK: &str = "watch";
     let whom = match &row.whom {
         Whom::Name(name) => name.clone(),
-        Whom::Pid(pid) => format!("pid {pid}"),
+        Whom::Pid(pid) | Whom::Front(pid) => format!("pid {pid}"),
     };
     let detail = format!("{whom}: {}", row.status.state);
     match (&row.watch, &row.status.state) {
-        (Some(watch), _) => match watch.ask(0).recv_timeout(WATCH_PATIENCE) {
-            Ok(excerpt) => {
-                Health::Ok.of(CHECK, format!("{detail}, with {} samples", excerpt.samples.len()))
-            }
-            Err(_) => Health::Failed
+        (Some(watch), _) => match history.count_samples(watch) {
+            Some(samples) => Health::Ok.of(CHECK, format!("{detail}, with {samples} samples")),
+            None => Health::Failed
                 .of(CHECK, format!("{detail}, but it does not answer"))
                 .remedy("restart the daemon, and report this with its log"),
         },

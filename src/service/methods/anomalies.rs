@@ -37,13 +37,7 @@ impl Anomalies {
         on_captured: OnCaptured,
     ) -> Result<Self> {
         let (system, gate) = (access.requester(access.system()), || access.gate(access.system()));
-        let history = History::start(
-            config.history.clone(),
-            config.limits.cpu_percent.default,
-            &sessions,
-            system,
-            &gate,
-        )?;
+        let history = History::start(config, &sessions, system, &gate)?;
         let (rules, max_file_bytes) =
             (config.triggers.rules.clone(), config.limits.file_kb.default * KB);
         let screen = history.screen();
@@ -61,8 +55,17 @@ impl Anomalies {
             // `status` counts what is suppressed.
             let _ = heard.submit(trigger, own.requester(reader), &|| own.gate(reader));
         };
+        incidents.history.tracing.on_stall.get_or_init(|| Box::new(submit.clone()));
+        let on_app_in_front = Box::new(watch_app_in_front(incidents.clone(), access.clone()));
+        let submit = Arc::new(submit);
         Ok(Self {
-            sources: triggers::start_sources(&config.triggers, logd, screen, Arc::new(submit))?,
+            sources: triggers::start_sources(
+                &config.triggers,
+                logd,
+                screen,
+                submit,
+                on_app_in_front,
+            )?,
             incidents,
             refused_reports: AtomicU64::default(),
             access,
@@ -93,8 +96,8 @@ impl Anomalies {
             // A one-way call carries no pid, so the owner is what can be checked.
             let is_own = u32::try_from(anomaly.pid)
                 .is_ok_and(|pid| procfs::uid(pid).is_ok_and(|owner| owner == uid));
-            let is_grave = ["anr", "watchdog"]
-                .contains(&&*Trigger::kind_from(&anomaly.kind).unwrap_or_default());
+            let is_grave =
+                Trigger::is_grave(&Trigger::kind_from(&anomaly.kind).unwrap_or_default());
             let refusal =
                 format!("uid {uid} may report only on its own processes, and no ANR or watchdog");
             (is_own && !is_grave)
@@ -131,6 +134,10 @@ impl Anomalies {
         };
         ServiceStatus {
             systemHistory: history.background_state(),
+            tracepoints: history
+                .tracing
+                .state()
+                .map_or_else(|why| format!("off: {why}"), |()| "on".into()),
             watches: history
                 .watchlist
                 .rows()
@@ -148,6 +155,18 @@ impl Anomalies {
     }
 }
 
+fn watch_app_in_front(incidents: Arc<Incidents>, access: Arc<Access>) -> impl Fn(u32) {
+    move |pid| {
+        let system = access.system();
+        match incidents.history.set_app_in_front(pid, access.requester(system), access.gate(system))
+        {
+            Ok(()) => incidents.history_changed(),
+            // On a user build most apps may not be profiled.
+            Err(error) => log::debug!("the app in front is not watched: {error}"),
+        }
+    }
+}
+
 /// Whose capture a trigger that nobody reported makes. On a user build shell cannot fetch the
 /// system's, so it gets those of a process that it watches.
 fn reader_for(trigger: &Trigger, history: &History, access: &Access) -> Caller {
@@ -160,6 +179,7 @@ fn reader_for(trigger: &Trigger, history: &History, access: &Access) -> Caller {
 fn watch_info(WatchRow { whom, status, .. }: WatchRow) -> WatchInfo {
     WatchInfo {
         pid: status.pid.unwrap_or(0) as i32,
+        isAppInFront: matches!(whom, Whom::Front(_)),
         processName: if let Whom::Name(name) = whom { name } else { String::new() },
         state: status.state.to_string(),
         threads: status.threads as i32,

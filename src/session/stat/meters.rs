@@ -2,7 +2,7 @@
 
 use super::counts::Row;
 use super::Breakdown;
-use crate::model::{Error, ErrorKind, IntSet, Nanos, Result};
+use crate::model::{Error, ErrorKind, GapCause, IntSet, Nanos, Result};
 use crate::perf::Gap;
 use crate::platform::advice::Advice;
 use crate::pmu::{trial, Catalog, Count, Event, Meter, Site};
@@ -54,7 +54,7 @@ pub struct Meters {
 type OpenFault = (usize, io::Error);
 
 fn offline_until_now(cpu: u32, from: Nanos) -> Gap {
-    Gap { cause: Gap::CPU_OFFLINE, cpu, from, to: clock::monotonic() }
+    Gap { cause: GapCause::CpuOffline, cpu, from, to: clock::monotonic() }
 }
 
 impl Meters {

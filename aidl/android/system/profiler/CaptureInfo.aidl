@@ -31,6 +31,20 @@ parcelable CaptureInfo {
     @utf8InCpp String error = "";
     /** What the capture lacks, and the remedy. */
     @utf8InCpp String[] notes = {};
-    /** For an automatic capture, one line on what the stalled thread did. */
+    /** For an automatic capture, one line on the cause of the stall. */
     @utf8InCpp String verdict = "";
+    /**
+     * What the thread at the end of the verdict's chain did: "running", "blocked", "starved" or
+     * "unseen". Empty, as are the fields below, where no cause was found.
+     */
+    @utf8InCpp String rootKind = "";
+    /** For "blocked": "sleep", "lock", "io", "binder", "poll", "gc" and others. */
+    @utf8InCpp String rootWait = "";
+    /** 0 for a process that the capture's reader may not see. */
+    int rootPid = 0;
+    int rootTid = 0;
+    @utf8InCpp String rootProcessName = "";
+    @utf8InCpp String rootThreadName = "";
+    @utf8InCpp String rootFunction = "";
+    long rootMillis = 0;
 }

@@ -43,4 +43,6 @@ parcelable ServiceStatus {
     TriggerCount[] triggerCounts = {};
     /** Files that lendFile() has been given, and that are still held. */
     int lentFiles = 0;
+    /** "on" if watches have the scheduler's tracepoints, else "off: " and why. */
+    @utf8InCpp String tracepoints = "";
 }

@@ -11,4 +11,6 @@ parcelable WatchInfo {
     int threads = 0;
     /** Its rings and its history. */
     long memoryBytes = 0;
+    /** Whether it is watched because its activity is on top. */
+    boolean isAppInFront = false;
 }

@@ -1,0 +1,140 @@
+//! A capture's stall, explained from its samples as the daemon explained it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::catalog::{Catalog, NameId, StackId};
+use super::profile::Source;
+use super::read::Sample;
+use crate::explain::{
+    self, Blindness, Cause, Evidence, Explanation, Function, Moment, State, Wait,
+};
+use crate::model::proto::manifest::{Manifest, Trigger};
+use crate::model::{printable_path, ErrorKind, IntMap, Nanos, Result};
+
+pub struct Explained {
+    pub(super) path: PathBuf,
+    pub trigger: Trigger,
+    /// With it, how many triggers the capture answers.
+    pub triggers: u64,
+    pub(super) lost_samples: u64,
+    is_traced: bool,
+    pub explanation: Explanation,
+}
+
+impl Explained {
+    /// Needs the source's samples. A capture with no trigger is searched for a stall in its target.
+    pub fn of(source: &Source, catalog: &Catalog) -> Result<Self> {
+        let manifest = source.manifest.as_ref().ok_or_else(|| {
+            ErrorKind::InvalidArgument.because(format!(
+                "{} was not recorded by profilerd, so it tells of no stall; use `report`",
+                printable_path(&source.path)
+            ))
+        })?;
+        let of_target = || Trigger {
+            kind: manifest.trigger.clone(),
+            pid: manifest.target.pid,
+            ..Default::default()
+        };
+        let trigger = explain::main_trigger(&manifest.triggers).cloned().unwrap_or_else(of_target);
+        let moments = moments(source, manifest, catalog);
+        let running = moments.iter().filter(|moment| moment.state == State::Running);
+        let pid = explain::stalled_process(&trigger, running.map(|it| (it.pid, it.time)));
+        let evidence = Evidence::new(manifest, moments);
+        Ok(Self {
+            path: source.path.clone(),
+            explanation: explain::explain(&trigger, pid, &evidence),
+            trigger,
+            triggers: manifest.unlisted_triggers().saturating_add(manifest.triggers.len() as u64),
+            lost_samples: manifest.counts.lost_samples(),
+            is_traced: evidence.is_traced(),
+        })
+    }
+
+    /// What the capture cannot show, each in a sentence.
+    pub fn caveats(&self) -> Vec<String> {
+        let it = &self.explanation;
+        let root = it.root().map(|root| &root.cause);
+        let is_for_a_thread =
+            matches!(it.own.cause, Cause::Blocked(wait) if wait.is_for_a_thread());
+        let needs_tracepoints =
+            is_for_a_thread || it.own.cause == Cause::Unseen(Blindness::NoStack);
+        let mut caveats = Vec::new();
+        if !it.sees_off_cpu {
+            caveats.push("The thread was not watched, so its time off a CPU is unknown. `profiler watch` keeps it.".into());
+        } else if !self.is_traced && needs_tracepoints {
+            caveats.push(
+                "Who ends a wait is seen only by a watch that has the scheduler's tracepoints. \
+                 `profiler status` says whether it does."
+                    .into(),
+            );
+        }
+        if it.own.is_unended && matches!(root, Some(Cause::Blocked(Wait::Lock | Wait::Binder))) {
+            caveats.push("Who it waits for is not known: only the end of a wait tells.".into());
+        }
+        if root == Some(&Cause::Unseen(Blindness::NoHistory)) {
+            caveats.push(
+                "Other threads are sampled from 32 ms into a stall, and within a budget. This \
+                 wait was too short, or came after too many."
+                    .into(),
+            );
+        }
+        if it.unreadable_threads > 0 {
+            caveats.push(format!(
+                "{} more of its threads stood still, idle or stuck. The daemon's rights did not \
+                 reach their call stacks.",
+                it.unreadable_threads
+            ));
+        }
+        if self.lost_samples > 0 {
+            caveats.push(format!("{} samples were lost in recording.", self.lost_samples));
+        }
+        caveats
+    }
+}
+
+impl Explanation {
+    pub fn percent_of_stall(&self, time: Nanos) -> f64 {
+        (100.0 * time as f64 / self.seen.max(1) as f64).min(100.0)
+    }
+
+    pub fn evidence_text(&self) -> Option<String> {
+        (!self.own.path.is_empty() && !self.is_from_afterwards).then(|| {
+            format!(
+                "{} of the thread's {} samples in the stall; {:.1}% of its other time is like them",
+                self.evidence_samples,
+                self.samples,
+                100.0 * self.evidence_normal_share
+            )
+        })
+    }
+}
+
+fn moments(source: &Source, manifest: &Manifest, catalog: &Catalog) -> Vec<Moment> {
+    let mut texts = IntMap::<NameId, Arc<str>>::default();
+    let mut text = |name| texts.entry(name).or_insert_with(|| catalog[name].into()).clone();
+    let mut stacks = IntMap::<StackId, Arc<[Function]>>::default();
+    let moment = |sample: &Sample| {
+        let stack = stacks.entry(sample.stack).or_insert_with(|| {
+            // Without them, the verdict is the one that the device gave.
+            let frames = catalog[sample.stack].iter().rev().filter(|&&it| !catalog[it].is_inlined);
+            let functions = frames.map(|&frame| catalog[catalog.function_of(frame)]);
+            functions
+                .map(|it| Function { name: text(it.symbol), image: text(catalog[it.image].path) })
+                .collect()
+        });
+        let event = &source.events[sample.event];
+        Moment {
+            time: sample.time,
+            length: explain::length_of(event, sample.period, manifest),
+            cpu: sample.cpu.unwrap_or(0),
+            pid: sample.thread.pid,
+            tid: sample.thread.tid,
+            state: State::of_event(event),
+            process_name: text(sample.thread.process_name),
+            thread_name: text(sample.thread.name),
+            stack: stack.clone(),
+        }
+    };
+    source.samples.iter().map(moment).collect()
+}

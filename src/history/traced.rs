@@ -1,0 +1,289 @@
+//! Runs the one tracer that serves every watch, on a thread of its own.
+
+use super::stalls::{OnStall, Stalls};
+use super::watch::{Watch, WatchSetting, WatchState, WatchStatus};
+use crate::model::{lock, ErrorKind, Gate, IntMap, IntSet, Nanos, Result, StopReason, SECOND};
+use crate::perf::tracepoints::TracepointSource;
+use crate::process::{MapSources, Target};
+use crate::sched::{SiteId, Trace, Tracer, TracerSetting};
+use crate::session::lifecycle::{self, Bounds, Step, StopSwitch, Work};
+use crate::session::Place;
+use crate::sys::clock::{self, CpuAccount};
+use crate::sys::thread;
+use crate::sys::wait::{self, Address, Mailbox};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::mpsc::{channel, Receiver, Sender};
+use std::sync::{Arc, Mutex, OnceLock};
+
+const MAX_LETTERS: usize = 256;
+
+/// One watch's claim on the tracer.
+pub struct Subscription {
+    pub watch: Arc<Watch>,
+    pub target: Target,
+    pub setting: WatchSetting,
+    pub _place: Place,
+}
+
+pub(super) enum Letter {
+    Subscribe(Box<Subscription>, Sender<Result<()>>),
+    Ask(Nanos, Sender<Trace>),
+    /// This thread waits for work at this site.
+    Idle(u32, SiteId),
+}
+
+#[derive(Clone)]
+pub struct TracingSetting {
+    pub tracepoints: Arc<TracepointSource>,
+    pub sources: Arc<MapSources>,
+    pub gate: Option<Gate>,
+    pub length: Nanos,
+    /// None if stalls are no triggers.
+    pub min_stall: Option<Nanos>,
+    pub max_cpu_percent: u64,
+}
+
+pub struct Tracing {
+    setting: TracingSetting,
+    /// Its thread starts with the first watch.
+    address: OnceLock<Result<Address<Letter>>>,
+    pub on_stall: Arc<OnceLock<OnStall>>,
+    /// What the last watch that tried came to.
+    last_opening: Mutex<Result<()>>,
+}
+
+impl Tracing {
+    pub fn new(setting: TracingSetting) -> Arc<Self> {
+        Arc::new(Self {
+            setting,
+            address: OnceLock::new(),
+            on_stall: Arc::default(),
+            last_opening: Mutex::new(Ok(())),
+        })
+    }
+
+    /// An error says why watches do without tracepoints.
+    pub fn state(&self) -> Result<()> {
+        self.setting.tracepoints.get()?;
+        lock(&self.last_opening).clone()
+    }
+
+    /// The process is being traced when this returns.
+    pub fn subscribe(&self, subscription: Subscription) -> Result<()> {
+        self.setting.tracepoints.get()?;
+        let address = self.address.get_or_init(|| self.start_thread()).clone()?;
+        let (answer, answered) = channel();
+        address.send(Letter::Subscribe(Box::new(subscription), answer));
+        let is_busy = |_| ErrorKind::Busy.because("the tracer has too much to do; try again");
+        let opening = answered.recv().map_err(is_busy)?;
+        lock(&self.last_opening).clone_from(&opening);
+        opening
+    }
+
+    /// There is no answer if nothing is being traced.
+    pub fn ask(&self, from: Nanos) -> Receiver<Trace> {
+        let (answer, answered) = channel();
+        if let Some(Ok(address)) = self.address.get() {
+            address.send(Letter::Ask(from, answer));
+        }
+        answered
+    }
+
+    fn start_thread(&self) -> Result<Address<Letter>> {
+        let (address, mailbox) = wait::mailbox(MAX_LETTERS)?;
+        let sources = self.setting.sources.clone();
+        let mut keeper = TraceKeeper {
+            stalls: Stalls::start(sources, address.clone(), self.on_stall.clone())?,
+            setting: self.setting.clone(),
+            mailbox,
+            has_letters: false,
+            tracer: None,
+            account: CpuAccount::default(),
+            spent_before: 0,
+            live: Vec::new(),
+            remembered: IntMap::default(),
+            upkeep_due: 0,
+        };
+        // Nothing stops it.
+        let switch = StopSwitch::new()?;
+        thread::spawn("trace", move || keeper.run(&switch))?;
+        Ok(address)
+    }
+}
+
+struct Live {
+    subscription: Box<Subscription>,
+    threads: IntSet<u32>,
+    has_ended: bool,
+}
+
+struct TraceKeeper {
+    setting: TracingSetting,
+    mailbox: Mailbox<Letter>,
+    has_letters: bool,
+    stalls: Stalls,
+    /// None while there is nothing to watch and no history.
+    tracer: Option<Tracer>,
+    account: CpuAccount,
+    spent_before: Nanos,
+    live: Vec<Live>,
+    /// Watches that have ended, by pid, each with the time at which its history has run out.
+    remembered: IntMap<u32, (Arc<Watch>, Nanos)>,
+    upkeep_due: Nanos,
+}
+
+impl TraceKeeper {
+    /// The CPU limit is that of one session, and the watch that costs most gives way to it.
+    fn run(&mut self, switch: &StopSwitch) {
+        loop {
+            self.spent_before = self.account.total();
+            let max_cpu_percent = self.setting.max_cpu_percent;
+            let began = clock::monotonic();
+            let bounds = Bounds { began, duration: Nanos::MAX, max_cpu_percent, target: None };
+            if lifecycle::run(self, &bounds, switch) == StopReason::OverheadLimit {
+                let noisiest = self.tracer.as_ref().and_then(Tracer::noisiest);
+                let is_noisiest = |live: &Live| Some(live.subscription.target.id.pid) == noisiest;
+                self.end(is_noisiest, &WatchState::too_costly(max_cpu_percent));
+            }
+        }
+    }
+
+    fn subscribe(&mut self, subscription: Box<Subscription>) -> Result<()> {
+        if self.tracer.is_none() {
+            let TracingSetting { tracepoints, sources, gate, length, min_stall, .. } =
+                self.setting.clone();
+            let points = tracepoints.get()?.clone();
+            let min_stall = min_stall.unwrap_or(Nanos::MAX);
+            let setting = TracerSetting { points, sources, gate, length, min_stall };
+            self.tracer = Some(Tracer::start(setting, self.account.clone())?);
+        }
+        self.live.push(Live { subscription, threads: IntSet::default(), has_ended: false });
+        self.find_threads().inspect_err(|_| drop(self.live.pop()))?;
+        self.publish();
+        Ok(())
+    }
+
+    fn find_threads(&mut self) -> Result<()> {
+        let mut all = IntMap::default();
+        for Live { subscription, threads, .. } in &mut self.live {
+            let pid = subscription.target.id.pid;
+            subscription.setting.plan.watched.iter().for_each(|it| drop(it.find(pid, threads)));
+            all.extend(threads.iter().map(|&tid| (tid, pid)));
+        }
+        self.tracer.iter_mut().try_for_each(|tracer| tracer.set_threads(&all))
+    }
+
+    fn update_threads(&mut self) {
+        if let Err(error) = self.find_threads() {
+            log::warn!("the watched threads stay as they were: {error}");
+        }
+    }
+
+    fn end(&mut self, is_over: impl Fn(&Live) -> bool, state: &WatchState) {
+        let (ended, live) = std::mem::take(&mut self.live).into_iter().partition(is_over);
+        self.live = live;
+        let forgotten_at = clock::monotonic() + self.setting.length;
+        for Live { subscription, .. } in Vec::into_iter(ended) {
+            let Subscription { watch, target, setting, .. } = *subscription;
+            watch.set_idle(state.clone());
+            let replaced = self.remembered.insert(target.id.pid, (watch, forgotten_at));
+            replaced.into_iter().for_each(|(watch, _)| watch.stop());
+            setting.on_exit.iter().for_each(|bell| bell.ring());
+        }
+        self.update_threads();
+    }
+
+    /// History goes when it has run out, or when its process is unwatched.
+    fn forget(&mut self, now: Nanos) {
+        self.remembered.retain(|_, (watch, forgotten_at)| {
+            if now >= *forgotten_at {
+                watch.stop();
+            }
+            !watch.is_over()
+        });
+        if self.live.is_empty() && self.remembered.is_empty() {
+            self.tracer.take().into_iter().for_each(Tracer::close);
+        }
+        let is_live = |pid| self.live.iter().any(|live| live.subscription.target.id.pid == pid);
+        if let Some(tracer) = &mut self.tracer {
+            tracer.retain(|pid| self.remembered.contains_key(&pid) || is_live(pid));
+        }
+    }
+
+    fn publish(&self) {
+        let all_bytes = self.tracer.as_ref().map_or(0, Tracer::memory_bytes);
+        for Live { subscription, threads, .. } in &self.live {
+            subscription.watch.set_status(WatchStatus {
+                pid: Some(subscription.target.id.pid),
+                state: WatchState::Traced,
+                threads: threads.len(),
+                memory_bytes: all_bytes / self.live.len() as u64,
+            });
+        }
+    }
+
+    fn read_letters(&mut self, now: Nanos) {
+        for letter in self.mailbox.take() {
+            // Whoever asked may have stopped waiting.
+            match letter {
+                Letter::Subscribe(subscription, answer) => {
+                    _ = answer.send(self.subscribe(subscription))
+                }
+                Letter::Ask(from, answer) => {
+                    self.forget(now);
+                    self.tracer
+                        .iter_mut()
+                        .for_each(|tracer| _ = answer.send(tracer.trace_since(from)));
+                }
+                Letter::Idle(tid, site) => {
+                    self.tracer.iter_mut().for_each(|it| it.set_idle(tid, site))
+                }
+            }
+        }
+    }
+}
+
+impl Work for TraceKeeper {
+    fn step(&mut self, now: Nanos) -> Step {
+        if self.live.iter().any(|live| live.has_ended) {
+            self.end(|live| live.has_ended, &WatchState::Exited);
+            self.upkeep_due = now;
+        }
+        if self.has_letters {
+            self.read_letters(now);
+        }
+        if let Some(tracer) = &mut self.tracer {
+            tracer.step().into_iter().for_each(|finding| self.stalls.send(finding));
+            if tracer.take_threads_changed() {
+                self.update_threads();
+            }
+        }
+        if now >= self.upkeep_due {
+            self.upkeep_due = now + SECOND;
+            self.account.charge();
+            self.forget(now);
+            self.publish();
+        }
+        Step::Continue(Nanos::MAX)
+    }
+
+    fn wait(&mut self, _: &[BorrowedFd], timeout: Nanos) -> bool {
+        let mut signs = vec![self.mailbox.as_fd()];
+        for Live { subscription, .. } in &self.live {
+            signs.extend([subscription.target.handle.as_fd(), subscription.watch.stop_sign()]);
+        }
+        let readable = match &self.tracer {
+            Some(tracer) => tracer.wait(&signs, timeout),
+            None => wait::which_readable(signs, timeout),
+        };
+        self.has_letters = readable[0];
+        for (live, signs) in self.live.iter_mut().zip(readable[1..].chunks(2)) {
+            live.has_ended = signs.contains(&true);
+        }
+        false
+    }
+
+    fn cpu_time(&self) -> Nanos {
+        self.account.total() - self.spent_before
+    }
+}

@@ -1,0 +1,249 @@
+//! Makes a capture's samples, and its list of sleeps, from the threads' logs.
+
+use super::feeds::ALERT_PERIOD;
+use super::habits::SiteId;
+use super::log::{Logs, Occasion, ThreadLog};
+use super::states::{stretches, Phase, Stretch};
+use super::tracer::Records;
+use crate::model::{
+    Cut, IntMap, IntSet, Keeper, Kept, Nanos, Sample, Sleep, SleepState, Span, Stack, Tick, Waker,
+    WakerKind, MILLISECOND, SECOND,
+};
+use crate::perf::Tally;
+use crate::process::{Scope, Subject};
+use crate::sampler::HistoryEvent;
+use std::cmp::Reverse;
+
+const MAX_SLEEPS: usize = 8192;
+const MAX_CHAIN_THREADS: usize = 32;
+/// A waker joins the capture once threads have waited this long for it.
+const MIN_WAITED: Nanos = 4 * MILLISECOND;
+/// A usual sleep is listed only from this length on.
+const LONG_SLEEP: Nanos = 24 * MILLISECOND;
+/// The most running time that one call stack stands for. The slowest kernels tick every 10 ms.
+const MAX_TICK: Nanos = 12 * MILLISECOND;
+
+#[derive(Default)]
+pub struct Trace {
+    /// Their events are `HistoryEvent`s.
+    pub samples: Vec<Kept>,
+    pub sleeps: Vec<Sleep>,
+    /// The watched threads, each with its pid.
+    pub threads: IntMap<u32, u32>,
+    /// The times in which every thread that ran was sampled.
+    pub alerts: Vec<Span>,
+    pub tally: Tally,
+}
+
+pub struct Assembly<'a> {
+    records: &'a Records,
+    scope: &'a mut Scope,
+    span: Span,
+    keeper: Keeper,
+    /// For each thread, a sample with its names and no call stack. None if it may not be seen.
+    blanks: IntMap<u32, Option<Kept>>,
+    trace: Trace,
+}
+
+/// The thread whose log is being read.
+#[derive(Clone, Copy)]
+struct Thread<'a> {
+    pid: u32,
+    tid: u32,
+    log: &'a ThreadLog,
+}
+
+impl<'a> Assembly<'a> {
+    pub fn new(records: &'a Records, scope: &'a mut Scope, span: Span, alerts: Vec<Span>) -> Self {
+        let remembered = span.within(Span { from: records.others.horizon, to: span.to });
+        let whole = |alert: Span| records.others.whole_parts(alert.within(remembered));
+        let trace =
+            Trace { alerts: alerts.into_iter().flat_map(whole).collect(), ..Trace::default() };
+        Self { records, scope, span, keeper: Keeper::default(), blanks: IntMap::default(), trace }
+    }
+
+    pub fn run(mut self) -> Trace {
+        let Records { watchers, watched, others } = self.records;
+        for (&tid, watcher) in watchers {
+            self.trace.threads.insert(tid, watcher.pid);
+            let seen = Span { to: watcher.watched.to.min(self.span.to), ..watcher.watched };
+            self.add_thread(watcher.pid, tid, watched, &watched.whole_parts(seen));
+        }
+        let mut done: IntSet<u32> = watchers.keys().copied().collect();
+        let alerts = self.trace.alerts.clone();
+        for _ in 0..MAX_CHAIN_THREADS {
+            let Some(Waker { pid, tid, .. }) = self.most_awaited(&done) else { break };
+            done.insert(tid);
+            self.add_thread(pid, tid, others, &alerts);
+        }
+        // Any of the rest may have held a CPU that one of those waited for.
+        for (_, log) in others.threads.iter().filter(|(tid, _)| !done.contains(tid)) {
+            for tick in alerts.iter().flat_map(|&alert| log.ticks_in(alert)) {
+                let span = Span::ending_at(tick.tick.time, ALERT_PERIOD);
+                self.push(tick, HistoryEvent::Running, span, tick.tick.cpu);
+            }
+        }
+        self.trace.sleeps.sort_by_key(|sleep| Reverse(sleep.span.length()));
+        self.trace.sleeps.truncate(MAX_SLEEPS);
+        self.trace.sleeps.sort_by_key(|sleep| sleep.span.to);
+        self.add_wakeups();
+        self.trace
+    }
+
+    fn most_awaited(&self, done: &IntSet<u32>) -> Option<Waker> {
+        let mut waited = IntMap::<u32, (Nanos, Waker)>::default();
+        let is_new = |sleep: &&Sleep| sleep.waker.tid != 0 && !done.contains(&sleep.waker.tid);
+        for sleep in self.trace.sleeps.iter().filter(is_new) {
+            let in_alerts = self.trace.alerts.iter().map(|alert| alert.overlap(sleep.span));
+            waited.entry(sleep.waker.tid).or_insert((0, sleep.waker)).0 += in_alerts.sum::<Nanos>();
+        }
+        let (time, waker) = waited.into_values().max()?;
+        (time >= MIN_WAITED).then_some(waker)
+    }
+
+    /// The windows are the times in which all its marks were seen.
+    fn add_thread(&mut self, pid: u32, tid: u32, logs: &'a Logs, windows: &[Span]) {
+        let Some(log) = logs.threads.get(&tid) else { return };
+        let thread = Thread { pid, tid, log };
+        for &window in windows {
+            let mut stretches = stretches(log.marks_in(window), window);
+            if let Some(tick) = log.ticks_in(window).next().filter(|_| stretches.is_empty()) {
+                stretches.push(Stretch { span: window, cpu: tick.tick.cpu, phase: Phase::Running });
+            }
+            self.add_stretches(thread, &stretches);
+        }
+    }
+
+    fn add_stretches(&mut self, thread: Thread<'a>, stretches: &[Stretch]) {
+        let Some(blank) = self.blank(thread.pid, thread.tid) else { return };
+        let mut unsampled = 0;
+        let mut left_with = None;
+        for (index, &Stretch { span, cpu, phase }) in stretches.iter().enumerate() {
+            let own_shot = || thread.log.shot_at(span.from, Occasion::Leaving);
+            match phase {
+                Phase::Running => {
+                    self.add_running(thread, &blank, Stretch { span, cpu, phase }, &mut unsampled);
+                    left_with = None;
+                }
+                Phase::Runnable => {
+                    let shot = left_with.or_else(own_shot).unwrap_or(&blank);
+                    self.push(shot, HistoryEvent::Runnable, span, cpu);
+                }
+                Phase::Asleep(state, waker) => {
+                    left_with =
+                        own_shot().or_else(|| shot_on_return(thread.log, &stretches[index..]));
+                    self.push(left_with.unwrap_or(&blank), HistoryEvent::Asleep, span, cpu);
+                    let Thread { pid, tid, .. } = thread;
+                    self.list(
+                        Sleep { pid, tid, span, state, waker, is_snapshot: false },
+                        left_with,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Each tick stands for the time that the thread has run since the last, so that the sum is true.
+    fn add_running(
+        &mut self,
+        thread: Thread,
+        blank: &Kept,
+        stretch: Stretch,
+        unsampled: &mut Nanos,
+    ) {
+        let mut counted_until = stretch.span.from;
+        for tick in thread.log.ticks_in(stretch.span) {
+            let Tick { time, cpu, .. } = tick.tick;
+            let ran =
+                std::mem::take(unsampled) + time - std::mem::replace(&mut counted_until, time);
+            let span = Span::ending_at(time, ran.min(MAX_TICK));
+            self.push(
+                blank,
+                HistoryEvent::Running,
+                Span::ending_at(span.from, ran - span.length()),
+                cpu,
+            );
+            self.push(tick, HistoryEvent::Running, span, cpu);
+        }
+        *unsampled += stretch.span.to - counted_until;
+        if *unsampled > MAX_TICK {
+            let span = Span::ending_at(stretch.span.to, std::mem::take(unsampled));
+            self.push(blank, HistoryEvent::Running, span, stretch.cpu);
+        }
+    }
+
+    fn list(&mut self, mut sleep: Sleep, shot: Option<&Kept>) {
+        let is_long = sleep.span.length() >= LONG_SLEEP || sleep.waker.kind == WakerKind::NotYet;
+        let habits = self.records.watchers.get(&sleep.tid).map(|watcher| &watcher.habits);
+        let is_usual =
+            || habits.zip(shot).is_some_and(|(it, shot)| it.is_usual(SiteId::of(&shot.stack)));
+        if sleep.span.to > self.span.from && (is_long || !is_usual()) {
+            if sleep.waker.tid != 0 && self.blank(sleep.waker.pid, sleep.waker.tid).is_none() {
+                sleep.waker = WakerKind::Hidden.into();
+            }
+            self.trace.sleeps.push(sleep);
+        }
+    }
+
+    /// With no call stack, a wakeup still gives the waker its name.
+    fn add_wakeups(&mut self) {
+        let Records { watched, others, .. } = self.records;
+        let mut named = IntSet::default();
+        for Sleep { span, waker, .. } in self.trace.sleeps.clone() {
+            let logs =
+                [watched, others].into_iter().filter_map(|logs| logs.threads.get(&waker.tid));
+            let shot = { logs }.find_map(|log| log.shot_at(span.to, Occasion::Waking)).cloned();
+            let is_first = waker.tid != 0 && named.insert(waker.tid);
+            if let Some(shot) =
+                shot.or_else(|| is_first.then(|| self.blank(waker.pid, waker.tid))?)
+            {
+                self.push(&shot, HistoryEvent::Wakeup, Span::ending_at(span.to, 1), shot.tick.cpu);
+            }
+        }
+    }
+
+    fn push(&mut self, shot: &Kept, event: HistoryEvent, span: Span, cpu: u32) {
+        let period = span.overlap(self.span);
+        if period > 0 {
+            let tick = Tick { time: span.to, cpu, period, event: event as u8, ..shot.tick };
+            self.trace.samples.push(Kept { tick, ..shot.clone() });
+        }
+    }
+
+    fn blank(&mut self, pid: u32, tid: u32) -> Option<Kept> {
+        let Self { records, scope, keeper, blanks, .. } = self;
+        let stack = &Stack { cut: Some(Cut::NoSwitchSample), ..Stack::default() };
+        let tick = Tick { pid, tid, ..Tick::default() };
+        let make = || {
+            let logs = [&records.watched, &records.others];
+            // A thread that has exited has its names only there.
+            if let Some(shot) = logs.iter().find_map(|logs| logs.threads.get(&tid)?.shots.back()) {
+                return Some(Kept { stack: keeper.share(stack), ..shot.clone() });
+            }
+            let subject = scope.subject(tick, &mut Tally::default())?;
+            let Subject { space, process_name, thread_name, .. } = subject;
+            Some(keeper.keep(&Sample { tick, process_name, thread_name, space, stack }))
+        };
+        blanks.entry(tid).or_insert_with(make).clone()
+    }
+}
+
+/// For the sleep that `stretches` start with: the call stack with which its system call returned.
+/// Only calls that wait for a timer or a disk are sampled so.
+fn shot_on_return<'a>(log: &'a ThreadLog, stretches: &[Stretch]) -> Option<&'a Kept> {
+    let (sleep, later) = stretches.split_first()?;
+    let Phase::Asleep(state, waker) = sleep.phase else { return None };
+    let is_disk = state == SleepState::Uninterruptible;
+    let is_timer = matches!(waker.kind, WakerKind::Interrupt | WakerKind::KernelThread);
+    // One call may wait for the disk many times.
+    let is_another_call = |it: &&Stretch| match it.phase {
+        Phase::Asleep(next, _) => next != SleepState::Uninterruptible,
+        _ => false,
+    };
+    let next_call = later.iter().take(256).find(is_another_call);
+    let to = next_call.map_or(sleep.span.to + SECOND, |next| next.span.from);
+    let mut shots = log.shots_in(Span { from: sleep.span.to, to });
+    // A thread that has been seen back in its own code has returned from some other call.
+    let first = shots.find(|shot| Occasion::Returning.is_of(shot) || shot.stack.kernel.is_empty());
+    first.filter(|shot| Occasion::Returning.is_of(shot) && (is_disk || is_timer))
+}
