@@ -7,6 +7,7 @@ use crate::pmu::{Borrow, Catalog, Event};
 use crate::process::Target;
 use crate::sampler::Plan;
 use crate::session::{Request, Requester};
+use crate::sys::procfs;
 use std::sync::Arc;
 
 const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
@@ -45,7 +46,10 @@ pub fn request(
         period: None,
         off_cpu: config.offCpu,
         watched: None,
-        frequency_hz: limits.frequency_hz.grant(config.frequencyHz.into(), "Hz", "frequency_hz")?,
+        frequency_hz: match config.frequencyHz {
+            0 => default_rate_hz(limits),
+            asked => limits.frequency_hz.grant(asked.into(), "Hz", "frequency_hz")?,
+        },
         call_graph: call_graph(config)?,
         memory_bytes: limits.memory_mb.grant(config.maxMemoryMb.into(), "MB", "memory_mb")? * MB,
         gate,
@@ -69,6 +73,13 @@ pub fn request(
         urgent: config.urgent,
         tag: config.tag.clone(),
     })
+}
+
+/// The kernel lowers its ceiling by itself when interrupts are slow, and a caller of
+/// `record(pid, seconds)` has no way to ask for less.
+pub fn default_rate_hz(limits: &Limits) -> u64 {
+    let allowed = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
+    limits.frequency_hz.default.min(allowed)
 }
 
 /// Sampling takes fewer events than counting, since each fills the rings.

@@ -6,6 +6,7 @@ mod system_server;
 mod workload;
 
 use super::access::Caller;
+use super::config::default_rate_hz;
 use super::lifecycle::Shared;
 use crate::model::{CallGraph, ErrorKind, Result, MB};
 use crate::platform::diagnosis::{Diagnosis, Health};
@@ -53,7 +54,7 @@ fn plan_for(daemon: &Shared, target: &Target) -> Plan {
     Plan {
         target: Some(target.id),
         events: vec![Event::CPU_CLOCK],
-        frequency_hz: limits.frequency_hz.default,
+        frequency_hz: default_rate_hz(limits),
         call_graph: CallGraph::default(),
         memory_bytes: limits.memory_mb.default * MB,
         ..Plan::default()

@@ -24,6 +24,7 @@ const ENOUGH_PERCENT: usize = 90;
 struct Run {
     probe: Probe,
     cpu_time: Nanos,
+    rate_hz: u64,
 }
 
 /// Reading the thread's clock is a system call, so some samples are in libc and the kernel.
@@ -44,6 +45,7 @@ fn descend(levels: usize, deadline: Nanos) -> Range<Nanos> {
 fn sample(daemon: &Shared, event: Event) -> Result<Run> {
     let own = Target::with_pid(std::process::id())?;
     let plan = Plan { events: vec![event], ..plan_for(daemon, &own) };
+    let rate_hz = plan.frequency_hz;
     let (mut probe, (tid, at_depth, cpu_time)) = daemon.sessions.probe(plan, || {
         let before = clock::thread_cpu_time();
         let at_depth = descend(black_box(DEPTH), clock::monotonic() + LONGEST);
@@ -52,7 +54,7 @@ fn sample(daemon: &Shared, event: Event) -> Result<Run> {
     })?;
     // The thread's start and end have other stacks. On an emulator they are a tenth of its time.
     probe.samples.retain(|kept| kept.tick.tid == tid && at_depth.contains(&kept.tick.time));
-    Ok(Run { probe, cpu_time })
+    Ok(Run { probe, cpu_time, rate_hz })
 }
 
 pub fn sampling(daemon: &Shared, caller: Caller) -> Vec<Diagnosis> {
@@ -62,7 +64,7 @@ pub fn sampling(daemon: &Shared, caller: Caller) -> Vec<Diagnosis> {
         Err(error) => return vec![Diagnosis::of_error(CHECK, &error)],
     };
     let Probe { samples, setup, tally, .. } = &run.probe;
-    let due = run.cpu_time * daemon.config.limits.frequency_hz.default / SECOND;
+    let due = run.cpu_time * run.rate_hz / SECOND;
     let taken = samples.len() as u64;
     let detail = format!("{taken} samples of a known workload, where {due} were due");
     let advice = Advice::here();
@@ -75,6 +77,10 @@ pub fn sampling(daemon: &Shared, caller: Caller) -> Vec<Diagnosis> {
     } else if setup.per_thread {
         let health = if advice.build.is_some() { Health::Failed } else { Health::Warning };
         health.of(CHECK, format!("{detail}, but not CPU-wide")).remedy(advice.allow_cpu_wide())
+    } else if run.rate_hz < daemon.config.limits.frequency_hz.default {
+        Health::Warning
+            .of(CHECK, format!("{detail} at {} Hz, the most that the kernel allows", run.rate_hz))
+            .remedy(advice.raise_sample_rate())
     } else if tally.throttles > 0 {
         Health::Warning
             .of(CHECK, format!("{detail}; the kernel throttled"))

@@ -12,7 +12,13 @@ step "the remedy for the sample rate is Android's"
 echo 25 >/proc/sys/kernel/perf_cpu_time_max_percent
 echo 500 >/proc/sys/kernel/perf_event_max_sample_rate
 echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
-expect_refusal 'setprop security.perf_harden 0' as shell profiler --binder start -a
+expect_refusal 'setprop security.perf_harden 0' as shell profiler --binder start -a -f 997
+
+step 'a request that names no rate gets what the kernel allows'
+report=$(as shell profiler --binder doctor --json) || fail "doctor failed: $report"
+expect_json 'any(.checks[]; .check == "sampling" and (.detail | test("at 500 Hz")))' "$report"
+id=$(as shell profiler --binder start -a) || fail 'the default rate was refused'
+as shell profiler --binder stop "$id"
 
 step 'a data directory that is not its own'
 chown root /data/misc/profilerd/captures
