@@ -148,10 +148,15 @@ impl Walker {
         stack.user.truncate(1 + good);
         stack.user.iter_mut().skip(1).for_each(|address| *address = call_site(*address));
         stack.cut = Some(Cut::FramePointersEnded);
-        match stack.user.last() {
-            Some(&last) if !matches!(self.rule(last, space, source)?, Rule::Root) => {}
-            _ => stack.cut = None,
+        // bionic's root is `__libc_init`, but the chain goes one frame further, to `_start_main`.
+        for at in (0..stack.user.len()).rev().take(2) {
+            if matches!(self.rule(stack.user[at], space, source)?, Rule::Root) {
+                stack.user.truncate(at + 1);
+                stack.cut = None;
+                break;
+            }
         }
+        stack.cut = stack.cut.filter(|_| !stack.user.is_empty());
         Ok(())
     }
 

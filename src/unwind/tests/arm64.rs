@@ -31,6 +31,14 @@ fn a_leaf_returns_through_its_link_register() {
 }
 
 #[test]
+fn a_chain_of_frame_pointers_may_pass_its_root_as_bionics_does() {
+    let whole = thread().check_chain(&[inside(LEAF), ROOT, inside(FRAMED)]);
+    assert_eq!((whole.user, whole.cut), (vec![inside(LEAF), ROOT - 4], None));
+    let short = thread().check_chain(&[inside(LEAF), inside(FRAMED)]);
+    assert_eq!(short.cut, Some(Cut::FramePointersEnded));
+}
+
+#[test]
 fn a_callers_link_register_is_never_trusted() {
     let found = thread().functions(inside(LEAF), &[(LR, inside(LEAF) + 8)], &[0; 4]);
     assert_eq!(found, (vec![LEAF, LEAF], Some(Cut::BadUnwindInfo)));

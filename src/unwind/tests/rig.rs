@@ -125,6 +125,12 @@ impl Thread {
         out
     }
 
+    pub fn check_chain(&mut self, chain: &[u64]) -> Stack {
+        let mut stack = Stack { user: chain.into(), ..Stack::default() };
+        self.walker.check_chain(&self.space, &mut self.tables, &mut stack).unwrap();
+        stack
+    }
+
     /// The number of the function of each frame, and why the stack stops short.
     pub fn functions(
         &mut self,
