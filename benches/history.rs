@@ -11,7 +11,7 @@ mod logd;
 mod support;
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{kill, Signal};
 use serde_json::Value;
 use support::aidl::{Anomaly::Anomaly, WatchConfig::WatchConfig};
-use support::{compile, poll, verdict, Connection, Daemon, Process, Result};
+use support::{compile, median, poll, verdict, Connection, Daemon, Process, Result};
 
 const HISTORY: &str = "history { system_wide: true }";
 const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 after_seconds: 0 \
@@ -127,17 +127,10 @@ fn stalls(scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The daemon's CPU time during some work, as a percentage of a core.
-fn cost(daemon: &Daemon, work: impl FnOnce()) -> Result<f64> {
-    let (spent, began) = (daemon.process.cpu_time()?, Instant::now());
-    work();
-    Ok(100.0 * (daemon.process.cpu_time()? - spent).as_secs_f64() / began.elapsed().as_secs_f64())
-}
-
 fn idle(scratch: &Path) -> Result<()> {
     let (daemon, _app) = (Daemon::start(HISTORY)?, App::start(scratch)?);
     sleep(3 * SECOND);
-    let percent = cost(&daemon, || sleep(20 * SECOND))?;
+    let percent = daemon.cost(|| sleep(20 * SECOND))?;
     let megabytes = daemon.process.resident_megabytes()?;
     println!(
         "system-wide history: {percent:.3}% of a core, {megabytes:.1} MB; target 0.1%: {}",
@@ -149,7 +142,7 @@ fn idle(scratch: &Path) -> Result<()> {
         (near.path().join("logdr"), logd::Logd::listen(&near.path().join("logdr")));
     let daemon = Daemon::start_with("", &["--logd".as_ref(), socket.as_os_str()])?;
     let log = logd.accept();
-    let percent = cost(&daemon, || {
+    let percent = daemon.cost(|| {
         for line in 0..2000 {
             log.line(
                 1,
@@ -189,8 +182,8 @@ fn timeline(scratch: &Path) -> Result<()> {
         }
         sleep(3 * SECOND);
         let (mut with_nodes, mut plain) = (Ok(0.0), Ok(0.0));
-        let off = cost(&daemons[0], || {
-            plain = cost(&daemons[1], || with_nodes = cost(&daemons[2], || sleep(30 * SECOND)));
+        let off = daemons[0].cost(|| {
+            plain = daemons[1].cost(|| with_nodes = daemons[2].cost(|| sleep(30 * SECOND)));
         })?;
         println!(
             "{work}: {off:.3}% of a core with no timeline, {:.3}% with it, {:.3}% with {} nodes \
@@ -219,17 +212,12 @@ fn bystander_speed() -> f64 {
     1.0 / rounds[..1980].iter().sum::<f64>()
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn watch(scratch: &Path) -> Result<()> {
     let (daemon, app) = (Daemon::start("")?, App::start(scratch)?);
     let (connection, before) = (daemon.connect()?, daemon.process.resident_megabytes()?);
     connection.service.watch(&app.config())?;
     sleep(3 * SECOND);
-    let percent = cost(&daemon, || sleep(32 * SECOND))?;
+    let percent = daemon.cost(|| sleep(32 * SECOND))?;
     let megabytes = daemon.process.resident_megabytes()? - before;
     println!("one watched app: {percent:.2}% of a core; target 1%: {}", verdict(percent < 1.0));
     println!(
@@ -293,21 +281,11 @@ fn latency(scratch: &Path) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    type Part = fn(&Path) -> Result<()>;
-    let parts: [(&str, Part); 5] = [
+    support::run_parts(&[
         ("stalls", stalls),
         ("idle", idle),
         ("watch", watch),
         ("latency", latency),
         ("timeline", timeline),
-    ];
-    let asked: Vec<PathBuf> = std::env::args_os().skip(1).map(Into::into).collect();
-    let is_asked = |name: &str| asked.contains(&name.into());
-    support::run_benchmark(is_asked("--bench"), |scratch| {
-        let all = !parts.iter().any(|(name, _)| is_asked(name));
-        parts
-            .iter()
-            .filter(|(name, _)| all || is_asked(name))
-            .try_for_each(|(_, part)| part(scratch))
-    })
+    ])
 }

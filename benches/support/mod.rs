@@ -38,6 +38,23 @@ pub fn run_benchmark(asked: bool, benchmark: impl FnOnce(&Path) -> Result<()>) -
     }
 }
 
+pub type Part = fn(&Path) -> Result<()>;
+
+/// Runs those that the arguments name, or else all.
+pub fn run_parts(parts: &[(&str, Part)]) -> ExitCode {
+    let is_asked = |name: &str| std::env::args_os().any(|argument| argument == name);
+    run_benchmark(is_asked("--bench"), |scratch| {
+        let all = !parts.iter().any(|(name, _)| is_asked(name));
+        let mut asked = parts.iter().filter(|(name, _)| all || is_asked(name));
+        asked.try_for_each(|(_, part)| part(scratch))
+    })
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 /// On the build's disk, since /tmp may be memory.
 pub fn scratch() -> Result<TempDir> {
     Ok(TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?)
@@ -161,6 +178,14 @@ impl Daemon {
             );
         }
         Ok(Self { process, socket, _directories: [near, data] })
+    }
+
+    /// Its CPU time during some work, as a percentage of a core.
+    pub fn cost(&self, work: impl FnOnce()) -> Result<f64> {
+        let spent = self.process.cpu_time()?;
+        let began = Instant::now();
+        work();
+        Ok(100.0 * (self.process.cpu_time()? - spent).as_secs_f64() / began.elapsed().as_secs_f64())
     }
 
     pub fn connect(&self) -> Result<Connection> {

@@ -2,6 +2,7 @@
 // when told on standard input: "KIND MILLISECONDS". After each stall it prints its kind, the thread
 // and the function at fault, and its length in milliseconds.
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -43,6 +44,10 @@ INLINE void await(struct Line line) {
 
 APART static void serve(const char *name, struct Line line) {
     prctl(PR_SET_NAME, name);
+    // As zygote's children do.
+    size_t room = strlen(program_invocation_name);
+    memset(program_invocation_name, 0, room);
+    snprintf(program_invocation_name, room, "%s", name);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (struct Job job; read(line.from, &job, sizeof job) == sizeof job;) {
         job.work(job.ms);
@@ -210,6 +215,7 @@ static void lock_io(double ms) { look_up(flush_journal, ms); }
 static void lock_starved(double ms) { look_up(tidy_up, ms), await(hog); }
 static void compute_then_lock(double ms) { decode_bitmap(0.4 * ms), look_up(rebuild_index, 0.6 * ms); }
 static void deadlock(double ms) { pthread_mutex_lock(&frame_lock), look_up(invalidate_frame, ms); }
+static void spin(double ms) { decode_bitmap(1000 * ms); }
 static void nothing_wrong(double ms) { (void)ms; }
 
 static const struct Stall {
@@ -232,6 +238,7 @@ static const struct Stall {
     {"nested", "database", "scan_table", call_nested},
     {"queued", "server", "handle_batch", queue_behind_batch},
     {"deadlock", "chained", "look_up", deadlock},
+    {"spin", "chained", "decode_bitmap", spin},
     {"none", "none", "none", nothing_wrong},
 };
 

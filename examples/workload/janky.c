@@ -1,10 +1,6 @@
-// An app with a 60 Hz loop, which stalls in five ways. After each stall it prints its kind, the
-// function at fault, and its length in milliseconds.
-//
-//   janky                stalls when told on standard input: "KIND MILLISECONDS". Told
-//                        "paused", it prints for how many milliseconds its computing stood still.
-//   janky SEED SOCKET    stalls by itself every few seconds, and logs it as Choreographer does. With
-//                        no logd at hand, it serves logd's reader protocol on SOCKET itself.
+// An app with a 60 Hz loop, which stalls in five ways when told on standard input: "KIND MILLISECONDS".
+// After each stall it prints its kind, the function at fault, and its length in milliseconds. Told
+// "paused", it prints for how many milliseconds its computing stood still.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <poll.h>
@@ -16,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -89,34 +83,12 @@ static const struct Stall {
     {"lock", "read_from_cache", read_from_cache}, {"io", "save_preferences", save_preferences},
     {"starve", "hog", share_a_cpu},              {"none", "none", nothing_wrong},
 };
-enum { UNPRIVILEGED_STALLS = 4, ALL_STALLS = sizeof STALLS / sizeof *STALLS };
+enum { ALL_STALLS = sizeof STALLS / sizeof *STALLS };
 
 APART static void do_frame(const struct Stall *stall, double ms) {
     measure_views();
     if (stall) stall->cause(ms);
     draw_views();
-}
-
-static int accept_log_reader(const char *path) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    strncpy(address.sun_path, path, sizeof address.sun_path - 1);
-    int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    require(bind(listener, (struct sockaddr *)&address, sizeof address) == 0 && listen(listener, 1) == 0, path);
-    return accept(listener, NULL, NULL);
-}
-
-static void log_skipped_frames(int reader, int frames) {
-    struct {
-        uint16_t length, header_bytes;
-        uint32_t pid, tid, seconds, nanos, buffer, uid;
-        char payload[100];
-    } entry = {.header_bytes = 28, .pid = getpid(), .tid = gettid(), .uid = getuid()};
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    entry.seconds = (uint32_t)now.tv_sec;
-    entry.nanos = (uint32_t)now.tv_nsec;
-    entry.length = 1 + snprintf(entry.payload, sizeof entry.payload, "\4Choreographer%cSkipped %d frames!", 0, frames);
-    send(reader, &entry, entry.header_bytes + entry.length, MSG_NOSIGNAL);
 }
 
 static const struct Stall *ordered_stall(double *ms) {
@@ -135,20 +107,14 @@ static const struct Stall *ordered_stall(double *ms) {
     return NULL;
 }
 
-int main(int argc, char **argv) {
-    unsigned seed = argc == 3 ? (unsigned)atoi(argv[1]) : 0;
-    int log_reader = argc == 3 ? accept_log_reader(argv[2]) : -1;
-    for (long frame = 1;; frame++) {
-        double ms = 150 + rand_r(&seed) % 350, began = now_ms();
-        const struct Stall *stall = log_reader < 0    ? ordered_stall(&ms)
-                                    : frame % 180 == 0 ? &STALLS[rand_r(&seed) % UNPRIVILEGED_STALLS]
-                                                       : NULL;
+int main(void) {
+    for (;;) {
+        double ms = 0, began = now_ms();
+        const struct Stall *stall = ordered_stall(&ms);
         do_frame(stall, ms);
         if (stall) {
-            double lasted = now_ms() - began;
-            printf("%s %s %.0f\n", stall->kind, stall->function, lasted);
+            printf("%s %s %.0f\n", stall->kind, stall->function, now_ms() - began);
             fflush(stdout);
-            if (log_reader >= 0) log_skipped_frames(log_reader, (int)(lasted / FRAME_MS));
         }
         wait_for_vsync();
     }

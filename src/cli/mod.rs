@@ -13,6 +13,7 @@ mod record;
 mod stat;
 mod top;
 mod transport;
+mod trigger;
 mod unwind;
 
 use crate::commands::{
@@ -107,9 +108,10 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
                 "a capture is binary; send it to a file: profiler cat {id} > perf.data"
             )))
         }
-        Verb::Control(verb) => match transport.adb() {
-            Some(adb) => adb.relay(),
-            None => verb.run(
+        Verb::Control(mut verb) => match (verb.take_output(), transport.adb()) {
+            (Some(file), _) => trigger::run(verb, &file, &transport),
+            (None, Some(adb)) => adb.relay(),
+            (None, None) => verb.run(
                 &*transport.connect()?.service,
                 &mut io::stdout().lock(),
                 &mut io::stderr(),

@@ -57,6 +57,13 @@ impl Listed {
 }
 
 impl Source {
+    pub fn reach(transport: &Transport) -> Outcome<Self> {
+        match transport.adb() {
+            Some(adb) => Ok(Self::Adb(adb)),
+            None => Ok(Self::Daemon(transport.connect()?)),
+        }
+    }
+
     /// Oldest first, since those are the next to be evicted.
     pub fn list(&self) -> Outcome<Vec<Listed>> {
         let mut text = Vec::new();
@@ -103,10 +110,7 @@ impl Source {
 
 impl Pull {
     pub fn run(self, transport: &Transport) -> Outcome {
-        let source = match transport.adb() {
-            Some(adb) => Source::Adb(adb),
-            None => Source::Daemon(transport.connect()?),
-        };
+        let source = Source::reach(transport)?;
         let captures = source.list()?;
         let unwritable = |error| unwritable(&self.output, error);
         fs::create_dir_all(&self.output).map_err(unwritable)?;

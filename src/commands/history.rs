@@ -1,12 +1,13 @@
 //! The verbs for history and triggers, and their part of `status`.
 
-use super::Outcome;
+use super::{Failure, Outcome};
 use crate::model::printable;
 use crate::platform::binder::{
     Anomaly, IProfilerService, ServiceStatus, TriggerCount, WatchConfig, WatchInfo,
 };
 use serde_json::{json, Value};
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -62,6 +63,9 @@ pub enum HistoryVerb {
         /// Free text to keep with the capture
         #[arg(long, value_name = "TEXT")]
         tag: Option<String>,
+        /// Wait for the capture, and write it here. Only on a host
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
     },
 }
 
@@ -75,7 +79,14 @@ impl HistoryVerb {
         match self {
             Self::Watch { process, thread } => service.watch(&process.config(thread))?,
             Self::Unwatch(process) => service.unwatch(&process.config(Vec::new()))?,
-            Self::Trigger { kind, pid, tid, lasted_ms, ended_ms_ago, tag } => {
+            Self::Trigger { output: Some(_), .. } => {
+                return Err(Failure::Refused(
+                    "the daemon may not write your files; leave out -o and use `cat ID`, or run \
+                     `profiler --adb trigger` on the host"
+                        .into(),
+                ))
+            }
+            Self::Trigger { kind, pid, tid, lasted_ms, ended_ms_ago, tag, output: None } => {
                 let result = service.trigger(&Anomaly {
                     kind,
                     pid: pid.unwrap_or(0),

@@ -116,6 +116,15 @@ pub enum ControlVerb {
 }
 
 impl ControlVerb {
+    /// The file that `trigger -o` names, which is for the host to write.
+    #[cfg(feature = "host")]
+    pub fn take_output(&mut self) -> Option<std::path::PathBuf> {
+        match self {
+            Self::History(history::HistoryVerb::Trigger { output, .. }) => output.take(),
+            _ => None,
+        }
+    }
+
     pub fn run(
         self,
         service: &dyn IProfilerService,

@@ -4,7 +4,8 @@ use super::frames::{self, Function, Wait};
 use super::Link;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{
-    GapCause, IntMap, IntSet, Nanos, Sleep, Span, WakerKind, ASLEEP, RUNNABLE, SECOND, WAKEUP,
+    GapCause, IntMap, IntSet, Nanos, Sleep, SleepState, Span, WakerKind, ASLEEP, MILLISECOND,
+    RUNNABLE, SECOND, WAKEUP,
 };
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -60,6 +61,12 @@ pub struct Moment {
     pub stack: Arc<[Function]>,
 }
 
+impl Moment {
+    pub fn has_stack(&self) -> bool {
+        self.stack.iter().any(|function| !function.is_marker())
+    }
+}
+
 /// A moment, with what follows from it.
 pub struct Step {
     pub moment: Moment,
@@ -86,10 +93,6 @@ impl Step {
 
     pub fn function(&self) -> Option<&Function> {
         self.stack.get(self.own?)
-    }
-
-    pub fn has_stack(&self) -> bool {
-        self.stack.iter().any(|function| !function.is_marker())
     }
 
     pub fn user_stack(&self) -> &[Function] {
@@ -141,10 +144,14 @@ impl Evidence {
         let mut covered = None;
         // The stack is kept with its reading, so that no other can come to have its address.
         let mut readings = HashMap::new();
-        for moment in moments {
+        let mut last_disk_waits = IntMap::<u32, Moment>::default();
+        for mut moment in moments {
             let sleep =
                 sleeps.get(&(moment.tid, moment.time)).filter(|_| moment.state == State::Asleep);
             let sleep = sleep.copied().unwrap_or_default();
+            if sleep.state == SleepState::Uninterruptible {
+                fill_in_lost_stack(&mut moment, &mut last_disk_waits);
+            }
             let stack = &moment.stack;
             let read = || {
                 (frames::wait_of(stack, sleep.state), frames::own_function(stack), stack.clone())
@@ -213,5 +220,18 @@ impl Evidence {
     pub fn wakeup(&self, sleep: &Sleep) -> Option<&Step> {
         let wakeups = self.wakeups.get(&sleep.waker.tid)?;
         wakeups.get(wakeups.binary_search_by_key(&sleep.span.to, |step| step.time).ok()?)
+    }
+}
+
+/// Waits for a fast disk come quicker than their stacks can be copied. Those that were copied stand
+/// for the rest of the burst.
+fn fill_in_lost_stack(wait: &mut Moment, last_whole: &mut IntMap<u32, Moment>) {
+    const BURST: Nanos = 20 * MILLISECOND;
+    if wait.has_stack() {
+        last_whole.insert(wait.tid, wait.clone());
+    } else if let Some(last) =
+        last_whole.get(&wait.tid).filter(|it| wait.time.saturating_sub(it.time) < BURST)
+    {
+        wait.stack = last.stack.clone();
     }
 }

@@ -15,6 +15,8 @@ mod words;
 use crate::model::proto::manifest::{RootCause, Trigger};
 use crate::model::{IntMap, Nanos, Span};
 pub use evidence::{length_of, Evidence, Moment, State};
+#[cfg(feature = "host")]
+pub use frames::own_function;
 pub use frames::{waits_for_work, Function, Wait};
 pub use stall::{correct_length, is_hang, main_trigger, reported_span, Basis};
 use std::sync::Arc;

@@ -4,6 +4,7 @@
 pub mod fuzz;
 mod off_cpu;
 pub mod opening;
+mod own_switches;
 mod plan;
 mod setup;
 mod stream;

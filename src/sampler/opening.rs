@@ -1,6 +1,6 @@
 //! Opens the best events that the kernel allows.
 
-use super::{Plan, Setup};
+use super::{own_switches, Plan, Setup};
 use crate::model::{Arch, CallGraph, Error, ErrorKind, IntSet, Result, KB, MB, SECOND};
 use crate::perf::{refusal, Changes, Channel, Feed, OpenFault, Reach};
 use crate::platform::advice::Advice;
@@ -39,6 +39,12 @@ pub fn open(plan: &Plan) -> Result<Opened> {
             plan.frequency_hz,
             Advice::here().raise_sample_rate()
         )));
+    }
+    if plan.switch_tracepoint.is_some() {
+        // A policy may allow every event but tracepoints.
+        let events = if plan.events.is_empty() { &[Event::CPU_CLOCK] } else { &plan.events[..] };
+        return open_as(plan, events, Reach::PerCpu, true)
+            .or_else(|_| open(&Plan { switch_tracepoint: None, ..plan.clone() }));
     }
     if !plan.events.is_empty() {
         return open_events(plan, &plan.events);
@@ -88,9 +94,7 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     let sampled: Vec<_> = events.iter().map(with_attr).collect();
     let feeds =
         sampled.iter().cloned().map(|(event, attr)| Feed { event: Some(event), ..attr.into() });
-    let switches = plan
-        .off_cpu
-        .then(|| switch_attr(sampling_attr(plan, &Event::CPU_CLOCK, with_kernel)).into());
+    let switches = plan.off_cpu.then(|| switch_feed(plan, reach, with_kernel));
     let feeds = feeds.chain(switches);
     let cpus = cpu::online().map_or(1, |cpus| cpus.len() as u64);
     let least = match plan.call_graph {
@@ -149,6 +153,15 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
 /// The smallest pair of rings fits in the 516 KB a CPU that any user may lock.
 fn change_ring_bytes(sample_ring_bytes: u64) -> u64 {
     CHANGE_RING_BYTES.min(sample_ring_bytes / 2).max(page_bytes())
+}
+
+fn switch_feed(plan: &Plan, reach: Reach, with_kernel: bool) -> Feed {
+    let attr = switch_attr(sampling_attr(plan, &Event::CPU_CLOCK, with_kernel));
+    let filtered = || {
+        let target = plan.target.filter(|_| reach == Reach::PerCpu)?;
+        Some(plan.switch_tracepoint?.feed(attr, Some(own_switches::filter(target.pid)?)))
+    };
+    filtered().unwrap_or(attr.into())
 }
 
 /// Samples each context switch as `timer` samples its ticks, and reports the switches themselves.

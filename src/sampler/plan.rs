@@ -2,6 +2,7 @@
 
 use super::Watched;
 use crate::model::{CallGraph, ErrorKind, Gate, ProcessId, Result};
+use crate::perf::tracepoints::Tracepoint;
 use crate::pmu::Event;
 
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub struct Plan {
     pub gate: Option<Gate>,
     /// Also the time that threads spend off a CPU.
     pub off_cpu: bool,
+    /// `sched_switch`, where it can be had.
+    pub switch_tracepoint: Option<Tracepoint>,
     /// Only a few threads of the target, on and off CPU.
     pub watched: Option<Watched>,
 }

@@ -15,14 +15,16 @@ const MAX_STALL: Nanos = 10 * SECOND;
 /// A shorter sleep with no call stack is unlikely to be the usual one.
 const MIN_UNKNOWN_SLEEP: Nanos = 2 * MILLISECOND;
 
-/// A place to sleep: one whole call stack.
+/// A place to sleep: the callers in a call stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SiteId(u64);
 
 impl SiteId {
     pub fn of(stack: &Stack) -> Self {
         let mut hasher = IntHasher::default();
-        stack.user.iter().for_each(|address| address.hash(&mut hasher));
+        // A C library may make the same call from another instruction once there are two threads.
+        let callers = stack.user.iter().skip(usize::from(stack.user.len() > 1));
+        callers.for_each(|address| address.hash(&mut hasher));
         Self(hasher.finish())
     }
 }

@@ -45,6 +45,7 @@ pub fn request(
         events: Catalog::of_device().parse(&config.event)?,
         period: None,
         off_cpu: config.offCpu,
+        switch_tracepoint: None,
         watched: None,
         frequency_hz: match config.frequencyHz {
             0 => default_rate_hz(limits),

@@ -26,6 +26,8 @@ impl Sampling {
         sessions: &Sessions,
     ) -> Result<Self> {
         let claim = sessions.counters.claim(&mut plan.events, Purpose::Sampling, borrow)?;
+        let tracepoints = plan.off_cpu.then(|| sessions.tracepoints.get().ok()).flatten();
+        plan.switch_tracepoint = tracepoints.map(|points| points.switch);
         // Read first, while no ring buffer can fill.
         let kernel_text = (!hide_kernel).then(KernelSymbols::text_address).flatten();
         let images = sessions.sources.images();

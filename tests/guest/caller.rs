@@ -9,6 +9,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
+mod slow;
+
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
 }
@@ -22,6 +24,8 @@ const USAGE: &str = "usage: guest-caller COMMAND
   dump [direct]             as dumpsys, through a pipe or else straight to standard output
   spin TRIGGER              keep a CPU busy, and lend its mappings when the file TRIGGER appears
   dropbox DIRECTORY         stand in for DropBox, which keeps each entry as DIRECTORY/TAG
+  serve-slowly              stand in for DropBox, and take long over each call
+  call-slowly TRIGGER       draw frames, and call it when the file TRIGGER appears
   read FILE                 copy FILE to standard output";
 
 fn main() -> std::process::ExitCode {
@@ -43,7 +47,9 @@ fn run(arguments: &[&str]) -> Result {
         ["dump"] => dump_through_pipe(),
         ["dump", "direct"] => dump(std::io::stdout().as_fd().try_clone_to_owned()?),
         ["spin", trigger] => spin_and_lend(trigger),
-        ["dropbox", directory] => serve_dropbox(directory),
+        ["dropbox", directory] => serve_as_dropbox(DropBox(directory.into())),
+        ["serve-slowly"] => slow::serve(),
+        ["call-slowly", trigger] => slow::call_when(trigger.as_ref()),
         ["read", file] => print(File::open(file)?),
         _ => Err(USAGE.into()),
     }
@@ -122,9 +128,11 @@ impl dropbox::IDropBoxManagerService for DropBox {
     }
 }
 
-fn serve_dropbox(directory: &str) -> Result {
+fn serve_as_dropbox(
+    server: impl dropbox::IDropBoxManagerService + Send + Sync + 'static,
+) -> Result {
     ProcessState::init_default()?;
-    let service = dropbox::BnDropBoxManagerService::new_binder(DropBox(directory.into()));
+    let service = dropbox::BnDropBoxManagerService::new_binder(server);
     rsbinder::hub::add_service("dropbox", service.as_binder())?;
     println!("ready");
     Ok(ProcessState::join_thread_pool()?)

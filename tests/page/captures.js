@@ -55,8 +55,8 @@ async function until(what, holds) {
 }
 
 /** Gives the path of a daemon's capture of a 60 Hz app that stalls once. */
-export async function recordStall({ kind, tag, markers = [], calmMs = 1500 }) {
-  const app = spawn(build('examples/workload/janky.c'), { stdio: ['pipe', 'pipe', 'inherit'] });
+export async function recordStall({ kind, tag, markers = [], calmMs = 1500, workload = 'janky' }) {
+  const app = spawn(build(`examples/workload/${workload}.c`), { stdio: ['pipe', 'pipe', 'inherit'] });
   const folder = mkdtempSync(join(scratch, 'daemon-'));
   const socket = ['--socket', join(folder, 'socket')];
   const daemon = spawn(join(programs, 'profilerd'), [...socket, '--data-dir', folder], { stdio: 'ignore' });
@@ -73,7 +73,7 @@ export async function recordStall({ kind, tag, markers = [], calmMs = 1500 }) {
     await sleep(calmMs / (markers.length + 1));
     app.stdin.write(`${kind} 400\n`);
     const [confession] = await once(createInterface(app.stdout), 'line');
-    const lasted = confession.split(' ')[2];
+    const lasted = confession.split(' ').at(-1);
     control('trigger', '--kind', 'jank', '-p', `${app.pid}`, '--lasted-ms', lasted, '--tag', tag);
     await until('the capture', () => list().length > 0);
     return list()[0].path;

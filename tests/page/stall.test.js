@@ -36,6 +36,20 @@ describe('the page of a stall', () => {
       assert.equal((await rowsOf(page, '#functions'))[0].Function, 'decode_bitmap');
     }));
 
+  it('leads with a chain of waits, and shows a link’s stacks in one click', async (test) => {
+    const capture = await recordStall({ workload: 'chained', kind: 'lock_call', tag: 'scroll' });
+    if (explained(capture).caveats.join().includes('tracepoints')) {
+      return test.skip('it needs root, and the scheduler’s tracepoints');
+    }
+    return visit(browser, writePage(capture), async (page) => {
+      const links = page.locator('#summary .chain > li > p > button');
+      assert.deepEqual(await links.allTextContents(), ['chained', 'indexer of chained', 'server']);
+      await links.last().click();
+      assertNear(await selectedMillis(page), 385, 60);
+      assert.match(await page.textContent('#filters'), /server/);
+    });
+  });
+
   it('keeps the explanation of the whole capture under a filter', () =>
     visit(browser, writePage(busy, '--during-stall'), async (page) => {
       assert.equal(await page.textContent('#summary h2'), `${explained(busy).verdict}.`);

@@ -1,19 +1,19 @@
-//! A Perfetto trace: samples, time off a CPU, gauges and markers, on the device's boot clock.
+//! A Perfetto trace: samples, time off a CPU, wakeups, gauges and markers, on the device's boot clock.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 
 use protobuf::Message;
 
 use super::marks::{gauges, marks};
-use super::proto::perfetto::track_event::Kind;
+use super::proto::perfetto::track_event::{Annotation, Kind};
 use super::proto::perfetto::{
-    self as proto, clock_snapshot, interned, perf_sample, track, Packet, Track,
+    self as proto, clock_snapshot, interned, perf_sample, track, Packet, Track, TrackEvent,
 };
 use crate::analysis::catalog::{Catalog, FunctionId, StackId};
 use crate::analysis::profile::{is_span, Profile, Source};
 use crate::model::proto::manifest::{Clocks, Manifest};
-use crate::model::{printable_path, ErrorKind, IntMap, IntSet, Nanos, Result};
+use crate::model::{printable_path, ErrorKind, IntMap, IntSet, Nanos, Result, Sleep, WAKEUP};
 
 const REALTIME: u32 = 1;
 const MONOTONIC: u32 = 3;
@@ -39,9 +39,16 @@ pub fn check_one_boot(profile: &Profile) -> Result<()> {
 pub fn write_perfetto(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut sources: Vec<_> = profile.sources.iter().collect();
     sources.sort_by_key(|source| source.start);
-    let (tracks, lanes, counts, known) = Default::default();
-    let mut trace =
-        Trace { out, catalog: &profile.catalog, clocks: Vec::new(), tracks, lanes, counts, known };
+    let mut trace = Trace {
+        out,
+        catalog: &profile.catalog,
+        clocks: Vec::new(),
+        tracks: HashMap::new(),
+        lanes: IntMap::default(),
+        counts: IntMap::default(),
+        known: Known::default(),
+        wakeups: HashSet::new(),
+    };
     let mut first = Packet { sequence_flags: Some(STATE_CLEARED), ..Packet::new() };
     first.timestamp = sources
         .first()
@@ -52,6 +59,7 @@ pub fn write_perfetto(profile: &Profile, out: &mut dyn Write) -> io::Result<()> 
     for source in sources {
         trace.write_clocks(source)?;
         trace.write_samples(source)?;
+        trace.write_wakeups(source)?;
         trace.write_timeline(source)?;
     }
     Ok(())
@@ -84,6 +92,12 @@ struct Trace<'a> {
     /// Summed periods, by CPU.
     counts: IntMap<u32, u64>,
     known: Known,
+    /// Each flow's thread and time. Two captures may hold the same one.
+    wakeups: HashSet<(u32, Nanos)>,
+}
+
+fn named(name: &str) -> TrackEvent {
+    TrackEvent { name: Some(name.into()), ..TrackEvent::new() }
 }
 
 impl Trace<'_> {
@@ -153,21 +167,62 @@ impl Trace<'_> {
         track: u64,
         kind: Kind,
         time: Nanos,
-        name: Option<&str>,
-        value: Option<f64>,
+        about: TrackEvent,
     ) -> io::Result<()> {
-        let (kind, track_uuid, name) = (Some(kind.into()), Some(track), name.map(String::from));
-        let event = proto::TrackEvent { kind, track_uuid, name, value, ..Default::default() };
+        let event = TrackEvent { kind: Some(kind.into()), track_uuid: Some(track), ..about };
         self.write(Packet { track_event: Some(event).into(), ..self.at(time) })
     }
 
-    fn write_slice(&mut self, track: u64, name: &str, from: Nanos, to: Nanos) -> io::Result<()> {
+    fn write_slice(
+        &mut self,
+        track: u64,
+        about: TrackEvent,
+        from: Nanos,
+        to: Nanos,
+    ) -> io::Result<()> {
         self.lanes.insert(track, to);
         if from == to {
-            return self.write_event(track, Kind::INSTANT, from, Some(name), None);
+            return self.write_event(track, Kind::INSTANT, from, about);
         }
-        self.write_event(track, Kind::BEGIN, from, Some(name), None)?;
-        self.write_event(track, Kind::END, to, None, None)
+        self.write_event(track, Kind::BEGIN, from, about)?;
+        self.write_event(track, Kind::END, to, TrackEvent::new())
+    }
+
+    /// The viewer shows the call stack among the event's arguments, leaf first.
+    fn with_stack(&self, name: &str, stack: StackId) -> TrackEvent {
+        let name_of = |&frame| self.catalog.symbol(self.catalog.function_of(frame));
+        let names: Vec<_> = self.catalog[stack].iter().map(name_of).collect();
+        let stack = Annotation {
+            name: Some("call_stack".into()),
+            text: Some(names.join("\n")),
+            ..Annotation::new()
+        };
+        TrackEvent { annotations: vec![stack], ..named(name) }
+    }
+
+    /// An arrow from each waker to the thread that it woke.
+    fn write_wakeups(&mut self, source: &Source) -> io::Result<()> {
+        let wakeups = source.samples.iter().filter(|it| source.events[it.event] == WAKEUP);
+        let stacks: HashMap<_, _> =
+            wakeups.map(|it| ((it.thread.tid, it.time), it.stack)).collect();
+        for stored in source.manifest.iter().flat_map(|manifest| &manifest.sleeps) {
+            let Sleep { pid, tid, span, waker, .. } = stored.into();
+            let track = |pid, tid| self.tracks.get(&TrackKey::Thread(pid, tid)).copied();
+            let Some((from, to)) = track(waker.pid, waker.tid).zip(track(pid, tid)) else {
+                continue;
+            };
+            if waker.tid == 0 || !self.wakeups.insert((tid, span.to)) {
+                continue;
+            }
+            let flow = vec![self.wakeups.len() as u64];
+            let stack = stacks.get(&(waker.tid, span.to));
+            let about = stack.map_or(named(WAKEUP), |&stack| self.with_stack(WAKEUP, stack));
+            let start = TrackEvent { flows_from_here: flow.clone(), ..about };
+            self.write_event(from, Kind::INSTANT, span.to, start)?;
+            let end = TrackEvent { flows_to_here: flow, ..named("woken") };
+            self.write_event(to, Kind::INSTANT, span.to, end)?;
+        }
+        Ok(())
     }
 
     fn write_samples(&mut self, source: &Source) -> io::Result<()> {
@@ -206,7 +261,7 @@ impl Trace<'_> {
                 if floor < sample.time {
                     self.write_slice(
                         track,
-                        event,
+                        self.with_stack(event, sample.stack),
                         sample.time.saturating_sub(sample.period).max(floor),
                         sample.time,
                     )?;
@@ -243,7 +298,8 @@ impl Trace<'_> {
             let device = self.named_track(None, "Device", 0, None)?;
             let track = self.named_track(Some(device), gauge.name(), 0, Some(gauge.unit()))?;
             for (time, value) in readings {
-                self.write_event(track, Kind::COUNTER, time, None, Some(value))?;
+                let reading = TrackEvent { value: Some(value), ..TrackEvent::new() };
+                self.write_event(track, Kind::COUNTER, time, reading)?;
             }
         }
         for mark in marks(source) {
@@ -252,7 +308,7 @@ impl Trace<'_> {
             for lane in 0.. {
                 let track = self.named_track(process, mark.kind.label(), lane, None)?;
                 if self.lanes.get(&track).is_none_or(|&end| end <= mark.from) {
-                    self.write_slice(track, &mark.name, mark.from, mark.to)?;
+                    self.write_slice(track, named(&mark.name), mark.from, mark.to)?;
                     break;
                 }
             }

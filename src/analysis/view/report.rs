@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 
 use super::table::{line_cells, Cell, Column, Labels, Table, FUNCTION_COLUMNS, IMAGE_COLUMNS};
-use crate::analysis::catalog::{FrameId, FunctionId, ImageId, Line, NameId};
-use crate::analysis::profile::Profile;
+use crate::analysis::catalog::{Catalog, FrameId, FunctionId, ImageId, Line, NameId};
+use crate::analysis::profile::{is_span, Profile};
 use crate::analysis::read::Thread;
 use crate::analysis::shares::Shares;
+use crate::explain::{own_function, Function};
 
 /// What tells one row from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -40,6 +41,17 @@ struct Subject {
     line: Option<Line>,
 }
 
+/// The index, from the leaf, of the program's own deepest frame.
+fn waiting_frame(frames: &[FrameId], catalog: &Catalog) -> usize {
+    let function = |&frame: &FrameId| {
+        let function = catalog.function_of(frame);
+        let image = catalog.path(catalog[function].image);
+        Function { name: catalog.symbol(function).into(), image: image.into() }
+    };
+    let from_root: Vec<_> = frames.iter().rev().map(function).collect();
+    own_function(&from_root).map_or(0, |index| frames.len() - 1 - index)
+}
+
 pub fn by_keys<'a>(
     profile: &'a Profile,
     keys: &[Key],
@@ -67,13 +79,20 @@ pub fn by_keys<'a>(
         thread: has_thread.then_some(it.name),
         ..Subject::default()
     };
+    // Every wait ends in the scheduler, so its time is the own time of the function that waited.
+    let is_wait = is_span(&profile.event);
+    let from_own = |frames: &'a [FrameId]| {
+        let own = if is_wait { waiting_frame(frames, catalog) } else { 0 };
+        let (system, callers) = frames.split_at(own);
+        callers.iter().chain(system).copied()
+    };
     let shares = if has_process || has_thread {
         Shares::of(profile.stacks().map(|(thread, frames, tally)| {
-            (frames.iter().map(move |&it| of_frame(of_thread(thread), it)), tally)
+            (from_own(frames).map(move |it| of_frame(of_thread(thread), it)), tally)
         }))
     } else {
         Shares::of(profile.distinct_stacks().map(|(frames, tally)| {
-            (frames.iter().map(|&it| of_frame(Subject::default(), it)), tally)
+            (from_own(frames).map(|it| of_frame(Subject::default(), it)), tally)
         }))
     };
 

@@ -35,8 +35,8 @@ fn diagnose(facts: &str) -> Option<Diagnosis> {
     let fact = |key| all(key).next().unwrap_or_default();
     let answer = fact("answer").strip_prefix("cmd: ")?;
     let is_missing = |key| fact(key).contains("No such file");
-    let denial = all("log").filter(|line| line.contains("avc:")).next_back();
-    let error = all("log").filter(|line| !line.contains("avc:")).next_back();
+    let denial = all("log").rfind(|line| line.contains("avc:"));
+    let error = all("log").rfind(|line| !line.contains("avc:"));
     let state = fact("state");
     let (detail, remedy) = if fact("enabled") == "0" {
         ("it is turned off".into(), "adb shell setprop persist.profilerd.enabled 1")

@@ -86,11 +86,19 @@ run_actions() {
         while read -r command path a b c; do
             case $command in
             write) echo "$a" >"$path" ;;
-            mkdir) mkdir -p "$path" && chown "$b:$c" "$path" && chmod "$a" "$path" && relabel "$path" ;;
+            mkdir) mkdir -p "$path" && chown "${b:-root}:${c:-root}" "$path" && chmod "${a:-755}" "$path" && relabel "$path" ;;
+            copy) cat "$path" >"$a" && relabel "$a" ;;
+            chmod) chmod "$path" "$a" ;;
             class_start) ;;
             *) fail "$1 uses $command, which the guest's init lacks" ;;
             esac
         done
+}
+
+# The rc file's copy of the tracepoints' formats, without which a watch falls back to sampling.
+copy_tracepoints() {
+    mount -t tracefs tracefs /sys/kernel/tracing
+    run_actions profilerd.rc late-fs
 }
 
 # service_option RC OPTION: the option's words, one a line.
@@ -112,7 +120,8 @@ start_daemon() {
         # The domain comes from the policy's own transition. The flags are Android's defaults.
         exec /bin/setpriv --reuid "$(service_option "$rc" user)" --regid "${groups%%,*}" --groups "${groups#*,}" \
             --bounding-set "$capabilities" --inh-caps "$capabilities" --ambient-caps "$capabilities" \
-            "$(service_option "$rc" service | tail -n 1)" --data-dir /data/misc/profilerd --config $CONFIG
+            "$(service_option "$rc" service | tail -n 1)" --data-dir /data/misc/profilerd --config $CONFIG \
+            --trace-events /dev/profilerd_events
     ) </dev/null >>/tmp/profilerd.log 2>&1 &
     daemon=$!
     wait_until 'the daemon to serve' grep -q serving /tmp/profilerd.log

@@ -1,7 +1,7 @@
 # shellcheck shell=dash disable=SC2154
 # qemu: -cpu max,pauth-impdef=on -smp 1 -icount shift=1,sleep=off
 # policy: privileged
-# Under the privileged tier a watch has per-thread events.
+# With no tracepoints, under the privileged tier, a watch has per-thread events.
 
 # shellcheck disable=SC1091
 . /guest/jank.sh

@@ -1,6 +1,6 @@
 # shellcheck shell=dash disable=SC2154
 # qemu: -cpu max,pauth-impdef=on -smp 1 -icount shift=1,sleep=off
-# Under the stock tier a watch goes CPU-wide, and an allowed app reports on itself only.
+# With no tracepoints, under the stock tier, a watch goes CPU-wide, and an allowed app reports on itself only.
 
 # shellcheck disable=SC1091
 . /guest/jank.sh

@@ -46,9 +46,19 @@ impl Daemon {
 
     /// For a launcher that changes to a user who may have no way into the build's folder.
     pub fn start_unprivileged(scratch: Scratch, launcher: &[&str], config: &str) -> Self {
+        Self::start_unprivileged_with(scratch, launcher, config, &[])
+    }
+
+    pub fn start_unprivileged_with(
+        scratch: Scratch,
+        launcher: &[&str],
+        config: &str,
+        arguments: &[String],
+    ) -> Self {
         let copy = scratch.path("profilerd");
         Command::new("cp").arg(PROGRAM).arg(&copy).ok();
-        Self::start_as(scratch, config, &[launcher, &[copy.to_str().unwrap()]].concat())
+        let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+        Self::start_as(scratch, config, &[launcher, &[copy.to_str().unwrap()], &arguments].concat())
     }
 
     /// For its next start.

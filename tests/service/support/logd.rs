@@ -68,6 +68,12 @@ impl LogReader {
         self.send(2, 1, 1000, &[&70000u32.to_le_bytes()[..], &[0, is_on.into(), 0, 0, 0]].concat());
     }
 
+    /// `wm_on_top_resumed_gained_called`, with a token and no more.
+    #[allow(dead_code)] // Only the tests of chains call it.
+    pub fn app_in_front(&self, pid: i32, uid: u32) {
+        self.send(2, pid, uid, &[&30064u32.to_le_bytes()[..], &[3, 1, 0, 7, 0, 0, 0]].concat());
+    }
+
     /// An `am_anr` event about `pid`, logged by `uid`.
     pub fn anr(&self, pid: i32, uid: u32) {
         let int = |value: i32| [&[0][..], &value.to_le_bytes()].concat();

@@ -2,7 +2,7 @@
 
 import { button, element, fill, part, swatch, titled } from './dom.js';
 import { ACTIVITIES, ACTIVITY_NAMES, amount, counted, duration, fileName, percent, whole } from './format.js';
-import { isStalled, threadParty } from './data/parties.js';
+import { threadParty } from './data/parties.js';
 import { UNFILTERED } from './data/store.js';
 import { tallyOf } from './data/tally.js';
 
@@ -93,27 +93,58 @@ function stallMeasure({ profile, state }) {
 
 /**
  * @param {Store} store
- * @param {Capture} capture
- * @param {Explanation} explanation
+ * @param {CallPath} path
  */
-function explained(store, { trigger }, { verdict, path, evidence, states, stall }) {
-  const { profile, state } = store;
+function callPath(store, path) {
   const steps = path.slice(-SHOWN_FRAMES).map(({ name, isCause }) => {
     const step = button(isCause ? 'step cause' : 'step', () => searchFor(store, name), name);
     return element('li', '', titled(step, `Search for ${name}`));
   });
   if (path.length > SHOWN_FRAMES) steps.unshift(element('li', '', '…'));
-  const showStall = () => {
-    const stalled = profile.threads.findLast((it) => it.capture === state.capture && isStalled(profile, it));
-    const thread = stalled ? threadParty(profile, stalled) : null;
-    const cause = profile.functions.names.indexOf(path.find(({ isCause }) => isCause)?.name ?? '');
-    const picked = cause < 0 ? null : cause;
-    store.set({ ...UNFILTERED, range: stall, thread, picked, measure: stallMeasure(store) });
-  };
+  return steps.length > 0 && element('ol', 'path', ...steps);
+}
+
+/**
+ * Narrows every view to what one thread did in the stall.
+ * @param {Store} store
+ * @param {Span | null} stall
+ * @param {{pid: number, tid: number, path: CallPath}} link
+ */
+function showInStall(store, stall, { pid, tid, path }) {
+  const { profile, state } = store;
+  const found = profile.threads.findLast((it) => it.capture === state.capture && it.pid === pid && it.tid === tid);
+  const thread = found ? threadParty(profile, found) : null;
+  const cause = profile.functions.names.indexOf(path.find(({ isCause }) => isCause)?.name ?? '');
+  const picked = cause < 0 ? null : cause;
+  store.set({ ...UNFILTERED, range: stall, thread, picked, measure: stallMeasure(store) });
+}
+
+/**
+ * @param {Store} store
+ * @param {Explanation} explanation
+ */
+function chainOfWaits(store, { chain, stall }) {
+  const links = chain.map((link) => {
+    const show = titled(button('link', () => showInStall(store, stall, link), link.who), 'Show its stacks in the stall');
+    const who = link.tid === 0 ? element('b', '', link.who) : show;
+    const words = element('p', '', who, ` ${link.deed}, ${duration(link.millis)}`);
+    return element('li', '', words, callPath(store, link.path));
+  });
+  return element('ol', 'chain', ...links);
+}
+
+/**
+ * @param {Store} store
+ * @param {Capture} capture
+ * @param {Explanation} explanation
+ */
+function explained(store, { trigger }, explanation) {
+  const { verdict, path, chain, evidence, states, stall } = explanation;
+  const showStall = () => showInStall(store, stall, explanation);
   const words = lead(
     trigger ?? 'Explanation',
     `${verdict}.`,
-    steps.length > 0 && element('ol', 'path', ...steps),
+    chain.length > 1 ? chainOfWaits(store, explanation) : callPath(store, path),
     ...evidence.map((line) => element('p', 'quiet', line)),
   );
   const side = element('div', 'side');

@@ -6,7 +6,20 @@ interface Span {
   to: number;
 }
 
-type Activity = 'running' | 'asleep' | 'runnable';
+type Activity = 'running' | 'asleep' | 'runnable' | 'waking';
+
+/** From the root. */
+type CallPath = { name: string; isCause: boolean }[];
+
+/** What one thread did for a part of a stall. */
+interface Link {
+  pid: number;
+  tid: number;
+  who: string;
+  deed: string;
+  millis: number;
+  path: CallPath;
+}
 
 interface Explanation {
   verdict: string;
@@ -16,8 +29,9 @@ interface Explanation {
   stall: Span | null;
   pid: number;
   tid: number;
-  /** From the root. */
-  path: { name: string; isCause: boolean }[];
+  path: CallPath;
+  /** From the stalled thread to the one to blame. */
+  chain: Link[];
   evidence: string[];
   /** Running, asleep and runnable. Null without off-CPU samples. */
   states: { inStall: number[]; normalShares: number[] } | null;

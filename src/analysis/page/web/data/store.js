@@ -13,7 +13,7 @@ export const UNFILTERED = { range: null, onlyStalls: false, process: null, threa
  */
 export function measuresOf({ events }) {
   const measures = events.map(({ name, isTime }, event) => ({ name, event, isTime }));
-  const seesOffCpu = events.some(({ activity }) => activity !== 'running');
+  const seesOffCpu = events.some(({ activity }) => activity === 'asleep' || activity === 'runnable');
   return seesOffCpu ? [...measures, { name: 'wall clock', event: null, isTime: true }] : measures;
 }
 
