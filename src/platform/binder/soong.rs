@@ -92,7 +92,10 @@ pub fn publish(
     // SAFETY: the class lives as long as the process, and has no object yet that could read it.
     unsafe { AIBinder_Class_setHandleShellCommand(class.cast_mut().cast(), on_shell_command) };
 
-    ProcessState::start_thread_pool();
+    // It renames the thread that calls it, and the main thread's name is the process's in the
+    // kernel's records.
+    let starter = std::thread::Builder::new().spawn(ProcessState::start_thread_pool);
+    let _ = starter.map_err(|error| format!("cannot start a thread: {error}"))?.join();
     let object = BnProfilerService::new_binder(service, BinderFeatures::default());
     binder::add_service(SERVICE_NAME, object.as_binder())
         .map_err(|error| format!("the service manager did not take \"{SERVICE_NAME}\": {error:?}"))
