@@ -5,15 +5,16 @@ use crate::commands::Outcome;
 use crate::platform::diagnosis::{Diagnosis, Health};
 use std::io;
 
-/// Prints `KEY=VALUE` lines. Shell may not look at a daemon's program, so a refusal of `ls` shows
-/// that it is there and has a label of its own.
+/// Prints `KEY=VALUE` lines. Shell may not look at a daemon's program, so a refusal shows that
+/// it is there and has a label of its own. Android 15's `ls` can give "Invalid argument" for both a
+/// refusal and a missing file.
 const SCRIPT: &str = r#"
 answer=$(cmd profiler list 2>&1)
 case $answer in cmd:*) echo "answer=$answer" ;; *) exit 0 ;; esac
 echo "enabled=$(getprop persist.profilerd.enabled)"
 echo "state=$(getprop init.svc.profilerd)"
-echo "program=$(ls -Z /system_ext/bin/profilerd 2>&1)"
-echo "rc=$(ls /system_ext/etc/init/profilerd.rc 2>&1)"
+echo "program=$(stat -c %C /system_ext/bin/profilerd 2>&1)"
+echo "rc=$(stat -c %C /system_ext/etc/init/profilerd.rc 2>&1)"
 logcat -b all -d -v tag | grep profiler | grep -e 'avc: *denied' -e '^[EF]/profilerd' -e '^[EF]/init' | tail -n 20 | sed 's/^/log=/'
 "#;
 
@@ -85,9 +86,12 @@ fn each_reason_for_a_missing_daemon_is_told_apart() {
     let denial = "log=E/SELinux : avc:  denied  { add } for name=profiler";
     for (facts, cause) in [
         ("enabled=0\nstate=stopped", "turned off"),
-        ("program=ls: /system_ext/bin/profilerd: No such file or directory", "not in this build"),
-        ("program=u:object_r:system_file:s0 /system_ext/bin/profilerd", "no SELinux label"),
-        ("rc=ls: /system_ext/etc/init/profilerd.rc: No such file or directory", "no profilerd.rc"),
+        (
+            "program=stat: '/system_ext/bin/profilerd': No such file or directory",
+            "not in this build",
+        ),
+        ("program=u:object_r:system_file:s0", "no SELinux label"),
+        ("rc=stat: 'profilerd.rc': No such file or directory", "no profilerd.rc"),
         ("program=ls: Permission denied\nstate=", "never started"),
         (&format!("state=restarting\n{denial}\nlog=E/profilerd: no"), "denied  { add }"),
         ("state=restarting\nlog=E/profilerd: cannot do it", "cannot do it"),

@@ -98,7 +98,10 @@ fn denials(dump: LogDump) -> Diagnosis {
         0 if dump.others_entries == 0 => Health::Skipped.of(CHECK, "the log cannot be read"),
         0 => Health::Ok.of(CHECK, "the log has no SELinux denial of the daemon"),
         count => Health::Warning
-            .of(CHECK, format!("the log has {count} kinds of SELinux denial of the daemon"))
-            .remedy(format!("the policy lacks {}", Vec::from_iter(dump.missing_rules).join(" "))),
+            .of(CHECK, format!("the log has SELinux denials of the daemon ({count} distinct)"))
+            .remedy(format!(
+                "unless a file has the wrong label, the policy lacks {}",
+                Vec::from_iter(dump.missing_rules).join(" ")
+            )),
     }
 }
