@@ -4,6 +4,7 @@
 //!
 //! The daemon follows the whole machine, so run this as root on a quiet one.
 
+#[allow(dead_code)]
 mod support;
 
 use std::io::Read;

@@ -6,6 +6,7 @@
 mod others;
 #[path = "recorder/ours.rs"]
 mod ours;
+#[allow(dead_code)]
 mod support;
 
 use std::path::{Path, PathBuf};

@@ -129,7 +129,7 @@ impl dropbox::IDropBoxManagerService for DropBox {
 }
 
 fn serve_as_dropbox(
-    server: impl dropbox::IDropBoxManagerService + Send + Sync + 'static,
+    server: impl dropbox::IDropBoxManagerService + 'static,
 ) -> Result {
     ProcessState::init_default()?;
     let service = dropbox::BnDropBoxManagerService::new_binder(server);
