@@ -54,12 +54,13 @@ expect_loop 0.03 --per-thread -e cycles,instructions,cycles:u,stall_backend
 expect_json '.events[0].running_percent < 95' "$counts"
 
 step 'two events are sampled at once, each at its period'
-profiler record -e '{cycles,instructions}:u' -c 1000000 --call-graph fp -o "$CAPTURE" -- known_counts loop 100000000
+profiler record -e '{cycles,instructions}:u' -c 10000000 --call-graph fp -o "$CAPTURE" -- known_counts loop 100000000
 for event in cpu-cycles:u instructions:u; do
-    # There are 200 periods. In some runs only about 50 samples come, as many as there are timer ticks.
+    # There are 20 periods, each longer than a tick. QEMU's timer for an overflow fires one count early
+    # and is not set again, so the interrupt may wait for the kernel's next tick.
     samples=$(profiler report "$CAPTURE" --event $event --json | jq .samples)
-    expect_json '. >= 40 and . <= 220' "$samples"
-    weight=$(profiler export --format folded "$CAPTURE" --event $event | awk '{ sum += $NF / 1000000 } END { print sum }')
+    expect_json '. >= 19 and . <= 21' "$samples"
+    weight=$(profiler export --format folded "$CAPTURE" --event $event | awk '{ sum += $NF / 10000000 } END { print sum }')
     expect_json ". == $samples" "$weight"
 done
 
