@@ -114,14 +114,16 @@ fn measure(folder: &Path, program: &str, arguments: &str, runs: usize) -> Result
 
 fn compare(folder: &Path) -> Result<()> {
     let ours = |arguments: &str| measure(folder, PROFILER, arguments, RUNS);
-    let (few, many) = (samples_in(folder, "small.data")?, samples_in(folder, "large.data")?);
+    let few = samples_in(folder, "small.data")?;
+    let many = samples_in(folder, "large.data")?;
     let each = samples_in(folder, "brief.data")?;
     println!("large.data has {many} samples, small.data {few}, and each file in a folder {each}");
     let large = ours("report large.data")?;
     // The second does the least that gives the same table as ours.
     for flags in ["", " -g none --sort dso,symbol"] {
         let perf = measure(folder, "perf", &format!("report --stdio -i large.data{flags}"), 1)?;
-        let (time, memory) = (large.seconds / perf.seconds, large.megabytes / perf.megabytes);
+        let time = large.seconds / perf.seconds;
+        let memory = large.megabytes / perf.megabytes;
         println!("  time {time:.3} of perf's, against 0.33: {}", verdict(time <= 1.0 / 3.0));
         println!("  memory {memory:.3} of perf's, against 1: {}", verdict(memory < 1.0));
     }

@@ -81,7 +81,9 @@ fn cpu(zygote: &Path) -> Result<()> {
     };
     let daemon = Daemon::start(CONFIG)?;
     sleep(Duration::from_secs(1));
-    let (began, cpu_before, forks_before) = (Instant::now(), daemon.process.cpu_time()?, forks()?);
+    let began = Instant::now();
+    let cpu_before = daemon.process.cpu_time()?;
+    let forks_before = forks()?;
     for _ in 0..LAUNCHES {
         // With no children it is an ordinary short program: a fork, an exec, libc and an exit.
         if !Command::new(zygote).args(["0", "0"]).output()?.status.success() {
@@ -91,7 +93,8 @@ fn cpu(zygote: &Path) -> Result<()> {
     }
     // Records may still wait in a ring, and a status call reads them. Its cost counts too.
     let gaps = status(&daemon)?.followGaps;
-    let (cpu, forks) = (daemon.process.cpu_time()? - cpu_before, forks()? - forks_before);
+    let cpu = daemon.process.cpu_time()? - cpu_before;
+    let forks = forks()? - forks_before;
     let percent = 100.0 * cpu.as_secs_f64() / began.elapsed().as_secs_f64();
     println!(
         "\nOne new process a second for {LAUNCHES} s ({forks} new tasks on the whole machine)"
@@ -108,9 +111,11 @@ fn data_mappings(mapper: &Path) -> Result<()> {
         let printed = String::from_utf8(Command::new(mapper).output()?.stdout)?;
         Ok(number_after("", &printed).ok_or("the workload failed")?)
     };
-    let (alone, daemon) = (nanoseconds()?, Daemon::start(CONFIG)?);
+    let alone = nanoseconds()?;
+    let daemon = Daemon::start(CONFIG)?;
     sleep(Duration::from_secs(1));
-    let (cpu_before, followed) = (daemon.process.cpu_time()?, nanoseconds()?);
+    let cpu_before = daemon.process.cpu_time()?;
+    let followed = nanoseconds()?;
     let gaps = status(&daemon)?.followGaps;
     let each = (daemon.process.cpu_time()? - cpu_before).as_nanos() as f64 / PAIRS;
     println!("\nAn mmap and munmap of data, {PAIRS} times in bursts of 1,000");

@@ -41,7 +41,8 @@ impl App {
 
     /// Returns the function at fault, and the stall's real length.
     fn stall(&mut self, kind: &str, millis: u32) -> Result<(String, i64)> {
-        let (child, mut line) = (&mut self.0 .0, String::new());
+        let child = &mut self.0 .0;
+        let mut line = String::new();
         child
             .stdin
             .as_ref()
@@ -56,7 +57,8 @@ impl App {
 
     /// Returns once the capture can be opened.
     fn report(&self, connection: &Connection, lasted: i64, ended: Instant) -> Result<i64> {
-        let (pid, ago) = (self.0.pid().as_raw(), ended.elapsed().as_millis() as i64);
+        let pid = self.0.pid().as_raw();
+        let ago = ended.elapsed().as_millis() as i64;
         let anomaly = Anomaly {
             kind: "jank".into(),
             pid,
@@ -89,8 +91,10 @@ fn explain(connection: &Connection) -> Result<Value> {
 }
 
 fn stalls(scratch: &Path) -> Result<()> {
-    let (daemon, mut app) = (Daemon::start(&format!("{HISTORY} {EAGER}"))?, App::start(scratch)?);
-    let (connection, mut random) = (daemon.connect()?, fastrand::Rng::with_seed(60));
+    let daemon = Daemon::start(&format!("{HISTORY} {EAGER}"))?;
+    let mut app = App::start(scratch)?;
+    let connection = daemon.connect()?;
+    let mut random = fastrand::Rng::with_seed(60);
     connection.service.watch(&app.config())?;
     let mut kinds = [
         ("compute", "running"),
@@ -101,7 +105,8 @@ fn stalls(scratch: &Path) -> Result<()> {
     ]
     .repeat(8);
     random.shuffle(&mut kinds);
-    let (mut right, mut false_claims) = (0, 0);
+    let mut right = 0;
+    let mut false_claims = 0;
     for (kind, expected) in kinds {
         sleep(SECOND);
         let ((function, lasted), ended) = (app.stall(kind, random.u32(50..=500))?, Instant::now());
@@ -128,7 +133,8 @@ fn stalls(scratch: &Path) -> Result<()> {
 }
 
 fn idle(scratch: &Path) -> Result<()> {
-    let (daemon, _app) = (Daemon::start(HISTORY)?, App::start(scratch)?);
+    let daemon = Daemon::start(HISTORY)?;
+    let _app = App::start(scratch)?;
     sleep(3 * SECOND);
     let percent = daemon.cost(|| sleep(20 * SECOND))?;
     let megabytes = daemon.process.resident_megabytes()?;
@@ -138,8 +144,8 @@ fn idle(scratch: &Path) -> Result<()> {
     );
 
     let near = tempfile::tempdir()?;
-    let (socket, logd) =
-        (near.path().join("logdr"), logd::Logd::listen(&near.path().join("logdr")));
+    let socket = near.path().join("logdr");
+    let logd = logd::Logd::listen(&near.path().join("logdr"));
     let daemon = Daemon::start_with("", &["--logd".as_ref(), socket.as_os_str()])?;
     let log = logd.accept();
     let percent = daemon.cost(|| {
@@ -162,7 +168,8 @@ fn idle(scratch: &Path) -> Result<()> {
 
 /// Daemons with and without it run side by side. Plain files stand in for a phone's nodes.
 fn timeline(scratch: &Path) -> Result<()> {
-    let (sysfs, mut nodes) = (scratch.join("sys"), Vec::new());
+    let sysfs = scratch.join("sys");
+    let mut nodes = Vec::new();
     nodes.extend((0..8).map(|cpu| format!("devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq")));
     nodes.extend((0..24).map(|zone| format!("class/thermal/thermal_zone{zone}/temp")));
     nodes.extend(["gpuclk", "gpu_busy_percentage"].map(|it| format!("class/kgsl/kgsl-3d0/{it}")));
@@ -181,7 +188,8 @@ fn timeline(scratch: &Path) -> Result<()> {
             daemon.connect()?.service.record(sleeper.pid().as_raw(), 60)?;
         }
         sleep(3 * SECOND);
-        let (mut with_nodes, mut plain) = (Ok(0.0), Ok(0.0));
+        let mut with_nodes = Ok(0.0);
+        let mut plain = Ok(0.0);
         let off = daemons[0].cost(|| {
             plain = daemons[1].cost(|| with_nodes = daemons[2].cost(|| sleep(30 * SECOND)));
         })?;
@@ -198,7 +206,8 @@ fn timeline(scratch: &Path) -> Result<()> {
 
 /// Rounds of computing, each followed by a short sleep so that context switches count too.
 fn bystander_speed() -> f64 {
-    let (mut state, mut rounds) = (1u64, Vec::new());
+    let mut state = 1u64;
+    let mut rounds = Vec::new();
     for _ in 0..2000 {
         let began = Instant::now();
         // Each step waits for the last, in registers, so that its cost is steady.
@@ -213,8 +222,10 @@ fn bystander_speed() -> f64 {
 }
 
 fn watch(scratch: &Path) -> Result<()> {
-    let (daemon, app) = (Daemon::start("")?, App::start(scratch)?);
-    let (connection, before) = (daemon.connect()?, daemon.process.resident_megabytes()?);
+    let daemon = Daemon::start("")?;
+    let app = App::start(scratch)?;
+    let connection = daemon.connect()?;
+    let before = daemon.process.resident_megabytes()?;
     connection.service.watch(&app.config())?;
     sleep(3 * SECOND);
     let percent = daemon.cost(|| sleep(32 * SECOND))?;
@@ -245,8 +256,10 @@ fn watch(scratch: &Path) -> Result<()> {
 }
 
 fn latency(scratch: &Path) -> Result<()> {
-    let (daemon, app) = (Daemon::start(&format!("{HISTORY} {EAGER}"))?, App::start(scratch)?);
-    let (connection, folder) = (daemon.connect()?, scratch.join("perf"));
+    let daemon = Daemon::start(&format!("{HISTORY} {EAGER}"))?;
+    let app = App::start(scratch)?;
+    let connection = daemon.connect()?;
+    let folder = scratch.join("perf");
     connection.service.watch(&app.config())?;
     std::fs::create_dir(&folder)?;
     let mut perf = Command::new("perf");
@@ -259,7 +272,8 @@ fn latency(scratch: &Path) -> Result<()> {
         })
     };
     poll(PATIENCE, || Ok(folder.join("perf.data").exists().then_some(())))?;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for done in 0..5 {
         sleep(5 * SECOND);
         let began = Instant::now();
@@ -271,7 +285,8 @@ fn latency(scratch: &Path) -> Result<()> {
         finely(|| files() > done)?;
         theirs.push(began.elapsed().as_secs_f64() * 1e3);
     }
-    let (ours, theirs) = (median(ours), median(theirs));
+    let ours = median(ours);
+    let theirs = median(theirs);
     println!(
         "trigger to file: {ours:.1} ms, perf {theirs:.1} ms, {:.2}x; target 0.5x: {}",
         ours / theirs,

@@ -155,7 +155,8 @@ impl Bench {
         let names = ["profilerd"].into_iter().chain(self.tools.iter().map(Tool::name));
         for (name, runs) in names.zip(results) {
             let figures = || runs.iter().map(&figure);
-            let (least, most) = (figures().fold(f64::MAX, f64::min), figures().fold(0.0, f64::max));
+            let least = figures().fold(f64::MAX, f64::min);
+            let most = figures().fold(0.0, f64::max);
             let middle = median(figures());
             let ratio = ours / middle;
             let judgement = match (name, target) {
@@ -202,7 +203,8 @@ impl Bench {
         let cpus = std::thread::available_parallelism()?.get() as u32;
         // Rings take at most half of the limit, and their usual size at this rate is 16 MB.
         let limit = format!("limits {{ memory_mb {{ default: {} }}", 20 * cpus);
-        let (halved, target) = (CONFIG.replace("limits {", &limit), self.busy(CROWD * cpus)?);
+        let halved = CONFIG.replace("limits {", &limit);
+        let target = self.busy(CROWD * cpus)?;
         println!("\n{CROWD} busy threads for each CPU, {BUSY_HZ} Hz, DWARF, {SESSION:?}");
         for (name, config) in [("usual rings", CONFIG), ("halved", &halved)] {
             let run =
@@ -220,7 +222,8 @@ impl Bench {
             sleep(Duration::from_millis(100));
             recording.stop().map(|_| recording.start_latency())
         }
-        let (target, daemon) = (self.busy(1)?, Daemon::start(CONFIG)?);
+        let target = self.busy(1)?;
+        let daemon = Daemon::start(CONFIG)?;
         let runs = self.take_turns(|tool| {
             sleep(COOL_DOWN);
             match tool {
@@ -294,10 +297,12 @@ fn watch_idle(when: &str, daemon: &Process) -> Result<()> {
     };
     // For the threads of a closed connection to end.
     sleep(Duration::from_secs(1));
-    let (switches_before, cpu_before) = (switches()?, daemon.cpu_time()?);
+    let switches_before = switches()?;
+    let cpu_before = daemon.cpu_time()?;
     sleep(SESSION);
     // A thread that came and went leaves no count, but it leaves CPU time.
-    let (wake_ups, cpu) = (switches()? - switches_before, daemon.cpu_time()? - cpu_before);
+    let wake_ups = switches()? - switches_before;
+    let cpu = daemon.cpu_time()? - cpu_before;
     let megabytes = daemon.resident_megabytes()?;
     println!(
         "  {when:<16}{megabytes:.2} MB, {wake_ups} wake-ups, {cpu:?} of CPU; target under 8 MB \

@@ -55,7 +55,8 @@ fn module(line: &str) -> Result<Option<Module<Vec<u8>>>> {
         ..Default::default()
     };
     let (start, end) = range.split_once('-').ok_or("a bad range")?;
-    let (start, end) = (hex(start)?, hex(end)?);
+    let start = hex(start)?;
+    let end = hex(end)?;
     Ok(Some(Module::new(path.into(), start..end, start - hex(offset)?, sections)))
 }
 
@@ -112,7 +113,8 @@ fn main() -> Result<ExitCode> {
     if !Command::new("sh").args(["-c", script, source]).current_dir(&folder).status()?.success() {
         return Err("could not save a stack; this needs a C compiler on x86_64 Linux".into());
     }
-    let (mut ours, mut theirs) = (Unwind::load(folder.path())?, Framehop::load(folder.path())?);
+    let mut ours = Unwind::load(folder.path())?;
+    let mut theirs = Framehop::load(folder.path())?;
     let frames = ours.frames().ok_or("the stack did not reach its root")?;
     if frames != theirs.frames() || frames.len() != FRAMES {
         return Err(format!("wrong frames: {frames:x?}, and {:x?}", theirs.frames()).into());
@@ -122,7 +124,8 @@ fn main() -> Result<ExitCode> {
         (ours, nanoseconds_each(|| _ = black_box(black_box(&mut theirs).frames())))
     };
     let (ours, theirs) = (0..ROUNDS).map(round).unzip();
-    let (ours, theirs) = (median(ours), median(theirs));
+    let ours = median(ours);
+    let theirs = median(theirs);
     let ratio = ours / theirs;
     println!("{FRAMES} frames, the same from both; median of {ROUNDS} alternating rounds");
     println!("profilerd {ours:.0} ns, framehop {theirs:.0} ns: {ratio:.2}x (target {TARGET}x)");

@@ -24,6 +24,7 @@ const PLATFORM_CRATES: &[(&str, &str, &str)] = &[
          time uio user",
     ),
     ("protobuf", "libprotobuf", "default"),
+    ("rustc-demangle", "librustc_demangle", ""),
     ("serde_json", "libserde_json", "default std"),
     ("tempfile", "libtempfile", "default"),
 ];

@@ -115,7 +115,8 @@ impl Recording for Run {
     }
 
     fn stop(&mut self) -> Result<Ending> {
-        let (pid, mut peak_megabytes) = (self.process.pid(), self.process.megabytes("VmHWM:")?);
+        let pid = self.process.pid();
+        let mut peak_megabytes = self.process.megabytes("VmHWM:")?;
         let asked = Instant::now();
         kill(pid, Signal::SIGINT)?;
         // Left unreaped, so that its CPU time can be read. Its peak memory goes when it exits.
@@ -128,7 +129,8 @@ impl Recording for Run {
             }
             peak_megabytes = self.process.megabytes("VmHWM:").unwrap_or(peak_megabytes);
         }
-        let (latency, cpu_time) = (asked.elapsed(), self.process.cpu_time()?);
+        let latency = asked.elapsed();
+        let cpu_time = self.process.cpu_time()?;
 
         let capture = self.directory.path().join("perf.data");
         let file_bytes = capture.metadata()?.len() as f64;
@@ -137,7 +139,8 @@ impl Recording for Run {
         let info = info.stderr(Stdio::inherit()).output()?.stdout;
         let info: serde_json::Value = serde_json::from_slice(&info)?;
         let count = |key: &str| info[key].as_f64().ok_or(format!("info gave no {key}"));
-        let (samples, lost_samples) = (count("samples")?, count("lost_samples")?);
+        let samples = count("samples")?;
+        let lost_samples = count("lost_samples")?;
         Ok(Ending { latency, cpu_time, peak_megabytes, samples, lost_samples, file_bytes })
     }
 }

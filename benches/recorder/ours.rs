@@ -23,7 +23,8 @@ impl rsbinder::Interface for Callback {}
 impl IProfilerCallback for Callback {
     fn onFinished(&self, info: &CaptureInfo) -> rsbinder::BinderResult<()> {
         let CaptureInfo { samples, lostSamples, .. } = *info;
-        let (stop_reason, error) = (info.stopReason.clone(), info.error.clone());
+        let stop_reason = info.stopReason.clone();
+        let error = info.error.clone();
         let info = CaptureInfo {
             samples,
             lostSamples,

@@ -161,7 +161,8 @@ impl Daemon {
 
     pub fn start_with(config: &str, arguments: &[&std::ffi::OsStr]) -> Result<Self> {
         // A socket's path has room for about 100 bytes.
-        let (near, data) = (TempDir::new()?, scratch()?);
+        let near = TempDir::new()?;
+        let data = scratch()?;
         let [socket, config_file, log] = ["socket", "config", "log"].map(|it| near.path().join(it));
         std::fs::write(&config_file, config)?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_profilerd"));

@@ -71,7 +71,7 @@ pub struct Function {
 
 /// A place in an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Address {
+pub enum CodeAddress {
     /// As the image's own headers and debug information count.
     Linked(u64),
     FileOffset(u64),
@@ -87,7 +87,7 @@ pub struct Line {
 pub struct Frame {
     pub function: FunctionId,
     /// Kept only on request, since it makes many more stacks. A caller's is within its call.
-    pub address: Option<Address>,
+    pub address: Option<CodeAddress>,
     pub line: Option<Line>,
     /// Its code is part of the next frame's, whose address it shares.
     pub is_inlined: bool,
@@ -217,7 +217,8 @@ impl Catalog {
             .map(|image| self.image(Image { path: names[image.path.index()], ..*image }))
             .collect();
         let function = |it: &Function| {
-            let (symbol, image) = (names[it.symbol.index()], images[it.image.index()]);
+            let symbol = names[it.symbol.index()];
+            let image = images[it.image.index()];
             self.function(Function { symbol, image, ..*it })
         };
         let functions: Vec<_> = other.functions.iter().map(function).collect();

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::catalog::{Catalog, FrameId, FunctionId};
-use super::profile::{Profile, Tally};
-use super::read::{is_java, Thread};
+use super::profile::{Profile, SampleSum};
+use super::read::{is_java, SampledThread};
 use super::shares::Shares;
 use super::spelling::source_name;
 use crate::model::IntMap;
@@ -31,10 +31,10 @@ pub struct Method {
 }
 
 /// The name of what is compared, and for a function that of its image.
-pub type Subject<'a> = (&'a str, &'a str);
+pub type DiffSubject<'a> = (&'a str, &'a str);
 
-pub struct Change<'a> {
-    pub subject: Subject<'a>,
+pub struct ShareChange<'a> {
+    pub subject: DiffSubject<'a>,
     /// Before and after.
     pub percents: [f64; 2],
     pub samples: [u64; 2],
@@ -42,7 +42,7 @@ pub struct Change<'a> {
     pub noise: f64,
 }
 
-impl Change<'_> {
+impl ShareChange<'_> {
     pub fn points(&self) -> f64 {
         self.percents[1] - self.percents[0]
     }
@@ -61,7 +61,8 @@ pub struct Matcher<'a> {
 impl<'a> Matcher<'a> {
     pub fn new(profiles: [&'a Profile; 2]) -> Self {
         let [before, after] = profiles.map(|profile| {
-            let (catalog, mut balances) = (&profile.catalog, HashMap::<&str, i64>::new());
+            let catalog = &profile.catalog;
+            let mut balances = HashMap::<&str, i64>::new();
             for (frames, tally) in profile.distinct_stacks() {
                 let function = catalog[catalog.function_of(frames[0])];
                 let sign = if function.is_named { 1 } else { -1 };
@@ -77,7 +78,7 @@ impl<'a> Matcher<'a> {
         Self { half_named: files.copied().collect() }
     }
 
-    pub fn subject(&self, function: FunctionId, catalog: &'a Catalog) -> Subject<'a> {
+    pub fn subject(&self, function: FunctionId, catalog: &'a Catalog) -> DiffSubject<'a> {
         let image = catalog[function].image;
         match catalog.file_name(image) {
             file if self.half_named.contains(file) => ("[whole image]", file),
@@ -93,21 +94,21 @@ impl<'a> Matcher<'a> {
 /// One subject's samples on one side.
 #[derive(Clone, Copy, Default)]
 struct Spread {
-    tally: Tally,
+    tally: SampleSum,
     /// Over the captures: its weight squared, and its weight times the capture's.
     squares: f64,
     products: f64,
 }
 
 struct Side<'a> {
-    subjects: HashMap<Subject<'a>, Spread>,
+    subjects: HashMap<DiffSubject<'a>, Spread>,
     whole: Spread,
     captures: f64,
 }
 
 impl Method {
     /// Every subject, the largest change first.
-    pub fn compare<'a>(self, profiles: [&'a Profile; 2]) -> Vec<Change<'a>> {
+    pub fn compare<'a>(self, profiles: [&'a Profile; 2]) -> Vec<ShareChange<'a>> {
         let matcher = Matcher::new(profiles);
         let sides = profiles.map(|profile| self.side(profile, &matcher));
         let mut subjects: Vec<_> =
@@ -123,9 +124,9 @@ impl Method {
                 true => compare_weights(&sides, parts),
                 false => compare_shares(&sides, parts),
             };
-            let (percents, samples) =
-                (values.map(|it| 100.0 * it), parts.map(|it| it.tally.samples));
-            Change { subject, percents, samples, noise: 100.0 * deviations * variance.sqrt() }
+            let percents = values.map(|it| 100.0 * it);
+            let samples = parts.map(|it| it.tally.samples);
+            ShareChange { subject, percents, samples, noise: 100.0 * deviations * variance.sqrt() }
         };
         let mut changes: Vec<_> = subjects.into_iter().map(change).collect();
         changes.sort_by(|a, b| b.points().abs().total_cmp(&a.points().abs()));
@@ -139,9 +140,10 @@ impl Method {
             whole: Spread::default(),
             captures: profile.sources.len() as f64,
         };
-        let (mut names, mut numbers, mut of_frames) =
-            (Vec::new(), HashMap::new(), IntMap::default());
-        let mut number = |thread: Thread, frame: FrameId| {
+        let mut names = Vec::new();
+        let mut numbers = HashMap::new();
+        let mut of_frames = IntMap::default();
+        let mut number = |thread: SampledThread, frame: FrameId| {
             let (task, frame) = match self.compared {
                 Compared::Symbol | Compared::Image => (None, frame),
                 Compared::Thread => (Some(thread.name), FrameId::UNKNOWN),
@@ -161,7 +163,7 @@ impl Method {
         };
         let mut spreads = IntMap::<usize, Spread>::default();
         for source in &profile.sources {
-            let whole: Tally = source.sums.iter().map(|sum| sum.tally).sum();
+            let whole: SampleSum = source.sums.iter().map(|sum| sum.tally).sum();
             let stacks = source.sums.iter().map(|sum| {
                 let frames =
                     catalog[sum.stack].iter().take(if self.is_total { usize::MAX } else { 1 });
@@ -181,7 +183,7 @@ impl Method {
 }
 
 impl Spread {
-    fn add(&mut self, part: Tally, whole: Tally) {
+    fn add(&mut self, part: SampleSum, whole: SampleSum) {
         self.tally.add(part);
         self.squares += (part.weight as f64).powi(2);
         self.products += part.weight as f64 * whole.weight as f64;
@@ -211,7 +213,9 @@ fn compare_shares(sides: &[Side; 2], parts: [Spread; 2]) -> ([f64; 2], f64) {
     let counts = [0, 1].map(|at| wholes[at].powi(2) / sides[at].whole.tally.squares.max(1.0));
     let pooled = (shares[0] * counts[0] + shares[1] * counts[1]) / (counts[0] + counts[1]);
     let variance = |at: usize| {
-        let (part, whole, share) = (parts[at], sides[at].whole, shares[at]);
+        let part = parts[at];
+        let whole = sides[at].whole;
+        let share = shares[at];
         let outside = whole.tally.squares - part.tally.squares;
         let sampling = (1.0 - share).powi(2) * part.tally.squares + share.powi(2) * outside;
         let residuals = part.squares - 2.0 * share * part.products + share.powi(2) * whole.squares;

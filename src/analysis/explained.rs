@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::catalog::{Catalog, NameId, StackId};
 use super::profile::Source;
-use super::read::Sample;
+use super::read::FileSample;
 use crate::explain::{
     self, Blindness, Cause, Evidence, Explanation, Function, Moment, State, Wait,
 };
@@ -114,7 +114,7 @@ fn moments(source: &Source, manifest: &Manifest, catalog: &Catalog) -> Vec<Momen
     let mut texts = IntMap::<NameId, Arc<str>>::default();
     let mut text = |name| texts.entry(name).or_insert_with(|| catalog[name].into()).clone();
     let mut stacks = IntMap::<StackId, Arc<[Function]>>::default();
-    let moment = |sample: &Sample| {
+    let moment = |sample: &FileSample| {
         let stack = stacks.entry(sample.stack).or_insert_with(|| {
             // Without them, the verdict is the one that the device gave.
             let frames = catalog[sample.stack].iter().rev().filter(|&&it| !catalog[it].is_inlined);

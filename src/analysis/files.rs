@@ -18,7 +18,8 @@ pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             files.push(path.clone());
             continue;
         }
-        let (before, mut seen) = (files.len(), HashSet::new());
+        let before = files.len();
+        let mut seen = HashSet::new();
         let is_hidden =
             |it: &walkdir::DirEntry| it.file_name().as_encoded_bytes().starts_with(b".");
         let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();

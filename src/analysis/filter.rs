@@ -6,9 +6,9 @@ use wildmatch::WildMatch;
 
 use super::catalog::{Catalog, FrameId, FunctionId, ImageId, NameId, StackId};
 use super::profile::Profile;
-use super::read::{demangle, Thread};
+use super::read::{demangle, SampledThread};
 use super::spelling::spellings;
-use super::times::Times;
+use super::times::TimeFilter;
 use crate::model::IntMap;
 
 /// The kernel keeps this much of a thread's name.
@@ -34,7 +34,7 @@ pub struct Filter {
     #[arg(long, value_name = "NAME")]
     pub through: Vec<Pattern>,
     #[command(flatten)]
-    pub times: Times,
+    pub times: TimeFilter,
 }
 
 #[derive(Clone)]
@@ -91,7 +91,7 @@ impl Filter {
             |patterns, id, name: NameId| passes(patterns, |it| it.matches_task(id, &catalog[name]));
         let (mut threads, mut leaves, mut callers) =
             <(IntMap<_, _>, IntMap<_, _>, IntMap<_, _>)>::default();
-        let mut keeps = |thread: Thread, stack: StackId| {
+        let mut keeps = |thread: SampledThread, stack: StackId| {
             let is_chosen = *threads.entry(thread).or_insert_with(|| {
                 task(&self.process, thread.pid, thread.process_name)
                     && task(&self.thread, thread.tid, thread.name)

@@ -2,13 +2,13 @@
 
 use super::export::{write_firefox, write_folded, write_perfetto, write_pprof, write_svg};
 use super::view::{self, Gprof, Info, Key, Style, Tree};
-use super::{Explained, Filter, Profile, Request, Symbols};
+use super::{Explained, Filter, LoadRequest, Profile, Symbols};
 use clap::ValueEnum;
 use std::io::sink;
 use std::path::Path;
 
 fn load(path: &Path) -> Option<Profile> {
-    let request = Request {
+    let request = LoadRequest {
         event: None,
         filter: &Filter::default(),
         symbols: &Symbols::default(),

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::catalog::{Catalog, ImageId};
 use super::filter::Filter;
-use super::profile::{is_span, Profile, Source, Sum, Tally, WALL_CLOCK};
-use super::read::{rebuilt_note, Recording, Summary};
+use super::profile::{is_span, Profile, SampleSum, Source, Sum, WALL_CLOCK};
+use super::read::{rebuilt_note, RecordedFile, Summary};
 use super::symbols::Symbols;
 
 use crate::model::{printable_path, ErrorKind, IntMap, Result};
@@ -18,7 +18,7 @@ const FILES_AT_ONCE: usize = 8;
 
 /// What to read of the files.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct LoadRequest<'a> {
     /// Or else the first file's first.
     pub event: Option<&'a str>,
     pub filter: &'a Filter,
@@ -32,7 +32,7 @@ pub struct Request<'a> {
 }
 
 /// One file, with a catalog of its own.
-struct Part {
+struct FileProfile {
     catalog: Catalog,
     source: Source,
     summary: Summary,
@@ -40,7 +40,7 @@ struct Part {
     counted: Vec<bool>,
 }
 
-impl Request<'_> {
+impl LoadRequest<'_> {
     /// A file that cannot be read, or lacks the event, is skipped, unless none is left.
     pub fn load(self, paths: &[PathBuf]) -> Result<Profile> {
         if self.keeps_samples && self.event == Some(WALL_CLOCK) {
@@ -50,10 +50,10 @@ impl Request<'_> {
         // The periods of two events do not add up, so the files must agree on one.
         let first_event = (self.event.is_none() && paths.len() > 1)
             .then(|| {
-                paths.iter().find_map(|it| Recording::open(it).ok()?.events().first().cloned())
+                paths.iter().find_map(|it| RecordedFile::open(it).ok()?.events().first().cloned())
             })
             .flatten();
-        let request = Request { event: self.event.or(first_event.as_deref()), ..self };
+        let request = LoadRequest { event: self.event.or(first_event.as_deref()), ..self };
 
         let mut merged = Merged { is_of_many: paths.len() > 1, ..Merged::default() };
         if self.event == Some(WALL_CLOCK) {
@@ -68,8 +68,8 @@ impl Request<'_> {
         merged.finish(&request)
     }
 
-    fn read(&self, path: &Path) -> Result<Part> {
-        let mut recording = Recording::open(path)?;
+    fn read(&self, path: &Path) -> Result<FileProfile> {
+        let mut recording = RecordedFile::open(path)?;
         recording.shows_art_frames = self.shows_art_frames;
         recording.keeps_addresses = self.keeps_addresses || self.symbols.has_folders();
         let is_all_time = self.event == Some(WALL_CLOCK);
@@ -96,13 +96,14 @@ impl Request<'_> {
         };
         let mut window = self.filter.times.window(path, source.manifest.as_ref())?;
 
-        let (mut catalog, mut samples) = (Catalog::new(), Vec::new());
-        let mut sums = IntMap::<_, Tally>::default();
+        let mut catalog = Catalog::new();
+        let mut samples = Vec::new();
+        let mut sums = IntMap::<_, SampleSum>::default();
         let summary = recording.read(&mut catalog, self.progress, |sample| {
             let Some(sample) = window.clip(sample, spans[sample.event]) else { return };
             if counted[sample.event] {
                 let weight = if is_all_time { source.length(&sample) } else { sample.period };
-                sums.entry((sample.stack, sample.thread)).or_default().add(Tally::of(weight));
+                sums.entry((sample.stack, sample.thread)).or_default().add(SampleSum::of(weight));
             }
             if self.keeps_samples {
                 samples.push(sample);
@@ -116,11 +117,11 @@ impl Request<'_> {
             tally,
         }));
         source.sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread));
-        Ok(Part { catalog, source, summary, counted })
+        Ok(FileProfile { catalog, source, summary, counted })
     }
 }
 
-impl Part {
+impl FileProfile {
     /// simpleperf gives time on and off a CPU the name of the timer that measures only the first.
     fn if_like(self, profile: &Profile) -> Result<Self> {
         let first = profile.sources.first().filter(|_| profile.event != WALL_CLOCK);
@@ -147,9 +148,9 @@ struct Merged {
 }
 
 impl Merged {
-    fn add(&mut self, path: &Path, part: Result<Part>) {
+    fn add(&mut self, path: &Path, part: Result<FileProfile>) {
         let profile = &mut self.profile;
-        let Part { catalog, mut source, mut summary, counted } =
+        let FileProfile { catalog, mut source, mut summary, counted } =
             match part.and_then(|it| it.if_like(profile)) {
                 Ok(part) => part,
                 Err(error) => return profile.skipped.push((path.into(), error)),
@@ -174,7 +175,8 @@ impl Merged {
         if let Some(reason) = summary.empty_reason(source.event) {
             count(&mut self.empty_reasons, reason);
         }
-        let (own, all) = (&source.events[source.event], &profile.event);
+        let own = &source.events[source.event];
+        let all = &profile.event;
         let modifiers = |event: &str| event.rsplit_once(':').map(|(_, it)| it.to_owned());
         if all != WALL_CLOCK && modifiers(own) != modifiers(all) {
             count(&mut self.notes, format!("{own} is added to {all}"));
@@ -193,10 +195,11 @@ impl Merged {
         profile.sources.push(source);
     }
 
-    fn finish(mut self, request: &Request) -> Result<Profile> {
+    fn finish(mut self, request: &LoadRequest) -> Result<Profile> {
         let mut profile = self.profile;
         if profile.sources.is_empty() {
-            let (files, first) = (profile.skipped.len(), profile.skipped.into_iter().next());
+            let files = profile.skipped.len();
+            let first = profile.skipped.into_iter().next();
             let mut error = first.map_or(ErrorKind::NotFound.because("name a file"), |it| it.1);
             if files > 1 {
                 error.message = format!("none of the {files} files can be read: {error}");

@@ -27,7 +27,7 @@ pub use explained::Explained;
 pub use files::captures_in;
 pub use filter::{Filter, Pattern};
 pub use listing::Listing;
-pub use load::Request;
+pub use load::LoadRequest;
 pub use page::write_page;
 pub use profile::Profile;
 pub use read::demangle;

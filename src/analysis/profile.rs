@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::catalog::{Catalog, FrameId, NameId, StackId};
-use super::read::{Sample, Thread};
+use super::read::{FileSample, SampledThread};
 use crate::explain::{length_of, State};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, Nanos, WAKEUP};
@@ -21,7 +21,7 @@ pub fn is_span(event: &str) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct SampleSum {
     pub samples: u64,
     /// Summed periods.
     pub weight: u64,
@@ -29,7 +29,7 @@ pub struct Tally {
     pub squares: f64,
 }
 
-impl Tally {
+impl SampleSum {
     pub fn of(period: u64) -> Self {
         Self { samples: 1, weight: period, squares: (period as f64).powi(2) }
     }
@@ -41,7 +41,7 @@ impl Tally {
     }
 }
 
-impl std::iter::Sum for Tally {
+impl std::iter::Sum for SampleSum {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         let mut all = Self::default();
         parts.for_each(|part| all.add(part));
@@ -52,9 +52,9 @@ impl std::iter::Sum for Tally {
 /// One thread's samples with one stack.
 #[derive(Clone, Copy)]
 pub struct Sum {
-    pub thread: Thread,
+    pub thread: SampledThread,
     pub stack: StackId,
-    pub tally: Tally,
+    pub tally: SampleSum,
 }
 
 /// What one file gave.
@@ -73,7 +73,7 @@ pub struct Source {
     /// Of the profile's event.
     pub sums: Vec<Sum>,
     /// Of every event, in time order. Empty unless they were asked for.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<FileSample>,
 }
 
 impl Source {
@@ -93,7 +93,7 @@ impl Source {
     }
 
     /// The time that a sample of such an event stands for.
-    pub fn length(&self, sample: &Sample) -> Nanos {
+    pub fn length(&self, sample: &FileSample) -> Nanos {
         let event = &self.events[sample.event];
         self.manifest.as_ref().map_or(sample.period, |it| length_of(event, sample.period, it))
     }
@@ -117,7 +117,7 @@ pub struct Profile {
     /// The files' other events that have samples.
     pub other_events: Vec<String>,
     /// Of `event`, after filters.
-    pub total: Tally,
+    pub total: SampleSum,
     /// The samples that filters left out.
     pub filtered_samples: u64,
     /// Of all the files' events, since a ring does not say whose samples it lost.
@@ -130,18 +130,18 @@ pub struct Profile {
 
 impl Profile {
     /// Each file's threads and stacks, leaf first. One stack may come several times.
-    pub fn stacks(&self) -> impl Iterator<Item = (Thread, &[FrameId], Tally)> {
+    pub fn stacks(&self) -> impl Iterator<Item = (SampledThread, &[FrameId], SampleSum)> {
         let sums = self.sources.iter().flat_map(|source| &source.sums);
         sums.map(|sum| (sum.thread, &self.catalog[sum.stack], sum.tally))
     }
 
     /// Each stack once, whichever threads and files had it.
-    pub fn distinct_stacks(&self) -> impl Iterator<Item = (&[FrameId], Tally)> {
-        let mut by_index = Vec::<Option<(StackId, Tally)>>::new();
+    pub fn distinct_stacks(&self) -> impl Iterator<Item = (&[FrameId], SampleSum)> {
+        let mut by_index = Vec::<Option<(StackId, SampleSum)>>::new();
         for sum in self.sources.iter().flat_map(|source| &source.sums) {
             by_index.resize(by_index.len().max(sum.stack.index() + 1), None);
             by_index[sum.stack.index()]
-                .get_or_insert((sum.stack, Tally::default()))
+                .get_or_insert((sum.stack, SampleSum::default()))
                 .1
                 .add(sum.tally);
         }
@@ -153,7 +153,7 @@ impl Profile {
         self.event != WALL_CLOCK && self.sources.iter().any(|source| source.is_wall_clock)
     }
 
-    pub fn percent(&self, part: Tally) -> f64 {
+    pub fn percent(&self, part: SampleSum) -> f64 {
         100.0 * part.weight as f64 / self.total.weight.max(1) as f64
     }
 

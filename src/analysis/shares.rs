@@ -3,15 +3,15 @@
 use std::hash::Hash;
 
 use super::catalog::FunctionId;
-use super::profile::{Profile, Tally};
+use super::profile::{Profile, SampleSum};
 use crate::model::IntMap;
 
 #[derive(Clone, Copy, Default)]
 pub struct Shares {
     /// Samples whose leaf is here.
-    pub own: Tally,
+    pub own: SampleSum,
     /// Samples with any frame here.
-    pub total: Tally,
+    pub total: SampleSum,
     /// The most frames that it was ever above a leaf.
     pub height: usize,
     /// The last stack added to `total`, which recursion must not add twice.
@@ -21,7 +21,7 @@ pub struct Shares {
 impl Shares {
     /// Each stack gives its frames' subjects, leaf first.
     pub fn of<K: Eq + Hash>(
-        stacks: impl Iterator<Item = (impl Iterator<Item = K>, Tally)>,
+        stacks: impl Iterator<Item = (impl Iterator<Item = K>, SampleSum)>,
     ) -> IntMap<K, Self> {
         let mut all = IntMap::<K, Self>::default();
         for (stack, (subjects, tally)) in stacks.enumerate() {

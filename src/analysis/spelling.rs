@@ -36,7 +36,8 @@ fn without_template_arguments(name: &str) -> Option<&str> {
 }
 
 fn without_return_type(name: &str) -> &str {
-    let (mut depth, mut start) = (0, 0);
+    let mut depth = 0;
+    let mut start = 0;
     for (at, c) in name.char_indices() {
         match c {
             // The parameters begin.

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use super::read::Sample;
+use super::read::FileSample;
 use crate::explain::main_trigger;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{printable_path, ErrorKind, Nanos, Result};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Filters")]
-pub struct Times {
+pub struct TimeFilter {
     /// Keep samples from this time: seconds into the recording, or as in 250ms or trigger-2s
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<Time>,
@@ -53,7 +53,7 @@ impl FromStr for Time {
     }
 }
 
-impl Times {
+impl TimeFilter {
     pub fn window(&self, path: &Path, manifest: Option<&Manifest>) -> Result<Window> {
         let refuse = |why: &str| {
             ErrorKind::InvalidArgument.because(format!("{} {why}", printable_path(path)))
@@ -64,7 +64,8 @@ impl Times {
                 refuse("has no trigger; give times into the recording, as in --from 1.5")
             })
         };
-        let (mut from, mut to) = (self.from, self.to);
+        let mut from = self.from;
+        let mut to = self.to;
         if self.during_stall {
             if trigger()?.end_is_unknown() {
                 return Err(refuse("does not say when its stall was; use --from and --to"));
@@ -105,7 +106,7 @@ impl Window {
     }
 
     /// A sample that is a span, which ends at its time, keeps only its part in the window.
-    pub fn clip(&mut self, sample: Sample, is_span: bool) -> Option<Sample> {
+    pub fn clip(&mut self, sample: FileSample, is_span: bool) -> Option<FileSample> {
         let time = i128::from(sample.time) - i128::from(*self.start.get_or_insert(sample.time));
         let began = time - if is_span { sample.period.into() } else { 0 };
         if began >= self.from && time <= self.to {
@@ -113,7 +114,7 @@ impl Window {
         }
         let end = time.min(self.to);
         let period = u64::try_from(end - began.max(self.from)).ok().filter(|&it| it > 0)?;
-        Some(Sample { time: sample.time.saturating_sub((time - end) as u64), period, ..sample })
+        Some(FileSample { time: sample.time.saturating_sub((time - end) as u64), period, ..sample })
     }
 }
 

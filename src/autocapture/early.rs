@@ -7,7 +7,7 @@ use crate::model::proto::manifest::{Clocks, Manifest};
 use crate::model::{IntMap, Kept, Nanos, Result, Sample, StopReason, Tick};
 use crate::perf::Tally;
 use crate::sampler::Setup;
-use crate::session::manifest::{self, Outcome};
+use crate::session::manifest::{self, SessionOutcome};
 use crate::store::{Draft, Writer, WriterLimits};
 use crate::sys::clock::{self, CpuAccount};
 use crate::timeline::Parts;
@@ -115,7 +115,7 @@ impl EarlyCopy {
         progress.start = Some(self.start.clone()).into();
         progress.timeline = self.timeline.as_mut().and_then(Parts::take).into();
         let (Self { setup, tally, .. }, counts) = (&*self, &self.writer.counts());
-        Outcome { reason: StopReason::Interrupted, setup, tally, counts, target: None }
+        SessionOutcome { reason: StopReason::Interrupted, setup, tally, counts, target: None }
             .write_to(&mut progress);
 
         progress.clear_empty_reason();

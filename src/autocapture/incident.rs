@@ -8,9 +8,9 @@ use crate::config::Rule;
 use crate::history::{Gathered, History, Sources, Standstill, Watch};
 use crate::model::proto::manifest as proto;
 use crate::model::{Gate, IntMap, Nanos, Result, StopReason, SECOND};
-use crate::session::manifest::{self, Outcome};
+use crate::session::manifest::{self, SessionOutcome};
 use crate::session::{Ending, Requester};
-use crate::store::{Draft, Stored, Writer, WriterLimits, SAVE};
+use crate::store::{device, Draft, Stored, Writer, WriterLimits, SAVE};
 use crate::sys::clock::{self, CpuAccount};
 use crate::timeline::{Parts, Track};
 use std::sync::Arc;
@@ -193,8 +193,14 @@ impl IncidentFiles {
         );
 
         let mut opening = manifest.clone();
-        Outcome { reason, setup: &setup, tally: &tally, counts: &Counts::default(), target: None }
-            .write_to(&mut opening);
+        SessionOutcome {
+            reason,
+            setup: &setup,
+            tally: &tally,
+            counts: &Counts::default(),
+            target: None,
+        }
+        .write_to(&mut opening);
         opening.clear_empty_reason();
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
         let account = self.account;
@@ -213,10 +219,16 @@ impl IncidentFiles {
 
         tally.lost_samples += written.dropped;
         let reason = written.fault().map_or(reason, |_| StopReason::StorageFull);
-        Outcome { reason, setup: &setup, tally: &tally, counts: written.counts(), target: None }
-            .write_to(&mut manifest);
+        SessionOutcome {
+            reason,
+            setup: &setup,
+            tally: &tally,
+            counts: written.counts(),
+            target: None,
+        }
+        .write_to(&mut manifest);
         verdict::add_to(&mut manifest, &setup, &samples, &names);
-        manifest.device = Some(crate::platform::device::describe()).into();
+        manifest.device = Some(device::describe()).into();
         account.charge();
         manifest.cost.mut_or_insert_default().cpu_ns = Some(account.total());
         written.publish(&names, manifest, timeline)

@@ -104,7 +104,8 @@ impl Encoder {
 
     /// Adds a sample, unless its records and the feature sections would pass `room` bytes.
     pub fn push(&mut self, sample: &Sample, room: u64) -> bool {
-        let (stack, before) = (sample.stack, self.chunk.bytes.len());
+        let stack = sample.stack;
+        let before = self.chunk.bytes.len();
         // perf sorts by time and simpleperf does not, so the two orders must be one.
         self.last_time = self.last_time.max(sample.tick.time);
         let tick = Tick { time: self.last_time, ..sample.tick };
@@ -149,8 +150,8 @@ impl Encoder {
             self.forget_what_was_told();
         }
         for (tid, name) in [(tick.pid, sample.process_name), (tick.tid, sample.thread_name)] {
-            let (tick, name) =
-                (Tick { tid, ..tick }, if name.is_empty() { b"[unknown]" } else { name });
+            let tick = Tick { tid, ..tick };
+            let name = if name.is_empty() { b"[unknown]" } else { name };
             match self.told_threads.get(&tid) {
                 Some((pid, told)) if *pid == tick.pid && **told == *name => continue,
                 Some((pid, _)) if *pid != tick.pid => {

@@ -63,7 +63,8 @@ impl Layout {
 
     /// All that comes before the data.
     pub fn head(&self, data_end: u64, features: impl Iterator<Item = u32>) -> Vec<u8> {
-        let (attrs, data) = (self.attrs_start(), self.data_start());
+        let attrs = self.attrs_start();
+        let data = self.data_start();
         let mut head = MAGIC.to_vec();
         for word in [HEADER_BYTES, ATTR_ENTRY_BYTES, attrs, data - attrs, data, data_end - data] {
             head.u64(word);
@@ -134,7 +135,8 @@ pub fn read_manifest(file: &File) -> Option<Manifest> {
 /// Copies a manifest field by field. The timeline is nearly all of one, so it is not even read.
 fn without_timeline(mut input: io::Take<BufReader<&File>>) -> Option<Vec<u8>> {
     fn varint(input: &mut impl Read, kept: &mut Vec<u8>) -> Option<u64> {
-        let (mut value, mut byte) = (0, [0]);
+        let mut value = 0;
+        let mut byte = [0];
         (0..64).step_by(7).find_map(|shift| {
             input.read_exact(&mut byte).ok()?;
             kept.push(byte[0]);
@@ -144,7 +146,8 @@ fn without_timeline(mut input: io::Take<BufReader<&File>>) -> Option<Vec<u8>> {
     }
     let mut kept = Vec::new();
     while input.limit() > 0 {
-        let (start, tag) = (kept.len(), varint(&mut input, &mut kept)?);
+        let start = kept.len();
+        let tag = varint(&mut input, &mut kept)?;
         let length = match tag & 7 {
             0 => varint(&mut input, &mut kept).map(|_| 0)?,
             1 => 8,

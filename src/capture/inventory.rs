@@ -61,7 +61,8 @@ impl Inventory {
         if self.add_offset(index, offset) {
             self.news.addresses.push((index, offset));
             if let Contents::Function(name) = &mapping.file.contents {
-                let (length, name) = (mapping.end - mapping.start, name.to_vec());
+                let length = mapping.end - mapping.start;
+                let name = name.to_vec();
                 let function = Symbol { address: offset, length, name };
                 self.news.functions.push((index, function.clone()));
                 self.add_function(index, function);

@@ -96,7 +96,8 @@ impl Form {
 
     /// `root` follows the user frames.
     pub fn sample(self, out: &mut Vec<u8>, tick: Tick, stack: &Stack, root: Option<u64>) {
-        let (kernel, user) = (&stack.kernel, &stack.user);
+        let kernel = &stack.kernel;
+        let user = &stack.user;
         let mode = if kernel.is_empty() { MISC_USER } else { MISC_KERNEL };
         out.record(SAMPLE, mode, |out| {
             self.put_id(out, tick.event.into());

@@ -42,9 +42,9 @@ struct Arguments {
 #[derive(clap::Subcommand)]
 enum Verb {
     /// Record a profile into a file. Needs no daemon
-    Record(record::Record),
+    Record(record::RecordVerb),
     /// Count events in a process, a command or the whole system. Needs no daemon
-    Stat(stat::Stat),
+    Stat(stat::StatVerb),
     /// List the events that this device supports, and its free counters. Needs no daemon
     Events(EventsOptions),
     /// Show the hottest functions, live. Needs no daemon

@@ -4,9 +4,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io;
 
 /// Draws only on a terminal, and is cleared when it is dropped.
-pub struct Progress(ProgressBar);
+pub struct ProgressLine(ProgressBar);
 
-impl Progress {
+impl ProgressLine {
     pub fn new(until_exit: bool) -> io::Result<Self> {
         let template = if until_exit { "{spinner} {msg}" } else { "{bar:30} {msg}" };
         let style = ProgressStyle::with_template(template).map_err(io::Error::other)?;

@@ -22,12 +22,12 @@ pub struct Pull {
     output: PathBuf,
 }
 
-pub enum Source {
+pub enum CaptureSource {
     Adb(Adb),
     Daemon(Connection),
 }
 
-pub struct Listed {
+pub struct ListedCapture {
     pub id: i64,
     bytes: u64,
     started: Duration,
@@ -35,7 +35,7 @@ pub struct Listed {
     file_name: String,
 }
 
-impl Listed {
+impl ListedCapture {
     fn from_json(capture: &Value) -> Option<Self> {
         const IDENTITY: [&str; 6] =
             ["id", "start_unix_ms", "duration_ms", "size_bytes", "samples", "pid"];
@@ -45,7 +45,8 @@ impl Listed {
             let text = capture[key].as_str().filter(|text| !text.is_empty());
             text.map(|text| text.chars().take(64).map(plain).chain(['-']).collect::<String>())
         };
-        let (id, about) = (capture["id"].as_i64()?, ["trigger", "process_name"].map(word));
+        let id = capture["id"].as_i64()?;
+        let about = ["trigger", "process_name"].map(word);
         let about: String = about.into_iter().flatten().collect();
         Some(Self {
             id,
@@ -56,7 +57,7 @@ impl Listed {
     }
 }
 
-impl Source {
+impl CaptureSource {
     pub fn reach(transport: &Transport) -> Outcome<Self> {
         match transport.adb() {
             Some(adb) => Ok(Self::Adb(adb)),
@@ -65,7 +66,7 @@ impl Source {
     }
 
     /// Oldest first, since those are the next to be evicted.
-    pub fn list(&self) -> Outcome<Vec<Listed>> {
+    pub fn list(&self) -> Outcome<Vec<ListedCapture>> {
         let mut text = Vec::new();
         match self {
             Self::Adb(adb) => adb.copy(&["list", "--json"], &mut text)?,
@@ -77,13 +78,17 @@ impl Source {
         }
         let list = adb::parse(&text).map_err(|error| Failure::Refused(error.to_string()))?;
         let listed =
-            list.as_array().and_then(|it| it.iter().rev().map(Listed::from_json).collect());
+            list.as_array().and_then(|it| it.iter().rev().map(ListedCapture::from_json).collect());
         listed
             .ok_or(Failure::Refused("the device's list is malformed; update its profilerd".into()))
     }
 
     /// Fails unless all of it came.
-    pub fn fetch(&self, Listed { id, bytes, .. }: &Listed, file: &mut File) -> Outcome {
+    pub fn fetch(
+        &self,
+        ListedCapture { id, bytes, .. }: &ListedCapture,
+        file: &mut File,
+    ) -> Outcome {
         let style = ProgressStyle::with_template("{bar:30} {msg}: {bytes} of {total_bytes}");
         let bar = ProgressBar::new(*bytes).with_style(style.map_err(io::Error::other)?);
         let bar = bar.with_message(format!("capture {id}"));
@@ -97,7 +102,8 @@ impl Source {
                 ControlVerb::Cat { id: *id }.run(&*daemon.service, &mut out, &mut io::sink())
             }
         };
-        let (flushed, came) = (out.flush(), bar.position());
+        let flushed = out.flush();
+        let came = bar.position();
         bar.finish_and_clear();
         copied.and(flushed.map_err(Failure::from))?;
         (came == *bytes).then_some(()).ok_or_else(|| {
@@ -110,11 +116,13 @@ impl Source {
 
 impl Pull {
     pub fn run(self, transport: &Transport) -> Outcome {
-        let source = Source::reach(transport)?;
+        let source = CaptureSource::reach(transport)?;
         let captures = source.list()?;
         let unwritable = |error| unwritable(&self.output, error);
         fs::create_dir_all(&self.output).map_err(unwritable)?;
-        let (mut fetched, mut here, mut failed) = (0, 0, 0);
+        let mut fetched = 0;
+        let mut here = 0;
+        let mut failed = 0;
         for capture in &captures {
             let path = self.output.join(&capture.file_name);
             match fetch_to(&source, capture, &path) {
@@ -141,7 +149,7 @@ impl Pull {
 }
 
 /// Says whether it had to. A draft that a killed run has left is taken over.
-fn fetch_to(source: &Source, capture: &Listed, path: &Path) -> Outcome<bool> {
+fn fetch_to(source: &CaptureSource, capture: &ListedCapture, path: &Path) -> Outcome<bool> {
     let is_here = || path.metadata().is_ok_and(|file| file.len() == capture.bytes);
     if is_here() {
         return Ok(false);

@@ -2,7 +2,7 @@
 
 use super::backend::{self, Backend};
 use super::output::Output;
-use super::progress::Progress;
+use super::progress::ProgressLine;
 use super::{adb, Transport};
 use crate::commands::{self, Failure, Outcome, Pending, RecordOptions};
 use crate::model::printable_path;
@@ -14,7 +14,7 @@ use std::io;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Record {
+pub struct RecordVerb {
     #[command(flatten)]
     options: RecordOptions,
     /// Where to write the capture
@@ -28,7 +28,7 @@ pub struct Record {
     command: Vec<OsString>,
 }
 
-impl Record {
+impl RecordVerb {
     pub fn run(self, transport: &Transport) -> Outcome {
         let signals = StopSignals::block()?;
         // First, so that a bad path costs no recording, and a failure spoils no older file.
@@ -52,8 +52,8 @@ impl Record {
     fn run_here(&self, transport: &Transport, signals: StopSignals, output: Output) -> Outcome {
         let command = backend::hold(&self.command)?;
         let backend = Backend::reach(transport, self.config.as_deref())?;
-        let (service, config) =
-            (backend.service(), backend::aim(self.options.config(), command.as_ref()));
+        let service = backend.service();
+        let config = backend::aim(self.options.config(), command.as_ref());
         let pending = Pending::start(service, &config)?;
         let id = pending.id;
         backend.stop_on_signal(signals, id)?;
@@ -80,7 +80,7 @@ fn wait(
     pending: &Pending,
     until_exit: bool,
 ) -> Outcome<CaptureInfo> {
-    let progress = Progress::new(until_exit)?;
+    let progress = ProgressLine::new(until_exit)?;
     pending.wait(service, |session: &SessionInfo| {
         let counts = [session.elapsedMillis, session.durationMillis, session.samples];
         let [elapsed, duration, samples] = counts.map(i64::unsigned_abs);

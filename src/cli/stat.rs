@@ -12,7 +12,7 @@ use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Stat {
+pub struct StatVerb {
     #[command(flatten)]
     options: StatOptions,
     /// Write the counts here, apart from a command's own output
@@ -23,7 +23,7 @@ pub struct Stat {
     command: Vec<OsString>,
 }
 
-impl Stat {
+impl StatVerb {
     pub fn run(self, transport: &Transport) -> Outcome {
         let signals = StopSignals::block()?;
         transport.adb().map_or(Ok(()), |_| backend::refuse_command(&self.command))?;

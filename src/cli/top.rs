@@ -30,13 +30,13 @@ pub fn run(options: &TopOptions, transport: &Transport) -> Outcome {
             }
         }
         match &mut *lock(&screen) {
-            Some(screen) => Screen::draw(screen, frame, options),
+            Some(screen) => TopScreen::draw(screen, frame, options),
             None => options.write_plain(&frame, &mut io::stdout()),
         }
     };
     let listen = |stop: Box<dyn FnOnce() + Send>| {
         if io::stdout().is_terminal() && !options.json {
-            *lock(&screen) = Some(Screen::open()?);
+            *lock(&screen) = Some(TopScreen::open()?);
         }
         let screen = screen.clone();
         adb::on_signals(signals, stop, move || drop(lock(&screen).take()))
@@ -65,12 +65,12 @@ pub fn run(options: &TopOptions, transport: &Transport) -> Outcome {
 }
 
 /// The whole terminal, until this is dropped.
-struct Screen {
+struct TopScreen {
     _keys: Option<Keys>,
     last: Option<Value>,
 }
 
-impl Screen {
+impl TopScreen {
     fn open() -> io::Result<Self> {
         let screen = Self { _keys: Keys::take().ok(), last: None };
         if screen._keys.is_some() {
@@ -91,7 +91,7 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for TopScreen {
     fn drop(&mut self) {
         // It fails only if the terminal is gone.
         let _ = write!(io::stdout(), "{LEAVE}").and_then(|()| io::stdout().flush());

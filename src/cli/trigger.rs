@@ -2,7 +2,7 @@
 
 use super::adb::{self, Words};
 use super::output::Output;
-use super::pull::Source;
+use super::pull::CaptureSource;
 use super::Transport;
 use crate::commands::{ControlVerb, Failure, Outcome};
 use crate::model::printable_path;
@@ -17,11 +17,13 @@ const PATIENCE: Duration = Duration::from_secs(150);
 pub fn run(trigger: ControlVerb, file: &Path, transport: &Transport) -> Outcome {
     // First, so that a bad path spends no budget.
     let output = Output::prepare(file, Output::PRIVATE)?;
-    let source = Source::reach(transport)?;
+    let source = CaptureSource::reach(transport)?;
     let mut answer = Vec::new();
     match &source {
-        Source::Adb(adb) => adb.copy(&Words::of_program().all(), &mut answer)?,
-        Source::Daemon(daemon) => trigger.run(&*daemon.service, &mut answer, &mut io::stderr())?,
+        CaptureSource::Adb(adb) => adb.copy(&Words::of_program().all(), &mut answer)?,
+        CaptureSource::Daemon(daemon) => {
+            trigger.run(&*daemon.service, &mut answer, &mut io::stderr())?
+        }
     }
     // With no id, the verb has said what suppressed the trigger.
     let id = adb::parse(&answer).ok().and_then(|id| id.as_i64()).ok_or(Failure::Reported(1))?;

@@ -27,7 +27,9 @@ pub fn run(folder: &Path, out: &mut dyn Write) -> Outcome {
 /// The address as its image counts them, then the image and the symbol.
 fn describe(files: &SavedFiles, mapping: &Mapping, address: u64) -> (u64, String) {
     let offset = mapping.file_offset(address);
-    let (mut image, mut pc, mut symbol) = (mapping.file.path.clone(), offset, None);
+    let mut image = mapping.file.path.clone();
+    let mut pc = offset;
+    let mut symbol = None;
     if mapping.file.contents == Contents::Bytecode {
         symbol = files.source(mapping).and_then(|file| methods_at(&file, &[offset]).pop());
     } else if let Some(elf) = files.open(mapping) {

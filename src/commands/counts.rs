@@ -12,7 +12,7 @@ const CSV_HEADER: &str =
 /// Under `cmd` this is the daemon's memory, and a session can give millions of rows.
 const MAX_HELD_BYTES: usize = 256 << 10;
 
-pub enum Format {
+pub enum CountFormat {
     Table,
     Csv { has_header: bool },
     Json(JsonReport),
@@ -28,7 +28,7 @@ pub struct JsonReport {
 }
 
 /// One event of one row.
-struct Cell<'a> {
+struct CountCell<'a> {
     event: &'a str,
     /// None if it was not counted.
     count: Option<i64>,
@@ -37,7 +37,7 @@ struct Cell<'a> {
     ratio: Option<(Ratio, f64)>,
 }
 
-fn cells<'a>(events: &'a [String], row: &'a CountRow) -> impl Iterator<Item = Cell<'a>> {
+fn cells<'a>(events: &'a [String], row: &'a CountRow) -> impl Iterator<Item = CountCell<'a>> {
     let count = |at: usize| row.counts.get(at).copied().filter(|&count| count >= 0);
     events.iter().enumerate().map(move |(at, event)| {
         let ratio =
@@ -50,7 +50,7 @@ fn cells<'a>(events: &'a [String], row: &'a CountRow) -> impl Iterator<Item = Ce
         let time = |times: &[i64]| times.get(at).map_or(0.0, |&time| time as f64);
         let share = time(&row.runningNanos) / time(&row.enabledNanos).max(1.0);
         let raw = count(at).and(row.rawCounts.get(at).copied());
-        Cell {
+        CountCell {
             event,
             count: count(at),
             raw,
@@ -75,9 +75,10 @@ fn place(row: &CountRow) -> [Option<i64>; 4] {
     [from_zero(row.intervalEndMillis), from_zero(row.cpu.into()), thread(row.pid), thread(row.tid)]
 }
 
-impl Format {
+impl CountFormat {
     pub fn add(&mut self, out: &mut dyn Write, report: &CountReport) -> io::Result<()> {
-        let (events, mut rows) = (&report.events, report.rows.iter());
+        let events = &report.events;
+        let mut rows = report.rows.iter();
         match self {
             Self::Table => rows.try_for_each(|row| table(out, events, row)),
             Self::Csv { has_header } => {
@@ -168,19 +169,22 @@ fn csv_text(text: &str) -> String {
 
 fn csv(out: &mut dyn Write, events: &[String], row: &CountRow) -> io::Result<()> {
     let or_blank = |number: Option<i64>| number.map_or(String::new(), |number| number.to_string());
-    let (place, thread) = (place(row).map(or_blank).join(","), csv_text(&row.threadName));
+    let place = place(row).map(or_blank).join(",");
+    let thread = csv_text(&row.threadName);
     cells(events, row).try_for_each(|cell| {
         let count = cell.count.map_or("not counted".into(), |count| count.to_string());
         let ratio = cell
             .ratio
             .map_or(",".into(), |(ratio, value)| format!("{},{value:.4}", ratio_key(ratio)));
-        let (event, raw, share) = (csv_text(cell.event), or_blank(cell.raw), cell.running_percent);
+        let event = csv_text(cell.event);
+        let raw = or_blank(cell.raw);
+        let share = cell.running_percent;
         writeln!(out, "{place},{thread},{event},{count},{raw},{share:.2},{ratio}")
     })
 }
 
 fn json_row(events: &[String], row: &CountRow) -> Value {
-    let event = |cell: Cell| {
+    let event = |cell: CountCell| {
         let mut event = json!({
             "name": cell.event,
             "count": cell.count,
@@ -219,7 +223,7 @@ fn json_ending(report: &CountReport, totals: &Value) -> Value {
 mod tests {
     use super::*;
 
-    fn shown(mut format: Format) -> String {
+    fn shown(mut format: CountFormat) -> String {
         let row = CountRow {
             intervalEndMillis: -1,
             cpu: -1,
@@ -245,7 +249,7 @@ mod tests {
 
     #[test]
     fn every_format_shows_shares_ratios_and_what_was_not_counted() {
-        let table = shown(Format::Table);
+        let table = shown(CountFormat::Table);
         for part in [
             "4,000  cpu-cycles",
             "(ran 25.00%, scaled)",
@@ -261,11 +265,11 @@ mod tests {
             "branch-misses,not counted,,0.00,,",
         ];
         assert_eq!(
-            shown(Format::Csv { has_header: true }),
+            shown(CountFormat::Csv { has_header: true }),
             lines.map(|line| format!("{thread},{line}\n")).concat()
         );
         let json: Value =
-            serde_json::from_str(&shown(Format::Json(JsonReport::default()))).unwrap();
+            serde_json::from_str(&shown(CountFormat::Json(JsonReport::default()))).unwrap();
         let events = &json["rows"][0]["events"];
         assert_eq!(events[1]["instructions_per_cycle"], 1.5);
         assert_eq!(
@@ -293,7 +297,8 @@ mod tests {
             ..Default::default()
         };
         for intervals in [0, 1, 5000] {
-            let (mut report, mut out) = (JsonReport::default(), Vec::new());
+            let mut report = JsonReport::default();
+            let mut out = Vec::new();
             for end in 0..intervals {
                 report.add(&mut out, &page(end, 1, "")).unwrap();
                 assert!(report.held.len() <= MAX_HELD_BYTES);

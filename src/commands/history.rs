@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub struct Process {
+pub struct WatchedProcess {
     /// This process
     #[arg(short, long, allow_negative_numbers = true)]
     pid: Option<i32>,
@@ -20,7 +20,7 @@ pub struct Process {
     name: Option<String>,
 }
 
-impl Process {
+impl WatchedProcess {
     fn config(self, threads: Vec<String>) -> WatchConfig {
         WatchConfig {
             pid: self.pid.unwrap_or(0),
@@ -35,13 +35,13 @@ pub enum HistoryVerb {
     /// Keep the last seconds of a process's main thread, on and off CPU, for triggers to capture
     Watch {
         #[command(flatten)]
-        process: Process,
+        process: WatchedProcess,
         /// Also watch the threads with this name; may be repeated
         #[arg(long, value_name = "NAME")]
         thread: Vec<String>,
     },
     /// Stop watching a process
-    Unwatch(Process),
+    Unwatch(WatchedProcess),
     /// Report an anomaly, and print the id of the capture that will hold it
     #[command(allow_negative_numbers = true)]
     Trigger {

@@ -1,6 +1,6 @@
 //! `stat`: starts a counting session, and prints its rows as they come.
 
-use super::counts::{Format, JsonReport};
+use super::counts::{CountFormat, JsonReport};
 use super::options::SessionOptions;
 use super::Outcome;
 use crate::model::printable;
@@ -49,9 +49,9 @@ impl StatOptions {
         err: &mut dyn Write,
     ) -> Outcome {
         let mut format = match (self.csv, self.json) {
-            (true, _) => Format::Csv { has_header: false },
-            (_, true) => Format::Json(JsonReport::default()),
-            _ => Format::Table,
+            (true, _) => CountFormat::Csv { has_header: false },
+            (_, true) => CountFormat::Json(JsonReport::default()),
+            _ => CountFormat::Table,
         };
         let mut next_row = 0;
         loop {
@@ -70,7 +70,8 @@ impl StatOptions {
                 .and_then(|()| out.flush())
                 .inspect_err(|_| drop(service.stop(id)))?;
             if !report.stopReason.is_empty() {
-                let (seconds, reason) = (report.durationMillis as f64 / 1000.0, &report.stopReason);
+                let seconds = report.durationMillis as f64 / 1000.0;
+                let reason = &report.stopReason;
                 writeln!(
                     err,
                     "Counted for {seconds:.3} s. Stop reason: {reason}. Plan: {} ({}).",

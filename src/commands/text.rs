@@ -77,9 +77,11 @@ pub fn captures(out: &mut dyn Write, captures: &[CaptureInfo]) -> io::Result<()>
         {
             subject += &format!(": {}", printable(remark));
         }
-        let (id, samples) = (info.id.to_string(), info.samples.to_string());
-        let (started, length, size) =
-            (age(info.startUnixMillis), seconds(info.durationMillis), size(info.sizeBytes));
+        let id = info.id.to_string();
+        let samples = info.samples.to_string();
+        let started = age(info.startUnixMillis);
+        let length = seconds(info.durationMillis);
+        let size = size(info.sizeBytes);
         row([
             &id,
             &started,
@@ -103,10 +105,12 @@ pub fn status(
     for warning in &status.warnings {
         writeln!(out, "Warning: {}", printable(warning))?;
     }
-    let (cpu, uptime, resident) =
-        (seconds(status.cpuMillis), seconds(status.uptimeMillis), size(status.residentBytes));
+    let cpu = seconds(status.cpuMillis);
+    let uptime = seconds(status.uptimeMillis);
+    let resident = size(status.residentBytes);
     writeln!(out, "Own cost: {cpu} of CPU in {uptime}, {resident} resident")?;
-    let (used, quota) = (size(status.storeBytes), size(status.quotaBytes));
+    let used = size(status.storeBytes);
+    let quota = size(status.quotaBytes);
     writeln!(
         out,
         "Store: {} captures, {used} of a quota of {quota}, {} evicted",
@@ -128,8 +132,8 @@ pub fn status(
 
     writeln!(out, "\nSessions:{}", if status.sessions.is_empty() { " none" } else { "" })?;
     for info in &status.sessions {
-        let (subject, elapsed) =
-            (subject(info.pid, &info.processName, &info.tag), seconds(info.elapsedMillis));
+        let subject = subject(info.pid, &info.processName, &info.tag);
+        let elapsed = seconds(info.elapsedMillis);
         let progress = format!(
             "{elapsed} of {}, {} samples, {} lost",
             seconds(info.durationMillis),

@@ -60,7 +60,8 @@ impl TopOptions {
         show: &mut dyn FnMut(Value) -> io::Result<()>,
         err: &mut dyn Write,
     ) -> Outcome {
-        let (mut last, mut wanted) = (0, self.frames.unwrap_or(i32::MAX));
+        let mut last = 0;
+        let mut wanted = self.frames.unwrap_or(i32::MAX);
         loop {
             let frame = service.getLiveFrame(id, last)?;
             if !frame.stopReason.is_empty() {
@@ -118,7 +119,8 @@ impl TopOptions {
 pub fn lines(frame: &Value, rows: usize) -> Vec<String> {
     let text = |value: &Value, or| printable(value.as_str().unwrap_or(or));
     let number = |key| frame[key].as_u64().unwrap_or(0);
-    let (seconds, event) = (number("duration_ms") as f64 / 1000.0, text(&frame["event"], ""));
+    let seconds = number("duration_ms") as f64 / 1000.0;
+    let event = text(&frame["event"], "");
     let [count, samples, lost] = ["frame", "samples", "lost_samples"].map(number);
     let rows = frame["rows"].as_array().into_iter().flatten().take(rows);
     let has_totals = rows.clone().any(|row| row["total_percent"].is_number());
@@ -129,7 +131,8 @@ pub fn lines(frame: &Value, rows: usize) -> Vec<String> {
     let row = |row: &Value| {
         let [total, own] = ["total_percent", "self_percent"]
             .map(|key| format!("{:.1}%", row[key].as_f64().unwrap_or(0.0)));
-        let (path, symbol) = (text(&row["image"], ""), text(&row["symbol"], "[no symbol]"));
+        let path = text(&row["image"], "");
+        let symbol = text(&row["symbol"], "[no symbol]");
         line(&total, &own, path.rsplit('/').next().unwrap_or_default(), &symbol)
     };
     let title =

@@ -17,9 +17,11 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let file: proto::Config =
         protobuf::text_format::parse_from_str(text).map_err(|error| syntax_fault(text, &error))?;
-    let (check, mut config) = (Checker { text }, Config::default());
+    let check = Checker { text };
+    let mut config = Config::default();
 
-    let (limits, given) = (&mut config.limits, &file.limits);
+    let limits = &mut config.limits;
+    let given = &file.limits;
     for (name, limit, given, range) in [
         ("duration_seconds", &mut limits.duration_seconds, &given.duration_seconds, 1..=86_400),
         ("frequency_hz", &mut limits.frequency_hz, &given.frequency_hz, 1..=100_000),
@@ -31,7 +33,8 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
         *limit = check.limit(name, *limit, given, range)?;
     }
 
-    let (store, given) = (&mut config.store, &file.store);
+    let store = &mut config.store;
+    let given = &file.store;
     if let Some(mb) = check.number(&["quota_mb"], given.quota_mb, 1..=1 << 24)? {
         store.quota_bytes = mb * MB;
     }
@@ -43,7 +46,8 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     }
     store.dropbox = given.dropbox();
 
-    let (access, given) = (&mut config.access, &file.access);
+    let access = &mut config.access;
+    let given = &file.access;
     access.allow_uids.clone_from(&given.allow_uid);
     access.allow_packages = trimmed(&given.allow_package);
     access.never_profile = trimmed(&given.never_profile);

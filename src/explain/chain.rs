@@ -16,7 +16,7 @@ const MIN_BRANCH_SHARE: f64 = 0.03;
 const MIN_SEEN: Nanos = 8 * MILLISECOND;
 const AMPLY_SEEN: Nanos = 500 * MILLISECOND;
 
-pub struct Follower<'a> {
+pub struct ChainFollower<'a> {
     evidence: &'a Evidence,
     min_branch: f64,
 }
@@ -28,7 +28,7 @@ struct Branch<'a> {
     longest: Option<&'a Step>,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> ChainFollower<'a> {
     pub fn new(evidence: &'a Evidence, stall_length: Nanos) -> Self {
         Self { evidence, min_branch: MIN_BRANCH_SHARE * stall_length as f64 }
     }
@@ -45,7 +45,7 @@ impl<'a> Follower<'a> {
         }
         branches.retain(|_, branch| branch.times.length() as f64 >= self.min_branch);
 
-        let weight_of_time = part.weight / part.link.time.max(1) as f64;
+        let weight_of_time = part.finding.excess / part.link.time.max(1) as f64;
         let mut chains = Vec::new();
         let mut unfollowed = part.link.time;
         for (waker, branch) in branches {

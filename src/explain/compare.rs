@@ -33,7 +33,7 @@ impl Times {
 
 /// Of some of a thread's samples.
 #[derive(Clone, Copy, Default)]
-pub struct Finding {
+pub struct Measure {
     /// In the stall.
     pub time: Nanos,
     pub samples: u64,
@@ -56,7 +56,7 @@ impl<'a> Comparison<'a> {
         Self { thread, stall_length: stall.length(), normal_length: normal.length(), stall, normal }
     }
 
-    pub fn add(&self, finding: &mut Finding, step: &Step) {
+    pub fn add(&self, finding: &mut Measure, step: &Step) {
         let inside = self.stall.overlap(step.span());
         let share = self.normal.overlap(step.span()) as f64 / self.normal_length.max(1) as f64;
         finding.time = finding.time.saturating_add(inside);
@@ -65,8 +65,8 @@ impl<'a> Comparison<'a> {
         finding.excess += inside as f64 - share * self.stall_length as f64;
     }
 
-    pub fn of(&self, wanted: impl Fn(&Step) -> bool) -> Finding {
-        let mut finding = Finding::default();
+    pub fn of(&self, wanted: impl Fn(&Step) -> bool) -> Measure {
+        let mut finding = Measure::default();
         self.thread
             .iter()
             .filter(|step| wanted(step))
@@ -74,7 +74,7 @@ impl<'a> Comparison<'a> {
         finding
     }
 
-    pub fn of_state(&self, state: State) -> Finding {
+    pub fn of_state(&self, state: State) -> Measure {
         self.of(|step| step.state == state)
     }
 
@@ -84,10 +84,10 @@ impl<'a> Comparison<'a> {
 
     /// The call path whose time is furthest above its normal. It is found by function and not by
     /// whole stack, so that stacks which were cut at different depths still add up.
-    pub fn unusual_path(&self, wanted: impl Fn(&Step) -> bool) -> (&'a [Function], Finding) {
-        let mut by_stack = IntMap::<*const Function, (&[Function], Finding)>::default();
+    pub fn unusual_path(&self, wanted: impl Fn(&Step) -> bool) -> (&'a [Function], Measure) {
+        let mut by_stack = IntMap::<*const Function, (&[Function], Measure)>::default();
         for step in self.thread.iter().filter(|step| wanted(step)) {
-            let new = (&*step.stack, Finding::default());
+            let new = (&*step.stack, Measure::default());
             let (_, finding) = by_stack.entry(step.stack.as_ptr()).or_insert(new);
             self.add(finding, step);
         }

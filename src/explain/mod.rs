@@ -71,6 +71,8 @@ pub struct Link {
     /// The wait had not ended when the capture did.
     pub is_unended: bool,
     pub time: Nanos,
+    /// Of work: how much of that time it was preempted.
+    pub waited_for_cpu: Nanos,
 }
 
 /// From the stalled thread to the one to blame. It has at least one link.
@@ -79,7 +81,7 @@ pub struct Chain {
     pub links: Vec<Link>,
     /// How much of the stall it explains.
     pub time: Nanos,
-    /// The same, where work also answers for its waits for a CPU.
+    /// The same, less what the stalled thread normally spends so.
     weight: f64,
 }
 

@@ -1,6 +1,6 @@
 //! Splits one thread's share of a stall into its work, its waits, and its waiting for a CPU.
 
-use super::compare::{Comparison, Finding, Times};
+use super::compare::{Comparison, Measure, Times};
 use super::evidence::{Evidence, Step};
 use super::frames::own_function;
 use super::{Cause, CpuHolder, Function, Link, State, Wait};
@@ -13,9 +13,7 @@ const MAX_WAITS: usize = 6;
 
 pub struct Part<'a> {
     pub link: Link,
-    pub finding: Finding,
-    /// Its time, where work also answers for its waits for a CPU.
-    pub weight: f64,
+    pub finding: Measure,
     /// Of a wait: those in the stall.
     pub sleeps: Vec<&'a Step>,
 }
@@ -27,10 +25,10 @@ pub fn split<'a>(
     evidence: &Evidence,
 ) -> Vec<Part<'a>> {
     let Some(who) = comparison.in_stall().last().map(Step::link) else { return Vec::new() };
-    let part = |cause, path: &[Function], finding: Finding| {
+    let part = |cause, path: &[Function], finding: Measure| {
         let function = own_function(path).map(|index| path[index].clone());
         let link = Link { cause, path: path.to_vec(), function, time: finding.time, ..who.clone() };
-        Part { link, finding, weight: finding.excess, sleeps: Vec::new() }
+        Part { link, finding, sleeps: Vec::new() }
     };
 
     let is_sleep = |step: &Step| step.state == State::Asleep && is_wait(step);
@@ -60,17 +58,25 @@ pub fn split<'a>(
     };
     let is_runnable = |step: &Step| step.state == State::Runnable;
     let holder = cpu_holder(comparison, evidence);
-    let (path, _) = comparison.unusual_path(is_runnable);
-    let starved = part(Cause::Starved(holder), path, comparison.of(is_runnable));
     let seen = comparison.of(|_| true).time as f64;
-    if work.weight >= STARVED_WORK_SHARE * seen
-        && parts.iter().all(|wait| wait.weight < work.weight)
-    {
-        work.weight += starved.weight.max(0.0);
+    // Slow work is slower on a busy CPU, and is still the thing to change.
+    let is_main_part = parts.iter().all(|wait| wait.finding.excess < work.finding.excess);
+    let is_answerable = is_main_part && work.finding.excess >= STARVED_WORK_SHARE * seen;
+    let function = work.link.function.clone();
+    let is_there = |step: &Step| function.as_ref().is_none_or(|it| step.stack.contains(it));
+    let is_preempted =
+        |step: &Step| is_answerable && is_runnable(step) && (is_there(step) || !step.has_stack());
+    if is_answerable {
+        work.finding =
+            comparison.of(|step| (is_work(step) && is_there(step)) || is_preempted(step));
+        work.link.time = work.finding.time;
+        work.link.waited_for_cpu = comparison.of(is_preempted).time;
     }
-    parts.extend([work, starved]);
-    parts.retain(|part| part.weight > 0.0 && part.link.time > 0);
-    parts.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    let is_starved = |step: &Step| is_runnable(step) && !is_preempted(step);
+    let (path, _) = comparison.unusual_path(is_starved);
+    parts.extend([work, part(Cause::Starved(holder), path, comparison.of(is_starved))]);
+    parts.retain(|part| part.finding.excess > 0.0 && part.link.time > 0);
+    parts.sort_by(|a, b| b.finding.excess.total_cmp(&a.finding.excess));
     parts
 }
 
@@ -79,9 +85,9 @@ fn waits<'a>(
     comparison: &Comparison<'a>,
     wanted: impl Fn(&Step) -> bool,
 ) -> Vec<(Wait, Option<&'a Function>)> {
-    let mut findings = HashMap::<_, (Finding, Nanos)>::new();
+    let mut findings = HashMap::<_, (Measure, Nanos)>::new();
     for step in comparison.in_stall().filter(|step| wanted(step)) {
-        let new = (Finding::default(), step.time);
+        let new = (Measure::default(), step.time);
         comparison.add(&mut findings.entry((step.wait, step.function())).or_insert(new).0, step);
     }
     let mut waits: Vec<_> = findings.into_iter().collect();

@@ -69,7 +69,7 @@ pub fn correct_length(triggers: &mut [Trigger], explained: &Trigger, explanation
 }
 
 #[derive(Default)]
-struct Site {
+struct SleepSite {
     sleeps: usize,
     weight: Nanos,
     longest: Nanos,
@@ -84,7 +84,7 @@ pub fn idle_times(thread: &[Step], reported: Span) -> Times {
             && ![Wait::Stopped, Wait::Frozen, Wait::PageFault].contains(&step.wait)
     };
     let sleeps = thread.iter().filter(may_be_idle);
-    let mut sites = HashMap::<&[Function], Site>::new();
+    let mut sites = HashMap::<&[Function], SleepSite>::new();
     for step in sleeps.clone().filter(|step| reported.overlap(step.span()) == 0) {
         let site = sites.entry(step.user_stack()).or_default();
         site.sleeps += 1;
@@ -107,13 +107,13 @@ pub fn idle_times(thread: &[Step], reported: Span) -> Times {
 }
 
 /// A thread's history, as far as it tells when stalls were.
-pub struct Past<'a> {
+pub struct ThreadPast<'a> {
     pub thread: &'a [Step],
     pub covered: Span,
     pub idle: &'a Times,
 }
 
-impl Past<'_> {
+impl ThreadPast<'_> {
     pub fn find_stall(&self, trigger: &Trigger) -> Option<(Span, Basis)> {
         let reported = reported_span(trigger);
         if trigger.end_is_unknown() {

@@ -8,9 +8,9 @@ const MS: Nanos = MILLISECOND;
 const IDLE: &str = "main wait_for_vsync libc:nanosleep";
 const DRAW: &str = "main frame draw";
 
-struct Timeline(Vec<Moment>, Nanos);
+struct Script(Vec<Moment>, Nanos);
 
-impl Timeline {
+impl Script {
     fn explain(&self, trigger: &Trigger) -> Explanation {
         explain(trigger, 7, &Evidence::new(&Manifest::default(), self.0.clone()))
     }
@@ -25,7 +25,9 @@ impl Timeline {
         let length = if state == State::Running { MS } else { millis * MS };
         for _ in 0..millis * MS / length {
             self.1 += length;
-            let (process_name, thread_name, stack) = (name.clone(), name.clone(), stack.clone());
+            let process_name = name.clone();
+            let thread_name = name.clone();
+            let stack = stack.clone();
             self.0.push(Moment {
                 time: self.1,
                 length,
@@ -48,8 +50,8 @@ impl Timeline {
     }
 }
 
-fn explain_stall(reported: bool, stall: impl Fn(&mut Timeline)) -> Explanation {
-    let mut timeline = Timeline(Vec::new(), 1000 * MS);
+fn explain_stall(reported: bool, stall: impl Fn(&mut Script)) -> Explanation {
+    let mut timeline = Script(Vec::new(), 1000 * MS);
     timeline.frames(100);
     let from = timeline.1;
     stall(&mut timeline);
@@ -107,14 +109,14 @@ fn slow_work_on_a_busy_cpu_is_blamed_on_the_work() {
     });
     assert_eq!(
         explanation.verdict(),
-        "app ran in decode for 50 ms of a 150 ms stall; it also waited for a CPU for 100 ms"
+        "app ran in decode for 150 ms of a 150 ms stall, 100 ms of it waiting for a CPU"
     );
 }
 
 #[test]
 fn the_verdicts_article_suits_its_number() {
     for (millis, ending) in [(80, "an 80"), (110, "a 110"), (812, "an 812"), (1800, "a 1800")] {
-        let stall = |timeline: &mut Timeline| timeline.add(State::Running, "main decode", millis);
+        let stall = |timeline: &mut Script| timeline.add(State::Running, "main decode", millis);
         let verdict = explain_stall(true, stall).verdict();
         assert!(verdict.ends_with(&format!(" of {ending} ms stall")), "{verdict}");
     }
@@ -130,7 +132,7 @@ fn a_stall_with_no_samples_makes_no_claim() {
 
 /// A stall in `decode`, which the report calls `frames` skipped frames at 60 Hz.
 fn explain_skipped(frames: u32, millis: u64, is_kept: impl Fn(&Moment) -> bool) -> Explanation {
-    let mut timeline = Timeline(Vec::new(), 1000 * MS);
+    let mut timeline = Script(Vec::new(), 1000 * MS);
     timeline.frames(300);
     timeline.add(State::Running, "main frame decode", millis);
     let trigger = Trigger {
@@ -175,7 +177,7 @@ fn missed_frame(millis: u64, reported_at: Nanos) -> Trigger {
 
 #[test]
 fn a_frame_that_is_reported_late_is_looked_for_by_its_length() {
-    let mut timeline = Timeline(Vec::new(), 1000 * MS);
+    let mut timeline = Script(Vec::new(), 1000 * MS);
     for (frames, millis) in [("main frame inflate", 300), ("main frame decode", 80)] {
         timeline.frames(50);
         timeline.add(State::Running, frames, millis);

@@ -1,11 +1,11 @@
 //! Explains one thread's stall, or says why that cannot be done.
 
-use super::chain::Follower;
+use super::chain::ChainFollower;
 use super::compare::{Comparison, Times};
 use super::evidence::{Evidence, Step};
 use super::frames::waits_for_work;
 use super::parts::{self, Part};
-use super::stall::{idle_times, is_hang, reported_span, Past};
+use super::stall::{idle_times, is_hang, reported_span, ThreadPast};
 use super::{Blindness, Cause, Chain, Explanation, Link, State, Wait};
 use crate::model::proto::manifest::Trigger;
 use crate::model::{Nanos, SleepState, Span, MILLISECOND};
@@ -38,12 +38,15 @@ pub fn explain(trigger: &Trigger, pid: u32, tid: u32, evidence: &Evidence) -> Ex
     let own_span = thread.iter().map(Step::span).reduce(Span::joined);
     let covered = own_span.filter(|_| sees_off_cpu).unwrap_or(evidence.span);
     let idle = idle_times(thread, explanation.stall);
-    let past = Past { thread, covered, idle: &idle };
+    let past = ThreadPast { thread, covered, idle: &idle };
     match past.find_stall(trigger) {
         Some((stall, basis)) => {
             explanation.stall = stall;
             explanation.basis = basis;
-            let normal = covered.without(past.spell_around(stall).into_iter().chain([stall]));
+            // A report may name only the end of a long time away, and the rest is not normal.
+            let is_far_longer = |spell: &Span| spell.length() / 3 > stall.length() / 2;
+            let rest_of_stall = past.spell_around(stall).filter(is_far_longer);
+            let normal = covered.without(rest_of_stall.into_iter().chain([stall]));
             explanation.find_cause(&past, Times(normal), evidence);
             // A thread that has hung for all of its history has no other time to compare with.
             if explanation.chains.is_empty() && is_hang(trigger) && idle.0.is_empty() {
@@ -90,7 +93,7 @@ fn link_of_wait(step: &Step) -> Link {
 }
 
 impl Explanation {
-    fn find_cause(&mut self, past: &Past, normal: Times, evidence: &Evidence) {
+    fn find_cause(&mut self, past: &ThreadPast, normal: Times, evidence: &Evidence) {
         let examined = self.stall.within(past.covered);
         let comparison = Comparison::new(past.thread, Times(vec![examined]), normal);
         let states =
@@ -110,7 +113,7 @@ impl Explanation {
         parts.retain(|part| {
             part.link.cause != Cause::Running || part.finding.samples >= min_samples
         });
-        parts.retain(|part| part.weight >= MIN_LISTED_SHARE * self.seen as f64);
+        parts.retain(|part| part.finding.excess >= MIN_LISTED_SHARE * self.seen as f64);
         let excess: f64 = parts.iter().map(|part| part.finding.excess).sum();
         if excess >= (MIN_SHARE * examined.length() as f64).max(MIN_EXCESS) {
             self.follow(&parts, &comparison, evidence);
@@ -120,7 +123,7 @@ impl Explanation {
     }
 
     fn follow(&mut self, parts: &[Part], comparison: &Comparison, evidence: &Evidence) {
-        let follower = Follower::new(evidence, comparison.stall_length);
+        let follower = ChainFollower::new(evidence, comparison.stall_length);
         let mut chains: Vec<(Chain, &Part)> = Vec::new();
         for part in parts {
             let found = follower.chains(part, &comparison.stall, &[]);

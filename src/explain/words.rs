@@ -150,6 +150,7 @@ impl Chain {
 
 impl Explanation {
     /// The stalled thread's own part in the cause.
+    #[cfg(any(test, feature = "host"))]
     pub fn cause_text(&self) -> String {
         self.own.deed()
     }
@@ -224,6 +225,9 @@ impl Explanation {
 
     fn reservations(&self) -> String {
         let mut text = String::new();
+        if self.own.waited_for_cpu > self.own.time / TOLD_PART {
+            text += &format!(", {} ms of it waiting for a CPU", millis(self.own.waited_for_cpu));
+        }
         if self.own.is_unended {
             text += ", and was still waiting";
         }

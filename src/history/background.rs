@@ -107,7 +107,7 @@ impl Snapshot {
     pub fn replay(
         &self,
         from: Nanos,
-        reader: Reader,
+        reader: SnapshotReader,
         wanted: impl Fn(Tick) -> bool,
         tally: &mut Tally,
         sink: &mut dyn FnMut(&Sample),
@@ -121,7 +121,8 @@ impl Snapshot {
         samples.sort_by_key(|raw| raw.tick.time);
         self.gaps.iter().filter(|gap| gap.to > from).for_each(|gap| tally.add_gap(*gap));
 
-        let (images, sources) = (reader.images.clone(), reader.sources.clone());
+        let images = reader.images.clone();
+        let sources = reader.sources.clone();
         let loader = Loader::start(images, sources, TABLE_BYTES, CpuAccount::default())?;
         let mut stacks = Stacks::new(CallGraph::FramePointers, loader, QUEUE_BYTES);
         stacks.hide_kernel = reader.hide_kernel;
@@ -140,7 +141,7 @@ impl Snapshot {
 }
 
 /// Who reads a snapshot, and with what.
-pub struct Reader {
+pub struct SnapshotReader {
     pub sources: Arc<MapSources>,
     pub images: Arc<Images>,
     pub gate: Option<crate::model::Gate>,
@@ -166,7 +167,7 @@ struct Life {
 }
 
 impl Life {
-    fn recall(pid: u32, reader: &Reader) -> Self {
+    fn recall(pid: u32, reader: &SnapshotReader) -> Self {
         let mut latest = reader.sources.load(pid);
         let allowed = reader.gate.as_ref().is_none_or(|gate| gate(pid) == Some(true));
         // Read second, so that they cover every change up to the state just read.

@@ -1,6 +1,6 @@
 //! Collects the history around a trigger from the watches and the system-wide rings.
 
-use super::background::Reader;
+use super::background::SnapshotReader;
 use super::keeper::History;
 use super::standstill::Standstill;
 use super::watch::Watch;
@@ -63,12 +63,12 @@ impl Coverage {
 
 /// Whether the capture's reader may see a process. A watch has checked for its owner, who may be
 /// allowed more.
-struct Audience<'a> {
+struct Clearance<'a> {
     sources: &'a Sources,
     verdicts: IntMap<u32, bool>,
 }
 
-impl Audience<'_> {
+impl Clearance<'_> {
     fn may_see(&mut self, pid: u32) -> bool {
         let Sources { gate, requester, .. } = self.sources;
         let ask =
@@ -92,7 +92,7 @@ impl Sources {
         let traced = history.tracing.ask(from);
         let snapshots = history.snapshots();
         let mut gathered = Gathered { setup: Setup::of_history(), ..Gathered::default() };
-        let mut audience = Audience { sources: self, verdicts: IntMap::default() };
+        let mut audience = Clearance { sources: self, verdicts: IntMap::default() };
         let trace = traced.recv_timeout(WATCH_PATIENCE).unwrap_or_default();
         let (own, others) = gathered.take_trace(trace, &mut audience);
         gathered.add(own, &mut audience);
@@ -111,8 +111,12 @@ impl Sources {
             let event = gathered.place_of(&snapshot.event, snapshot.attr);
             let Gathered { samples, covered, tally, .. } = &mut gathered;
             let sources = history.sources.clone();
-            let reader =
-                Reader { sources, images: images.clone(), gate: self.gate.clone(), hide_kernel };
+            let reader = SnapshotReader {
+                sources,
+                images: images.clone(),
+                gate: self.gate.clone(),
+                hide_kernel,
+            };
             let mut keeper = Keeper::default();
             snapshot.replay(from, reader, |tick| !covered.has(tick), tally, &mut |sample| {
                 samples.push(Kept { tick: Tick { event, ..sample.tick }, ..keeper.keep(sample) });
@@ -135,7 +139,7 @@ impl Gathered {
     }
 
     /// Returns the samples of the watched threads, and those of the others.
-    fn take_trace(&mut self, trace: Trace, audience: &mut Audience) -> (Vec<Kept>, Vec<Kept>) {
+    fn take_trace(&mut self, trace: Trace, audience: &mut Clearance) -> (Vec<Kept>, Vec<Kept>) {
         let Trace { samples, mut sleeps, mut threads, alerts, tally } = trace;
         sleeps.retain(|sleep| audience.may_see(sleep.pid));
         for Sleep { waker, .. } in &mut sleeps {
@@ -153,7 +157,7 @@ impl Gathered {
     }
 
     /// From a source that has all of its threads' time, from their first samples to their last.
-    fn add(&mut self, samples: Vec<Kept>, audience: &mut Audience) {
+    fn add(&mut self, samples: Vec<Kept>, audience: &mut Clearance) {
         let mut spans = IntMap::<u32, Span>::default();
         for Tick { tid, time, period, .. } in samples.iter().map(|kept| kept.tick) {
             let span = Span::ending_at(time, period);
@@ -165,7 +169,7 @@ impl Gathered {
             .for_each(|(tid, span)| self.covered.threads.entry(tid).or_default().push(span));
     }
 
-    fn add_uncovered(&mut self, mut samples: Vec<Kept>, audience: &mut Audience) {
+    fn add_uncovered(&mut self, mut samples: Vec<Kept>, audience: &mut Clearance) {
         let offered = samples.len();
         samples.retain(|kept| audience.may_see(kept.tick.pid));
         self.tally.withheld_samples += (offered - samples.len()) as u64;
@@ -173,7 +177,7 @@ impl Gathered {
         self.samples.extend(samples);
     }
 
-    fn add_standstill(&mut self, standstill: &Standstill, from: Nanos, audience: &mut Audience) {
+    fn add_standstill(&mut self, standstill: &Standstill, from: Nanos, audience: &mut Clearance) {
         let is_new =
             |tid, time| time > from && !self.covered.has_own(Tick { tid, time, ..Tick::default() });
         let sleeps = standstill

@@ -12,7 +12,7 @@ use crate::model::{lock, CallGraph, Error, ErrorKind, Gate, Result, MB, SECOND};
 use crate::platform::screen::Screen;
 use crate::pmu::Event;
 use crate::process::MapSources;
-use crate::sampler::{Plan, Watched};
+use crate::sampler::{opening, Plan, Watched};
 use crate::session::{Admission, Requester, Sessions};
 use crate::timeline::{Timeline, Track};
 use std::sync::{Arc, Mutex};
@@ -140,7 +140,10 @@ impl History {
     ) -> WatchSetting {
         WatchSetting {
             owner,
-            plan: Plan { watched, ..plan(Watched::HZ, CallGraph::default(), gate) },
+            plan: Plan {
+                watched,
+                ..plan(opening::allowed_rate_hz(Watched::HZ), CallGraph::default(), gate)
+            },
             sources: self.sources.clone(),
             tracing: self.tracing.clone(),
             admission: self.admission.clone(),

@@ -72,7 +72,8 @@ mod tests {
 
     #[test]
     fn a_flood_of_new_stacks_costs_the_oldest_samples_and_no_more_memory() {
-        let (mut recent, space) = (RecentSamples::new(1000 * SECOND), AddressSpace::default());
+        let mut recent = RecentSamples::new(1000 * SECOND);
+        let space = AddressSpace::default();
         for time in 1..=20_000 {
             let stack = &Stack { user: vec![time; 200], ..Stack::default() };
             let tick = Tick { time, period: 1, ..Tick::default() };

@@ -2,7 +2,7 @@
 //! functions that a thread sleeps in, and reports stalls as triggers.
 
 use super::functions::Functions;
-use super::traced::Letter;
+use super::traced::TraceLetter;
 use crate::explain::waits_for_work;
 use crate::model::{Kept, Length, Result, Stack, Trigger, TriggerSource};
 use crate::process::MapSources;
@@ -27,7 +27,7 @@ pub struct Stalls {
 impl Stalls {
     pub fn start(
         sources: Arc<MapSources>,
-        tracer: Address<Letter>,
+        tracer: Address<TraceLetter>,
         on_stall: Arc<OnceLock<OnStall>>,
     ) -> Result<Self> {
         let (findings, found) = sync_channel(MAX_FINDINGS);
@@ -37,7 +37,7 @@ impl Stalls {
             for finding in found {
                 match finding {
                     Finding::NewSite(site, sleep) if is_idle(&sleep) => {
-                        tracer.send(Letter::Idle(sleep.tick.tid, site));
+                        tracer.send(TraceLetter::Idle(sleep.tick.tid, site));
                     }
                     Finding::NewSite(..) => {}
                     // The tracer had not yet heard that the thread was idle there.

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 const COUNTER_RETRY: Nanos = 60 * SECOND;
 const MAX_LETTERS: usize = 16;
 
-enum Letter {
+enum RingLetter {
     /// A request needs the counter.
     GiveWay,
     Copy(Sender<Vec<Snapshot>>),
@@ -32,7 +32,7 @@ pub struct SystemRings {
 }
 
 pub struct SystemHistory {
-    keeper: Address<Letter>,
+    keeper: Address<RingLetter>,
     state: Arc<Mutex<Result<SystemRings>>>,
 }
 
@@ -61,7 +61,7 @@ impl SystemHistory {
 
     pub fn snapshots(&self) -> Vec<Snapshot> {
         let (answer, answered) = channel();
-        self.keeper.send(Letter::Copy(answer));
+        self.keeper.send(RingLetter::Copy(answer));
         answered.recv().unwrap_or_default()
     }
 
@@ -83,20 +83,20 @@ struct RingKeeper {
     counters: Arc<Counters>,
     claim: Option<Claim>,
     counter_try_due: Nanos,
-    address: Address<Letter>,
+    address: Address<RingLetter>,
     screen: Arc<Screen>,
     _past: Option<Arc<Track>>,
 }
 
 impl RingKeeper {
-    fn run(&mut self, mailbox: &Mailbox<Letter>) {
+    fn run(&mut self, mailbox: &Mailbox<RingLetter>) {
         let mut upkeep = Upkeep::new();
         loop {
             upkeep.wait([mailbox.as_fd()]);
             for letter in mailbox.take() {
                 match letter {
-                    Letter::GiveWay => self.give_way(),
-                    Letter::Copy(answer) => {
+                    RingLetter::GiveWay => self.give_way(),
+                    RingLetter::Copy(answer) => {
                         let snapshots = self.rings.iter_mut().flat_map(Background::snapshots);
                         // The asker never leaves.
                         let _ = answer.send(snapshots.collect());
@@ -119,7 +119,7 @@ impl RingKeeper {
         if self.claim.is_none() && clock::monotonic() >= self.counter_try_due {
             self.counter_try_due = clock::monotonic() + COUNTER_RETRY;
             let address = self.address.clone();
-            let give_way = move || _ = address.send(Letter::GiveWay);
+            let give_way = move || _ = address.send(RingLetter::GiveWay);
             let claim = self.counters.hold_spare(&Event::CYCLES, Box::new(give_way));
             self.claim = claim.filter(|_| self.sample_with(Event::CYCLES));
         }

@@ -6,7 +6,7 @@ use crate::model::{lock, ErrorKind, Gate, IntMap, IntSet, Nanos, Result, StopRea
 use crate::perf::tracepoints::TracepointSource;
 use crate::process::{MapSources, Target};
 use crate::sched::{SiteId, Trace, Tracer, TracerSetting};
-use crate::session::lifecycle::{self, Bounds, Step, StopSwitch, Work};
+use crate::session::lifecycle::{self, Bounds, NextStep, StopSwitch, Work};
 use crate::session::Place;
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::thread;
@@ -25,7 +25,7 @@ pub struct Subscription {
     pub _place: Place,
 }
 
-pub(super) enum Letter {
+pub(super) enum TraceLetter {
     Subscribe(Box<Subscription>, Sender<Result<()>>),
     Ask(Nanos, Sender<Trace>),
     /// This thread waits for work at this site.
@@ -46,7 +46,7 @@ pub struct TracingSetting {
 pub struct Tracing {
     setting: TracingSetting,
     /// Its thread starts with the first watch.
-    address: OnceLock<Result<Address<Letter>>>,
+    address: OnceLock<Result<Address<TraceLetter>>>,
     pub on_stall: Arc<OnceLock<OnStall>>,
     /// What the last watch that tried came to.
     last_opening: Mutex<Result<()>>,
@@ -73,7 +73,7 @@ impl Tracing {
         self.setting.tracepoints.get()?;
         let address = self.address.get_or_init(|| self.start_thread()).clone()?;
         let (answer, answered) = channel();
-        address.send(Letter::Subscribe(Box::new(subscription), answer));
+        address.send(TraceLetter::Subscribe(Box::new(subscription), answer));
         let is_busy = |_| ErrorKind::Busy.because("the tracer has too much to do; try again");
         let opening = answered.recv().map_err(is_busy)?;
         lock(&self.last_opening).clone_from(&opening);
@@ -84,12 +84,12 @@ impl Tracing {
     pub fn ask(&self, from: Nanos) -> Receiver<Trace> {
         let (answer, answered) = channel();
         if let Some(Ok(address)) = self.address.get() {
-            address.send(Letter::Ask(from, answer));
+            address.send(TraceLetter::Ask(from, answer));
         }
         answered
     }
 
-    fn start_thread(&self) -> Result<Address<Letter>> {
+    fn start_thread(&self) -> Result<Address<TraceLetter>> {
         let (address, mailbox) = wait::mailbox(MAX_LETTERS)?;
         let sources = self.setting.sources.clone();
         let mut keeper = TraceKeeper {
@@ -111,7 +111,7 @@ impl Tracing {
     }
 }
 
-struct Live {
+struct LiveWatch {
     subscription: Box<Subscription>,
     threads: IntSet<u32>,
     has_ended: bool,
@@ -119,14 +119,14 @@ struct Live {
 
 struct TraceKeeper {
     setting: TracingSetting,
-    mailbox: Mailbox<Letter>,
+    mailbox: Mailbox<TraceLetter>,
     has_letters: bool,
     stalls: Stalls,
     /// None while there is nothing to watch and no history.
     tracer: Option<Tracer>,
     account: CpuAccount,
     spent_before: Nanos,
-    live: Vec<Live>,
+    live: Vec<LiveWatch>,
     /// Watches that have ended, by pid, each with the time at which its history has run out.
     remembered: IntMap<u32, (Arc<Watch>, Nanos)>,
     upkeep_due: Nanos,
@@ -142,7 +142,8 @@ impl TraceKeeper {
             let bounds = Bounds { began, duration: Nanos::MAX, max_cpu_percent, target: None };
             if lifecycle::run(self, &bounds, switch) == StopReason::OverheadLimit {
                 let noisiest = self.tracer.as_ref().and_then(Tracer::noisiest);
-                let is_noisiest = |live: &Live| Some(live.subscription.target.id.pid) == noisiest;
+                let is_noisiest =
+                    |live: &LiveWatch| Some(live.subscription.target.id.pid) == noisiest;
                 self.end(is_noisiest, &WatchState::too_costly(max_cpu_percent));
             }
         }
@@ -157,7 +158,7 @@ impl TraceKeeper {
             let setting = TracerSetting { points, sources, gate, length, min_stall };
             self.tracer = Some(Tracer::start(setting, self.account.clone())?);
         }
-        self.live.push(Live { subscription, threads: IntSet::default(), has_ended: false });
+        self.live.push(LiveWatch { subscription, threads: IntSet::default(), has_ended: false });
         self.find_threads().inspect_err(|_| drop(self.live.pop()))?;
         self.publish();
         Ok(())
@@ -165,7 +166,7 @@ impl TraceKeeper {
 
     fn find_threads(&mut self) -> Result<()> {
         let mut all = IntMap::default();
-        for Live { subscription, threads, .. } in &mut self.live {
+        for LiveWatch { subscription, threads, .. } in &mut self.live {
             let pid = subscription.target.id.pid;
             subscription.setting.plan.watched.iter().for_each(|it| drop(it.find(pid, threads)));
             all.extend(threads.iter().map(|&tid| (tid, pid)));
@@ -179,11 +180,11 @@ impl TraceKeeper {
         }
     }
 
-    fn end(&mut self, is_over: impl Fn(&Live) -> bool, state: &WatchState) {
+    fn end(&mut self, is_over: impl Fn(&LiveWatch) -> bool, state: &WatchState) {
         let (ended, live) = std::mem::take(&mut self.live).into_iter().partition(is_over);
         self.live = live;
         let forgotten_at = clock::monotonic() + self.setting.length;
-        for Live { subscription, .. } in Vec::into_iter(ended) {
+        for LiveWatch { subscription, .. } in Vec::into_iter(ended) {
             let Subscription { watch, target, setting, .. } = *subscription;
             watch.set_idle(state.clone());
             let replaced = self.remembered.insert(target.id.pid, (watch, forgotten_at));
@@ -212,7 +213,7 @@ impl TraceKeeper {
 
     fn publish(&self) {
         let all_bytes = self.tracer.as_ref().map_or(0, Tracer::memory_bytes);
-        for Live { subscription, threads, .. } in &self.live {
+        for LiveWatch { subscription, threads, .. } in &self.live {
             subscription.watch.set_status(WatchStatus {
                 pid: Some(subscription.target.id.pid),
                 state: WatchState::Traced,
@@ -226,16 +227,16 @@ impl TraceKeeper {
         for letter in self.mailbox.take() {
             // Whoever asked may have stopped waiting.
             match letter {
-                Letter::Subscribe(subscription, answer) => {
+                TraceLetter::Subscribe(subscription, answer) => {
                     _ = answer.send(self.subscribe(subscription))
                 }
-                Letter::Ask(from, answer) => {
+                TraceLetter::Ask(from, answer) => {
                     self.forget(now);
                     self.tracer
                         .iter_mut()
                         .for_each(|tracer| _ = answer.send(tracer.trace_since(from)));
                 }
-                Letter::Idle(tid, site) => {
+                TraceLetter::Idle(tid, site) => {
                     self.tracer.iter_mut().for_each(|it| it.set_idle(tid, site))
                 }
             }
@@ -244,7 +245,7 @@ impl TraceKeeper {
 }
 
 impl Work for TraceKeeper {
-    fn step(&mut self, now: Nanos) -> Step {
+    fn step(&mut self, now: Nanos) -> NextStep {
         if self.live.iter().any(|live| live.has_ended) {
             self.end(|live| live.has_ended, &WatchState::Exited);
             self.upkeep_due = now;
@@ -264,12 +265,12 @@ impl Work for TraceKeeper {
             self.forget(now);
             self.publish();
         }
-        Step::Continue(Nanos::MAX)
+        NextStep::Continue(Nanos::MAX)
     }
 
     fn wait(&mut self, _: &[BorrowedFd], timeout: Nanos) -> bool {
         let mut signs = vec![self.mailbox.as_fd()];
-        for Live { subscription, .. } in &self.live {
+        for LiveWatch { subscription, .. } in &self.live {
             signs.extend([subscription.target.handle.as_fd(), subscription.watch.stop_sign()]);
         }
         let readable = match &self.tracer {

@@ -8,7 +8,7 @@ use crate::perf::Tally;
 use crate::platform::screen::Screen;
 use crate::process::{MapSources, Target};
 use crate::sampler::{Plan, Sampler};
-use crate::session::lifecycle::{self, Bounds, Step, StopSwitch, Work};
+use crate::session::lifecycle::{self, Bounds, NextStep, StopSwitch, Work};
 use crate::session::{Admission, Class, Requester};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::thread;
@@ -285,7 +285,7 @@ struct Watching<'a> {
 }
 
 impl Work for Watching<'_> {
-    fn step(&mut self, _: Nanos) -> Step {
+    fn step(&mut self, _: Nanos) -> NextStep {
         let Self { sampler, recent, .. } = self;
         let asks = if self.is_asked { self.asks.take() } else { Vec::new() };
         match asks.is_empty() {
@@ -304,7 +304,7 @@ impl Work for Watching<'_> {
             status.threads = sampler.watched_threads();
             status.memory_bytes = sampler.ring_memory_bytes() + recent.memory_bytes() as u64;
         }
-        Step::Continue(Nanos::MAX)
+        NextStep::Continue(Nanos::MAX)
     }
 
     fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {

@@ -16,6 +16,8 @@ const SEARCH_SHARE: u64 = 1000;
 const MIN_SEARCH_PAUSE: Nanos = 250 * MILLISECOND;
 /// After a refusal, and between looks for the same app under another Android user.
 const SLOW_SEARCH_PAUSE: Nanos = 5 * SECOND;
+/// One search during a busy boot can cost many times the usual.
+const MAX_SEARCH_PAUSE: Nanos = 10 * SECOND;
 /// Watches that stay only for the history of a process that has exited.
 const MAX_EXITED: usize = HistoryConfig::MAX_WATCHES;
 
@@ -37,7 +39,7 @@ pub struct WatchRow {
     pub watch: Option<Arc<Watch>>,
 }
 
-struct Entry {
+struct WatchEntry {
     id: u64,
     whom: Whom,
     setting: WatchSetting,
@@ -59,7 +61,7 @@ struct Search {
 }
 
 #[derive(Default)]
-struct Found {
+struct SearchResult {
     watches: Vec<Arc<Watch>>,
     refusal: Option<Error>,
     is_app: bool,
@@ -68,7 +70,7 @@ struct Found {
 
 #[derive(Default)]
 struct Entries {
-    list: Vec<Entry>,
+    list: Vec<WatchEntry>,
     last_id: u64,
     has_finder: bool,
 }
@@ -79,7 +81,7 @@ pub struct Watchlist {
     bell: Arc<Bell>,
 }
 
-impl Entry {
+impl WatchEntry {
     fn pids(&self) -> Vec<u32> {
         self.watches.iter().filter_map(|watch| watch.status().pid).collect()
     }
@@ -100,13 +102,14 @@ impl Entry {
         Search { id: self.id, whom: self.whom.clone(), setting, covered: self.pids() }
     }
 
-    fn end_search(&mut self, found: Found) {
+    fn end_search(&mut self, found: SearchResult) {
         self.watches.extend(found.watches);
         self.is_app = found.is_app;
         let is_covered = !self.pids().is_empty();
         let is_slow = found.refusal.is_some() || (self.is_app && is_covered);
         let least = if is_slow { SLOW_SEARCH_PAUSE } else { MIN_SEARCH_PAUSE };
-        self.next_search = Some(clock::monotonic() + least.max(found.cost * SEARCH_SHARE));
+        self.next_search =
+            Some(clock::monotonic() + (found.cost * SEARCH_SHARE).clamp(least, MAX_SEARCH_PAUSE));
         self.idle_state = match found.refusal {
             Some(error) => WatchState::Refused(error),
             None if is_covered => WatchState::Exited,
@@ -136,7 +139,7 @@ impl Entry {
 
 impl Entries {
     /// Forgets what has no history left, and the oldest of too many processes that have exited.
-    fn tidy(&mut self) -> &mut Vec<Entry> {
+    fn tidy(&mut self) -> &mut Vec<WatchEntry> {
         let all = self.list.iter().flat_map(|entry| &entry.watches);
         let exited = all.filter(|watch| !watch.is_over() && watch.status().pid.is_none());
         exited.rev().skip(MAX_EXITED).for_each(|watch| watch.stop());
@@ -147,9 +150,9 @@ impl Entries {
 }
 
 impl Search {
-    fn run(&self) -> Found {
+    fn run(&self) -> SearchResult {
         let began = clock::thread_cpu_time();
-        let mut found = Found::default();
+        let mut found = SearchResult::default();
         let pids = match &self.whom {
             Whom::Pid(pid) | Whom::Front(pid) => vec![*pid],
             Whom::Name(name) => {
@@ -196,13 +199,14 @@ impl Watchlist {
 
     /// The app that was in front until now keeps its history for as long as that lasts.
     pub fn set_front(self: &Arc<Self>, pid: u32, setting: WatchSetting) -> Result<()> {
-        let was_in_front = |entry: &Entry| matches!(entry.whom, Whom::Front(old) if old != pid);
+        let was_in_front =
+            |entry: &WatchEntry| matches!(entry.whom, Whom::Front(old) if old != pid);
         let old = self.take_out(was_in_front);
         old.iter().flat_map(|entry| &entry.watches).for_each(|watch| watch.retire());
         self.add_now(Whom::Front(pid), setting)
     }
 
-    fn take_out(&self, is_it: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    fn take_out(&self, is_it: impl Fn(&WatchEntry) -> bool) -> Vec<WatchEntry> {
         let mut entries = lock(&self.entries);
         let (taken, kept) = std::mem::take(entries.tidy()).into_iter().partition(is_it);
         entries.list = kept;
@@ -238,7 +242,7 @@ impl Watchlist {
             entries.has_finder = true;
         }
         entries.last_id += 1;
-        let mut entry = Entry {
+        let mut entry = WatchEntry {
             id: entries.last_id,
             whom,
             setting: WatchSetting { on_exit: Some(self.bell.clone()), ..setting },
@@ -252,7 +256,7 @@ impl Watchlist {
         Ok(Some(search))
     }
 
-    fn end_search(&self, id: u64, found: Found) {
+    fn end_search(&self, id: u64, found: SearchResult) {
         match lock(&self.entries).list.iter_mut().find(|entry| entry.id == id) {
             Some(entry) => entry.end_search(found),
             // It was unwatched meanwhile.
@@ -285,7 +289,7 @@ impl Watchlist {
 
     /// A pid also finds a watch by name.
     pub fn remove(&self, whom: &Whom, caller: Requester) -> Result<()> {
-        let is_it = |entry: &Entry| {
+        let is_it = |entry: &WatchEntry| {
             let has_pid = matches!(whom, Whom::Pid(pid) if entry.pids().contains(pid));
             caller.may_see(entry.setting.owner) && (entry.whom == *whom || has_pid)
         };
@@ -303,6 +307,6 @@ impl Watchlist {
     }
 
     pub fn rows(&self) -> Vec<WatchRow> {
-        lock(&self.entries).tidy().iter().flat_map(Entry::rows).collect()
+        lock(&self.entries).tidy().iter().flat_map(WatchEntry::rows).collect()
     }
 }

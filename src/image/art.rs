@@ -26,7 +26,7 @@ pub struct ListEntry {
     pub registered: Nanos,
 }
 
-pub struct Listing {
+pub struct ArtListing {
     /// Newest first.
     pub entries: Vec<ListEntry>,
     /// The list's version, unless it changed during every reading, and some may be missing.
@@ -60,7 +60,7 @@ impl TargetMemory {
     }
 
     /// The entries before the first that `is_old`. None if there is no list to read.
-    pub fn list(&self, descriptor: u64, is_old: impl Fn(&ListEntry) -> bool) -> Option<Listing> {
+    pub fn list(&self, descriptor: u64, is_old: impl Fn(&ListEntry) -> bool) -> Option<ArtListing> {
         let mut entries = Vec::new();
         for _ in 0..TRIES {
             let ((version, mut at), mut visited) = (self.head(descriptor)?, IntSet::default());
@@ -71,10 +71,10 @@ impl TargetMemory {
                 at = next;
             }
             if version % 2 == 0 && self.head(descriptor)?.0 == version {
-                return Some(Listing { entries, version: Some(version) });
+                return Some(ArtListing { entries, version: Some(version) });
             }
         }
-        Some(Listing { entries, version: None })
+        Some(ArtListing { entries, version: None })
     }
 
     /// An entry's file, unless it is too large, or was freed before the copy was whole.
@@ -115,7 +115,8 @@ mod tests {
     /// A file stands for the memory. Each entry is `(place, next, seqlock)`.
     fn memory(version: u64, entries: &[(u64, u64, u64)]) -> TargetMemory {
         let file = tempfile::tempfile().unwrap();
-        let (tag, magic) = (0xb4 << 56, u64::from_le_bytes(*b"Android2"));
+        let tag = 0xb4 << 56;
+        let magic = u64::from_le_bytes(*b"Android2");
         let descriptor = words(&[1, 0, entries[0].0 | tag, magic, 0, version << 32]);
         file.write_all_at(&descriptor, DESCRIPTOR).unwrap();
         for &(at, next, seqlock) in entries {

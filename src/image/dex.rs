@@ -2,7 +2,7 @@
 
 use super::elf::Symbol;
 use super::fields::Fields;
-use super::source::Source;
+use super::source::ImageSource;
 use super::zip;
 use crate::model::{KB, MB};
 use std::cell::OnceCell;
@@ -24,9 +24,11 @@ const HEADER_BYTES: usize = 0x78;
 pub type Read<'a> = &'a dyn Fn(u64, u64) -> Option<Vec<u8>>;
 
 /// The methods that hold any of `offsets`, which are sorted, in a DEX, vdex, APK or JAR file.
-pub fn methods_at(file: &Source, offsets: &[u64]) -> Vec<Symbol> {
+pub fn methods_at(file: &ImageSource, offsets: &[u64]) -> Vec<Symbol> {
     let read = |offset, length| file.read(offset, length);
-    let (mut found, mut rest, mut from) = (Vec::new(), offsets, 0);
+    let mut found = Vec::new();
+    let mut rest = offsets;
+    let mut from = 0;
     for _ in 0..MAX_FILES {
         let Some(&first) = rest.first() else { break };
         from = zip::entry_at(file, first).map_or(from, |entry| entry.start);
@@ -56,7 +58,7 @@ pub fn methods_of(read: Read, address: u64, room: u64) -> Vec<Symbol> {
     container.map_or(Vec::new(), |container| container.methods(address, |_, _| true))
 }
 
-fn next_header(file: &Source, from: u64) -> Option<u64> {
+fn next_header(file: &ImageSource, from: u64) -> Option<u64> {
     let window = file.read(from, file.size().checked_sub(from)?.min(MAX_GAP_BYTES))?;
     let steps = window.windows(HEADER_BYTES).step_by(4).position(is_header)?;
     Some(from + 4 * steps as u64)
@@ -184,14 +186,17 @@ impl Dex<'_> {
             };
             let mut at = 0;
             let mut number = || steps.next().and(members.varint(&mut at)).map(|it| it as usize);
-            let (fields, direct_and_virtual) = (number()? + number()?, [number()?, number()?]);
+            let fields = number()? + number()?;
+            let direct_and_virtual = [number()?, number()?];
             for _ in 0..2 * fields {
                 number()?;
             }
             for count in direct_and_virtual {
                 let mut method = 0;
                 for _ in 0..count {
-                    let (step, _access, code) = (number()?, number()?, number()?);
+                    let step = number()?;
+                    let _access = number()?;
+                    let code = number()?;
                     method += step;
                     if code != 0 {
                         visit(method, code)?;

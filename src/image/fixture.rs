@@ -28,7 +28,8 @@ impl ElfBuilder {
 
     /// Each is a function's name, address and size.
     pub fn symbols(mut self, functions: &[(&str, u64, u64)]) -> Self {
-        let (mut table, mut names) = (vec![0; 24], vec![0]);
+        let mut table = vec![0; 24];
+        let mut names = vec![0];
         for &(name, address, size) in functions {
             let in_first_section = (u64::from(abi::STT_FUNC) << 32) | (1 << 48);
             table.extend(words(&[names.len() as u64 | in_first_section, address, size]));
@@ -43,11 +44,15 @@ impl ElfBuilder {
         let names = self.sections.iter().map(|section| section.0).chain([".shstrtab"]);
         let names = names.flat_map(|name| name.bytes().chain([0])).collect();
         self.sections.push((".shstrtab", abi::SHT_STRTAB, 0, names));
-        let (mut body, mut headers, mut name_at) = (Vec::<u8>::new(), Vec::new(), 0);
+        let mut body = Vec::<u8>::new();
+        let mut headers = Vec::new();
+        let mut name_at = 0;
         for (index, (name, kind, address, bytes)) in (0..).zip(&self.sections) {
-            let (offset, size) = (120 + body.len() as u64, bytes.len() as u64);
+            let offset = 120 + body.len() as u64;
+            let size = bytes.len() as u64;
             // A symbol table's names are in the next section.
-            let (name_and_kind, link) = (name_at | (u64::from(*kind) << 32), index + 1);
+            let name_and_kind = name_at | (u64::from(*kind) << 32);
+            let link = index + 1;
             headers.extend(words(&[name_and_kind, 0, *address, offset, size, link, 1, 0]));
             body.extend(bytes);
             name_at += name.len() as u64 + 1;
@@ -73,7 +78,8 @@ pub fn xz(blocks: &[(&[u8], usize)]) -> Vec<u8> {
     let mut stream = b"\xfd7zXZ\0\0\0\0\0\0\0".to_vec();
     let mut index = [&[0][..], &varint(blocks.len())].concat();
     for (bytes, claimed) in blocks {
-        let (header, size) = ([2, 0, 0x21, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1], bytes.len() as u16 - 1);
+        let header = [2, 0, 0x21, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1];
+        let size = bytes.len() as u16 - 1;
         let block = [&header[..], &size.to_be_bytes(), bytes, &[0]].concat();
         index.extend([varint(block.len()), varint(*claimed)].concat());
         stream.extend(block);

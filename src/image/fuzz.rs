@@ -1,7 +1,7 @@
 //! Entries for fuzzers: the files that hold code and its names.
 
 use super::elf::{Symbol, Xz};
-use super::{Elf, KernelSymbols, Source};
+use super::{Elf, ImageSource, KernelSymbols};
 use crate::model::{MappedFile, Mapping, MB};
 
 /// Sorted places all over a range, as samples would be.
@@ -27,14 +27,15 @@ pub fn zip(bytes: &[u8]) -> bool {
     let file = std::sync::Arc::new(MappedFile::named(b"base.apk"));
     let library_at = |offset: u64| {
         let mapping = Mapping { start: 0x1000, end: 0x2000, offset, file: file.clone() };
-        Elf::mapped_by(&mapping, Source::Memory(bytes.into()))
+        Elf::mapped_by(&mapping, ImageSource::Memory(bytes.into()))
     };
     spread(0, bytes.len() as u64).into_iter().step_by(16).filter_map(library_at).count() > 0
 }
 
 pub fn xz(bytes: &[u8]) -> bool {
     let Some(xz) = Xz::open(bytes.into(), 4 * MB) else { return false };
-    let (size, source) = (xz.size(), Source::Xz(xz));
+    let size = xz.size();
+    let source = ImageSource::Xz(xz);
     let read = |(offset, length)| {
         source.read(offset, length).inspect(|read| assert_eq!(read.len() as u64, length))
     };
@@ -43,7 +44,7 @@ pub fn xz(bytes: &[u8]) -> bool {
 
 pub fn dex(bytes: &[u8]) -> bool {
     let sampled: Vec<_> = spread(0, bytes.len() as u64).into_iter().step_by(4).collect();
-    let file = Source::Memory(bytes.into());
+    let file = ImageSource::Memory(bytes.into());
     let base = 0x7000_0000;
     let in_memory = |address: u64, length| file.read(address.checked_sub(base)?, length);
     !super::methods_at(&file, &sampled).is_empty()

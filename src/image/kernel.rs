@@ -61,7 +61,9 @@ impl KernelSymbols {
     }
 
     pub(super) fn parse(list: impl Read) -> io::Result<Self> {
-        let (mut list, mut line, mut symbols) = (BufReader::new(list), Vec::new(), Self::default());
+        let mut list = BufReader::new(list);
+        let mut line = Vec::new();
+        let mut symbols = Self::default();
         while symbols.starts.len() < MAX_SYMBOLS && list.read_until(b'\n', &mut line)? > 0 {
             match parse_code_line(&line) {
                 // Code is never at zero, unless every address is hidden.

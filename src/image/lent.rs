@@ -14,13 +14,13 @@ const MAX_FILES_OF_A_LENDER: usize = 64;
 #[derive(Clone)]
 struct LentFile {
     file: Arc<File>,
-    identity: Identity,
+    identity: FileIdentity,
     lender_pid: u32,
     lender: Arc<PidFd>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Identity {
+struct FileIdentity {
     device: u64,
     inode: u64,
 }
@@ -37,7 +37,7 @@ impl LentFiles {
         let metadata = readable.ok_or_else(|| {
             Error::invalid("lend a regular file that is open for reading, in a two-way call")
         })?;
-        let identity = Identity { device: metadata.dev(), inode: metadata.ino() };
+        let identity = FileIdentity { device: metadata.dev(), inode: metadata.ino() };
         let same_lender = self.current().into_iter().find(|lent| lent.lender_pid == lender_pid);
         let lender = match same_lender {
             Some(lent) => lent.lender,

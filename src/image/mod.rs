@@ -24,10 +24,10 @@ pub use dex::methods_at;
 #[cfg(feature = "host")]
 pub use elf::all_symbols;
 pub use elf::{
-    exported, functions, symbols_at, Elf, Layout, Section, Symbol, MAX_MINI_DEBUG_BYTES,
+    exported, functions, symbols_at, Elf, ElfLayout, Section, Symbol, MAX_MINI_DEBUG_BYTES,
 };
 pub use kernel::KernelSymbols;
 pub use lent::LentFiles;
 pub use open::{modified_at, namesakes, Images};
 pub use perf_map::PerfMap;
-pub use source::Source;
+pub use source::ImageSource;

@@ -1,7 +1,7 @@
 //! Finds the very file that a process has mapped, and holds it open for the session.
 
 use super::elf::Symbol;
-use super::{Elf, LentFiles, PerfMap, Source};
+use super::{Elf, ImageSource, LentFiles, PerfMap};
 use crate::model::{lock, Contents, ImageKey, IntMap, MappedFile, Mapping, Nanos};
 use crate::sys::{clock, memory, procfs};
 use std::collections::{BTreeSet, HashMap};
@@ -42,8 +42,8 @@ impl Images {
         lock(&self.closed).iter().cloned().collect()
     }
 
-    fn find(&self, pid: u32, mapping: &Mapping) -> Option<Source> {
-        let lent = || Source::from_file(self.lent.find(|file| is_mapped_file(file, mapping))?);
+    fn find(&self, pid: u32, mapping: &Mapping) -> Option<ImageSource> {
+        let lent = || ImageSource::from_file(self.lent.find(|file| is_mapped_file(file, mapping))?);
         let found = find(pid, mapping).or_else(lent);
         if found.is_none() && is_closed(mapping) {
             let mut closed = lock(&self.closed);
@@ -81,7 +81,7 @@ impl Images {
     }
 
     /// None if it has changed since it was first asked for, or if there are too many to tell.
-    pub fn bytecode(&self, pid: u32, mapping: &Mapping) -> Option<Source> {
+    pub fn bytecode(&self, pid: u32, mapping: &Mapping) -> Option<ImageSource> {
         let source = self.find(pid, mapping)?;
         let now = source.fingerprint(true);
         let mut known = lock(&self.bytecode);
@@ -125,8 +125,8 @@ fn open_if(path: &Path, is_it: &dyn Fn(&Metadata) -> bool) -> Option<File> {
 }
 
 /// The files that are now where a mapping's was. Only their contents can say whether one is it.
-pub fn namesakes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = Source> + '_ {
-    let open = |path: PathBuf| Source::from_file(open_if(&path, &Metadata::is_file)?);
+pub fn namesakes(pid: u32, mapping: &Mapping) -> impl Iterator<Item = ImageSource> + '_ {
+    let open = |path: PathBuf| ImageSource::from_file(open_if(&path, &Metadata::is_file)?);
     routes(pid, mapping).filter_map(open)
 }
 
@@ -163,10 +163,10 @@ fn is_closed(mapping: &Mapping) -> bool {
     opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
-fn find(pid: u32, mapping: &Mapping) -> Option<Source> {
+fn find(pid: u32, mapping: &Mapping) -> Option<ImageSource> {
     let open =
         |is_it: &dyn Fn(&Metadata) -> bool| routes(pid, mapping).find_map(|it| open_if(&it, is_it));
     let file = open(&|file| has_inode_of(file, mapping) && has_device_of(file, mapping))
         .or_else(|| open(&|file| has_inode_of(file, mapping)));
-    Source::from_file(file?)
+    ImageSource::from_file(file?)
 }

@@ -75,8 +75,10 @@ fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 
 /// The lines have no times, so where code was replaced, the later line names it throughout.
 pub(super) fn parse(list: impl Read, addresses: &[u64]) -> Vec<Symbol> {
-    let (mut list, mut line) = (BufReader::new(list), Vec::new());
-    let (mut sampled, mut name_bytes) = (Vec::new(), 0);
+    let mut list = BufReader::new(list);
+    let mut line = Vec::new();
+    let mut sampled = Vec::new();
+    let mut name_bytes = 0;
     while name_bytes < MAX_ALL_NAME_BYTES
         && (&mut list).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|read| read > 0)
     {

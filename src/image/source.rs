@@ -6,7 +6,7 @@ use crate::model::{checksum, KB};
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-pub enum Source {
+pub enum ImageSource {
     File { file: File, stamp: Stamp },
     Memory(Vec<u8>),
     Xz(Xz),
@@ -19,7 +19,7 @@ fn stamp(file: &File) -> Option<Stamp> {
     file.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
 }
 
-impl Source {
+impl ImageSource {
     pub fn from_file(file: File) -> Option<Self> {
         Some(Self::File { stamp: stamp(&file)?, file })
     }
@@ -53,7 +53,8 @@ impl Source {
             }
             _ => [0, 0],
         };
-        let (bytes, end) = (self.size(), self.size().min(16 * KB));
+        let bytes = self.size();
+        let end = self.size().min(16 * KB);
         let stamp = [bytes, time[0] as u64, time[1] as u64].map(u64::to_le_bytes).concat();
         Some(checksum(&[stamp, self.read(0, end)?, self.read(bytes - end, end)?].concat()))
     }

@@ -2,7 +2,7 @@
 
 use super::elf::{symbols_at, Xz};
 use super::fixture::{damaged, stripped_library, xz};
-use super::{methods_at, zip, Elf, Source, MAX_MINI_DEBUG_BYTES};
+use super::{methods_at, zip, Elf, ImageSource, MAX_MINI_DEBUG_BYTES};
 
 /// The squares below 3,000, modulo 23, through `xz --check=crc32 --block-size=1000`.
 const SQUARES: &str = "\
@@ -58,7 +58,8 @@ fn container() -> Vec<u8> {
 
 /// One stored entry, named `x`, whose contents start at 32.
 fn archive(contents: &[u8]) -> Vec<u8> {
-    let (size, name_bytes) = ((contents.len() as u32).to_le_bytes(), [1, 0]);
+    let size = (contents.len() as u32).to_le_bytes();
+    let name_bytes = [1, 0];
     let entry = [&b"PK\x03\x04"[..], &[0; 22], &name_bytes, &[1, 0], b"x\0", contents].concat();
     let listed = [&b"PK\x01\x02"[..], &[0; 16], &size, &size, &name_bytes, &[0; 16], b"x"].concat();
     let [length, start] = [&listed, &entry].map(|part| (part.len() as u32).to_le_bytes());
@@ -67,7 +68,8 @@ fn archive(contents: &[u8]) -> Vec<u8> {
 
 #[test]
 fn any_part_of_an_xz_stream_can_be_read() {
-    let (xz, plain) = (Xz::open(squares(), 3000).unwrap(), (0..3000).map(|n| (n * n % 23) as u8));
+    let xz = Xz::open(squares(), 3000).unwrap();
+    let plain = (0..3000).map(|n| (n * n % 23) as u8);
     let plain: Vec<_> = plain.collect();
     for (start, end) in [(2990, 3000), (999, 1001), (0, 3000), (1000, 1000)] {
         assert_eq!(xz.read(start, end).unwrap(), plain[start as usize..end as usize]);
@@ -110,7 +112,7 @@ fn a_damaged_elf_file_never_panics() {
 #[test]
 fn a_damaged_dex_file_or_archive_never_panics() {
     let whole = archive(&dex());
-    let name = |bytes| Some(methods_at(&Source::Memory(bytes), &[32 + 0xd2]).pop()?.name);
+    let name = |bytes| Some(methods_at(&ImageSource::Memory(bytes), &[32 + 0xd2]).pop()?.name);
     assert_eq!(name(whole.clone()).unwrap(), b"a.B.run");
     assert!((100..5300).contains(&damaged(&whole).filter_map(name).count()));
 }
@@ -118,7 +120,7 @@ fn a_damaged_dex_file_or_archive_never_panics() {
 #[test]
 fn a_damaged_dex_container_never_panics() {
     let names = |bytes| {
-        let file = Source::Memory(bytes);
+        let file = ImageSource::Memory(bytes);
         let read = |address, length| file.read(address, length);
         let of_second_file = super::dex::methods_of(&read, 0x100, u64::MAX).pop();
         Some([methods_at(&file, &[0x1d2]).pop()?.name, of_second_file?.name])
@@ -129,14 +131,14 @@ fn a_damaged_dex_container_never_panics() {
 
 #[test]
 fn an_offset_in_an_archives_own_headers_is_in_no_entry() {
-    let zip = Source::Memory(archive(b"12345"));
+    let zip = ImageSource::Memory(archive(b"12345"));
     let starts = [31, 32, 36, 37].map(|offset| zip::entry_at(&zip, offset).map(|it| it.start));
     assert_eq!(starts, [None, Some(32), Some(32), None]);
 }
 
 #[test]
 fn dex_files_are_found_behind_a_vdex_header_and_behind_each_other() {
-    let vdex = Source::Memory([&b"vdex027\0"[..], &[0; 56], &dex(), &dex(), &dex()].concat());
+    let vdex = ImageSource::Memory([&b"vdex027\0"[..], &[0; 56], &dex(), &dex(), &dex()].concat());
     let found = methods_at(&vdex, &[8, 64 + 0xd0, 64 + 0x1d4, 64 + 0x2d3]);
     assert_eq!(found.iter().map(|it| it.address - 64).collect::<Vec<_>>(), [0xd0, 0x2d0]);
 }

@@ -1,7 +1,7 @@
 //! Finds the entry of an APK, JAR or other zip file that lies at an offset.
 
 use super::fields::Fields;
-use super::source::Source;
+use super::source::ImageSource;
 use crate::model::MB;
 
 /// The end record, and the longest comment after it.
@@ -10,14 +10,14 @@ const MAX_TAIL_BYTES: u64 = 22 + 0xffff;
 const MAX_DIRECTORY_BYTES: u64 = 16 * MB;
 const STORED: usize = 0;
 
-pub struct Entry {
+pub struct ZipEntry {
     pub name: Vec<u8>,
     /// Where its contents start.
     pub start: u64,
 }
 
 /// None unless the offset is in an uncompressed entry, since no other can be mapped.
-pub fn entry_at(zip: &Source, offset: u64) -> Option<Entry> {
+pub fn entry_at(zip: &ImageSource, offset: u64) -> Option<ZipEntry> {
     let tail_bytes = zip.size().min(MAX_TAIL_BYTES);
     let tail = zip.read(zip.size() - tail_bytes, tail_bytes)?;
     let end = tail.windows(22).rfind(|record| record.starts_with(b"PK\x05\x06"))?;
@@ -36,5 +36,5 @@ pub fn entry_at(zip: &Source, offset: u64) -> Option<Entry> {
     let start = header_at + (30 + header.u16_at(26)? + header.u16_at(28)?) as u64;
     let is_inside = offset.checked_sub(start)? < record.u32_at(20)? as u64;
     let name = record.get(46..46 + record.u16_at(28)?)?.to_vec();
-    (is_inside && record.u16_at(10)? == STORED).then_some(Entry { name, start })
+    (is_inside && record.u16_at(10)? == STORED).then_some(ZipEntry { name, start })
 }

@@ -3,7 +3,7 @@
 use crate::config::Config;
 use crate::model::printable;
 use crate::platform::packages;
-use crate::pmu::{self, Catalog};
+use crate::pmu::{self, EventCatalog};
 use crate::store::Store;
 use crate::sys::{cpu, procfs};
 use crate::{analysis, capture, cli, image, sampler, timeline, triggers, unwind};
@@ -80,7 +80,7 @@ fn config(bytes: &[u8]) -> bool {
 }
 
 fn events(bytes: &[u8]) -> bool {
-    thread_local!(static CATALOG: Catalog = Catalog::of_device());
+    thread_local!(static CATALOG: EventCatalog = EventCatalog::of_device());
     CATALOG.with(|catalog| catalog.parse(&String::from_utf8_lossy(bytes)).is_ok())
 }
 

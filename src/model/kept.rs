@@ -73,7 +73,8 @@ impl Keeper {
         if self.latest.len() >= MAX_THREADS {
             self.latest.clear();
         }
-        let (process_name, thread_name) = (process_name.into(), thread_name.into());
+        let process_name = process_name.into();
+        let thread_name = thread_name.into();
         let identity = Arc::new(Identity { process_name, thread_name, space: space.clone() });
         self.memory_bytes += memory_of_identity(&identity);
         self.identities.push(Arc::downgrade(&identity));

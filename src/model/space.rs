@@ -4,8 +4,15 @@ use super::{Contents, MappedFile, Nanos};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 
-/// A device, an inode, the date of its contents, and the place in an archive.
-pub type ImageKey = (u64, u64, Nanos, u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ImageKey {
+    device: u64,
+    inode: u64,
+    /// When its contents were replaced in place, or zero.
+    date: Nanos,
+    /// Where a library lies in an archive.
+    offset: u64,
+}
 
 /// Clears the tag that MTE and HWASan keep in a pointer's top byte.
 #[inline]
@@ -37,8 +44,13 @@ impl Mapping {
         };
         // The daemon has only its own vDSO to read, and a 32-bit process has another.
         let has_file = file.inode != 0 || (file.is_vdso() && self.end > 1 << 32);
-        let place = if file.is_archived_code() { self.offset } else { 0 };
-        (has_file && !file.is_generated()).then_some((file.device, file.inode, date, place))
+        let offset = if file.is_archived_code() { self.offset } else { 0 };
+        (has_file && !file.is_generated()).then_some(ImageKey {
+            device: file.device,
+            inode: file.inode,
+            date,
+            offset,
+        })
     }
 
     /// Whether an address in both would show the same byte of the same file.
@@ -77,7 +89,8 @@ impl Default for AddressSpace {
 impl AddressSpace {
     /// Rebuilds a space from `chunks()`, unless they are empty or out of order.
     pub fn from_chunks(chunks: Vec<Arc<Vec<Mapping>>>) -> Option<Self> {
-        let (mut space, mut floor) = (Self::default(), 0);
+        let mut space = Self::default();
+        let mut floor = 0;
         for mapping in chunks.iter().flat_map(|chunk| chunk.iter()) {
             if mapping.start < floor || mapping.end <= mapping.start {
                 return None;
@@ -224,9 +237,11 @@ mod tests {
             let at = |page| space.find(page).map(|m| (m.file.clone(), m.file_offset(page)));
             (0..PAGES).map(at).collect()
         };
-        let (mut space, mut model) = (AddressSpace::default(), vec![None; PAGES as usize]);
+        let mut space = AddressSpace::default();
+        let mut model = vec![None; PAGES as usize];
         for step in 0..1500 {
-            let (parent, parent_model) = (space.clone(), model.clone());
+            let parent = space.clone();
+            let parent_model = model.clone();
             let start = below(PAGES);
             let longest = if step % 100 == 99 { 200 } else { 5 };
             let end = PAGES.min(start + 1 + below(longest));

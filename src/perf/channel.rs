@@ -122,8 +122,8 @@ impl Channel {
     /// One lane, whose ring is in a file.
     #[cfg(test)]
     pub fn over(file: std::fs::File, ring_bytes: u64) -> Self {
-        let (owner, mut channel) =
-            (PerfEvent::from(file), Self::open(Vec::new(), Reach::Listed, ring_bytes).unwrap());
+        let owner = PerfEvent::from(file);
+        let mut channel = Self::open(Vec::new(), Reach::Listed, ring_bytes).unwrap();
         let ring = Buffer::Queue(Ring::map(&owner, ring_bytes).unwrap());
         channel.lanes.push(Lane::new(0, ring, owner, Vec::new()));
         channel
@@ -262,7 +262,9 @@ impl Channel {
 
 impl Lane {
     fn new(cpu: u32, ring: Buffer, owner: PerfEvent, events: Vec<PerfEvent>) -> Self {
-        let (now, lost_reported, lost_by_closed) = (clock::monotonic(), 0, 0);
+        let now = clock::monotonic();
+        let lost_reported = 0;
+        let lost_by_closed = 0;
         Self {
             cpu,
             ring,
@@ -331,7 +333,8 @@ impl Lane {
     /// The next record's header and time. A record too short to have a time is due at once.
     pub fn peek(&mut self, scratch: &mut Vec<u8>, tally: &mut Tally) -> Option<(Header, Nanos)> {
         let Buffer::Queue(ring) = &mut self.ring else { return None };
-        let (at, head) = (ring.tail(), ring.head());
+        let at = ring.tail();
+        let head = ring.head();
         if at == head {
             return None;
         }
@@ -346,7 +349,8 @@ impl Lane {
         // time.
         ring.prefetch(at, 640.min(header.bytes as u64));
         ring.prefetch(at + header.bytes as u64 - 8, 64);
-        let (at, length) = (at + HEADER_BYTES as u64, header.bytes - HEADER_BYTES);
+        let at = at + HEADER_BYTES as u64;
+        let length = header.bytes - HEADER_BYTES;
         let time = match header.kind {
             SAMPLE => {
                 record::sample_time(ring.bytes(at, length.min(record::SAMPLE_TIME_END), scratch)?)
@@ -383,7 +387,8 @@ impl Lane {
         tally: &mut Tally,
     ) -> Option<u64> {
         (header.kind == LOST).then(|| {
-            let (mut lost, gap) = (0, self.gap_until(time));
+            let mut lost = 0;
+            let gap = self.gap_until(time);
             self.take(header, time, scratch, |body| lost = record::lost_count(body).unwrap_or(0));
             tally.add_gap(gap);
             self.lost_reported = self.lost_reported.saturating_add(lost);
@@ -395,7 +400,8 @@ impl Lane {
 #[cfg(test)]
 #[test]
 fn a_loss_that_the_ring_has_reported_is_not_counted_again() {
-    let (file, page) = (tempfile::tempfile().unwrap(), crate::sys::memory::page_bytes());
+    let file = tempfile::tempfile().unwrap();
+    let page = crate::sys::memory::page_bytes();
     file.set_len(2 * page).unwrap();
     let mut channel = Channel::over(file, page);
     // Before Linux 6.0 the events count none.

@@ -55,7 +55,8 @@ impl Feeds {
         tid: Option<u32>,
         cpu: Option<u32>,
     ) -> io::Result<Vec<PerfEvent>> {
-        let (mut opened, mut leader) = (Vec::new(), 0);
+        let mut opened = Vec::new();
+        let mut leader = 0;
         for (index, feed) in self.list.iter().enumerate() {
             if !feed.event.as_ref().is_some_and(|event| event.follows) {
                 leader = opened.len();

@@ -5,7 +5,7 @@ use super::{Channel, Gap, RawSample, Tally};
 use crate::model::{Nanos, SECOND};
 use crate::sys::perf::record::SAMPLE;
 
-pub enum Entry<'a> {
+pub enum RingEntry<'a> {
     Sample(RawSample<'a>),
     /// This many records found the ring buffer full.
     Loss(Gap, u64),
@@ -27,7 +27,7 @@ pub fn read_in_order(
     channels: &mut [&mut Channel],
     now: Nanos,
     tally: &mut Tally,
-    mut read: impl FnMut(usize, Entry, &mut Tally),
+    mut read: impl FnMut(usize, RingEntry, &mut Tally),
 ) {
     // For a record that wraps around the end of its ring buffer.
     let scratch = &mut Vec::new();
@@ -48,11 +48,15 @@ pub fn read_in_order(
         let ring = &mut lanes[lane];
         let gap = ring.gap_until(time);
         match ring.take_loss(header, time, scratch, tally) {
-            Some(lost) => read(channel, Entry::Loss(gap, lost), tally),
+            Some(lost) => read(channel, RingEntry::Loss(gap, lost), tally),
             None => ring.take(header, time, scratch, |body| {
                 let parse = || RawSample::parse(header.misc, body, |id| feeds.origin(id));
                 let sample = (header.kind == SAMPLE).then(parse).flatten();
-                read(channel, sample.map_or(Entry::Other(header, body), Entry::Sample), tally)
+                read(
+                    channel,
+                    sample.map_or(RingEntry::Other(header, body), RingEntry::Sample),
+                    tally,
+                )
             }),
         }
         match ring.peek(scratch, tally) {

@@ -14,6 +14,6 @@ pub mod tracepoints;
 pub use changes::Changes;
 pub use channel::{Channel, OpenFault, Reach};
 pub use feed::Feed;
-pub use merge::{read_in_order, Entry};
+pub use merge::{read_in_order, RingEntry};
 pub use record::{Change, ChangeKind, RawSample};
 pub use tally::{Gap, Losses, Tally};

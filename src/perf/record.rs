@@ -19,8 +19,9 @@ pub struct Header {
 
 impl Header {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut fields = Fields(bytes);
-        let (kind, rest) = (fields.u32()?, fields.u32()?);
+        let mut fields = RecordFields(bytes);
+        let kind = fields.u32()?;
+        let rest = fields.u32()?;
         let header = Self { kind, misc: rest as u16, bytes: (rest >> 16) as usize };
         (header.bytes >= HEADER_BYTES).then_some(header)
     }
@@ -36,9 +37,9 @@ pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
     })
 }
 
-struct Fields<'a>(&'a [u8]);
+struct RecordFields<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> RecordFields<'a> {
     fn take(&mut self, length: u64) -> Option<&'a [u8]> {
         let (taken, rest) = self.0.split_at_checked(usize::try_from(length).ok()?)?;
         self.0 = rest;
@@ -62,23 +63,26 @@ impl<'a> Fields<'a> {
 pub const SAMPLE_TIME_END: usize = 32;
 
 pub fn sample_time(body: &[u8]) -> Option<Nanos> {
-    Fields(body.get(SAMPLE_TIME_END - 8..)?).u64()
+    RecordFields(body.get(SAMPLE_TIME_END - 8..)?).u64()
 }
 
 /// The time of any record but a sample.
 pub fn trailer_time(body: &[u8]) -> Option<Nanos> {
-    Fields(body.get(body.len().checked_sub(TRAILER_BYTES - 8)?..)?).u64()
+    RecordFields(body.get(body.len().checked_sub(TRAILER_BYTES - 8)?..)?).u64()
 }
 
 /// Whose switch it was, and when and where.
 pub fn trailer_tick(body: &[u8]) -> Option<Tick> {
-    let mut fields = Fields(body.get(body.len().checked_sub(TRAILER_BYTES)?..)?);
-    let (pid, tid, time, cpu) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u32()?);
+    let mut fields = RecordFields(body.get(body.len().checked_sub(TRAILER_BYTES)?..)?);
+    let pid = fields.u32()?;
+    let tid = fields.u32()?;
+    let time = fields.u64()?;
+    let cpu = fields.u32()?;
     Some(Tick { time, cpu, pid, tid, ..Tick::default() })
 }
 
 pub fn lost_count(body: &[u8]) -> Option<u64> {
-    Fields(body.get(8..)?).u64()
+    RecordFields(body.get(8..)?).u64()
 }
 
 pub struct RawSample<'a> {
@@ -103,11 +107,15 @@ pub struct UserState<'a> {
 
 impl<'a> RawSample<'a> {
     pub fn parse(misc: u16, body: &'a [u8], origin: impl FnOnce(u64) -> Origin) -> Option<Self> {
-        let mut fields = Fields(body);
-        let (event_id, address) = (fields.u64()?, fields.u64()?);
-        let (pid, tid, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
+        let mut fields = RecordFields(body);
+        let event_id = fields.u64()?;
+        let address = fields.u64()?;
+        let pid = fields.u32()?;
+        let tid = fields.u32()?;
+        let time = fields.u64()?;
         let Origin { event, period, has_payload } = origin(event_id);
-        let (cpu, period) = (fields.u64()? as u32, period.or_else(|| fields.u64())?);
+        let cpu = fields.u64()? as u32;
+        let period = period.or_else(|| fields.u64())?;
         let frames = fields.u64()?;
         let chain = fields.take(frames.checked_mul(8)?)?;
         let payload_bytes = if has_payload { fields.u32()? } else { 0 };
@@ -121,20 +129,20 @@ impl<'a> RawSample<'a> {
 
     /// The part of the kernel's own walk that follows a context marker.
     pub fn chain(&self, context: u64) -> impl Iterator<Item = u64> + 'a {
-        let words = self.chain.chunks_exact(8).filter_map(|word| Fields(word).u64());
+        let words = self.chain.chunks_exact(8).filter_map(|word| RecordFields(word).u64());
         let part = words.skip_while(move |&word| word != context).skip(1);
         part.take_while(|&word| word < CONTEXT_LOWEST)
     }
 
     /// For an event that samples any user register.
     pub fn is_of_kernel_thread(&self) -> bool {
-        Fields(self.rest).u64() == Some(0)
+        RecordFields(self.rest).u64() == Some(0)
     }
 
     /// None for a kernel thread, and for an event that copies no stacks.
     pub fn user_state(&self, arch: Arch) -> Option<UserState<'a>> {
         const ABI_64: u64 = 2;
-        let mut fields = Fields(self.rest);
+        let mut fields = RecordFields(self.rest);
         let abi = fields.u64().filter(|&abi| abi != 0)?;
         let registers = fields.take(8 * u64::from(Registers::sample_mask(arch).count_ones()))?;
         let mut stack = || {
@@ -178,15 +186,16 @@ impl Change {
     /// Whether a record maps data that holds no bytecode. Most do, and are dropped unparsed.
     pub fn is_plain_data(header: Header, body: &[u8]) -> bool {
         const PATH_AT: usize = 64;
-        let path = || Fields(body.get(PATH_AT..).unwrap_or_default()).string();
+        let path = || RecordFields(body.get(PATH_AT..).unwrap_or_default()).string();
         header.kind == MMAP2
             && header.misc & MISC_MMAP_DATA != 0
             && !MappedFile::may_hold_dex(path())
     }
 
     pub fn parse(header: Header, body: &[u8]) -> Option<Self> {
-        let mut fields = Fields(body.get(..body.len().checked_sub(TRAILER_BYTES)?)?);
-        let (pid, mut tid) = (fields.u32()?, fields.u32()?);
+        let mut fields = RecordFields(body.get(..body.len().checked_sub(TRAILER_BYTES)?)?);
+        let pid = fields.u32()?;
+        let mut tid = fields.u32()?;
         let kind = match header.kind {
             FORK | EXIT => {
                 let parent_pid = std::mem::replace(&mut tid, fields.u32()?);
@@ -198,7 +207,9 @@ impl Change {
             COMM if header.misc & MISC_COMM_EXEC != 0 => ChangeKind::Exec(fields.string().into()),
             COMM => ChangeKind::Rename(fields.string().into()),
             MMAP2 => {
-                let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+                let start = fields.u64()?;
+                let length = fields.u64()?;
+                let offset = fields.u64()?;
                 let device = (u64::from(fields.u32()?) << 32) | u64::from(fields.u32()?);
                 let inode = fields.u64()?;
                 // The inode's generation, the protection and the flags.
@@ -231,7 +242,8 @@ mod tests {
     #[test]
     fn random_records_never_panic_and_never_reach_past_their_end() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut samples, mut changes) = (0, 0);
+        let mut samples = 0;
+        let mut changes = 0;
         for _ in 0..20_000 {
             let words = (0..random.usize(..60))
                 .map(|_| random.u64(..) >> random.choice([0, 32, 60, 63]).unwrap());

@@ -98,7 +98,8 @@ pub fn of_permission(pid: Option<u32>) -> Error {
 #[cfg(test)]
 #[test]
 fn a_refused_channel_names_what_all_its_cpus_need() {
-    let (cpus, error) = (cpu::online().unwrap().len(), io::Error::from_raw_os_error);
+    let cpus = cpu::online().unwrap().len();
+    let error = io::Error::from_raw_os_error;
     let locked = of_cpu_channel(OpenFault::Ring(error(libc::EPERM)), 128 * KB).message;
     assert!(locked.starts_with(&format!("cannot lock {} KB ", 128 * cpus)), "{locked}");
     let opened = of_cpu_channel(OpenFault::Event(error(libc::EMFILE)), 128 * KB).message;

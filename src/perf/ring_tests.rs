@@ -13,15 +13,16 @@ use std::os::unix::fs::FileExt;
 /// Where `perf_event_mmap_page` has the head.
 const HEAD: u64 = 1024;
 
-struct Kernel {
+struct FakeKernel {
     file: File,
     head: u64,
     ring_bytes: u64,
 }
 
-impl Kernel {
+impl FakeKernel {
     fn with_reader() -> (Self, Changes) {
-        let (file, ring_bytes) = (tempfile::tempfile().unwrap(), 4 * page_bytes());
+        let file = tempfile::tempfile().unwrap();
+        let ring_bytes = 4 * page_bytes();
         file.set_len(page_bytes() + ring_bytes).unwrap();
         let changes = Changes::on(Channel::over(file.try_clone().unwrap(), ring_bytes));
         (Self { file, head: 0, ring_bytes }, changes)
@@ -57,7 +58,7 @@ fn times(changes: &mut Changes, tally: &mut Tally) -> Vec<u64> {
 
 #[test]
 fn padded_and_wrapped_records_are_read_and_unknown_ones_are_skipped_and_counted() {
-    let ((mut kernel, mut changes), mut tally) = (Kernel::with_reader(), Tally::default());
+    let ((mut kernel, mut changes), mut tally) = (FakeKernel::with_reader(), Tally::default());
     let mut random = fastrand::Rng::with_seed(3);
     for round in 0..1000 {
         kernel.publish(&rename(2 * round, random.usize(..20)));
@@ -72,7 +73,7 @@ fn padded_and_wrapped_records_are_read_and_unknown_ones_are_skipped_and_counted(
 #[test]
 fn a_record_with_an_impossible_size_costs_what_was_behind_it_and_no_more() {
     for size in [0, 4, 4096] {
-        let ((mut kernel, mut changes), mut tally) = (Kernel::with_reader(), Tally::default());
+        let ((mut kernel, mut changes), mut tally) = (FakeKernel::with_reader(), Tally::default());
         kernel.publish(
             &[rename(1, 0), words(&[u64::from(COMM) | size << 48]), rename(2, 0)].concat(),
         );
@@ -85,7 +86,7 @@ fn a_record_with_an_impossible_size_costs_what_was_behind_it_and_no_more() {
 
 #[test]
 fn a_full_ring_has_missed_records_before_it_can_say_so() {
-    let ((mut kernel, mut changes), mut tally) = (Kernel::with_reader(), Tally::default());
+    let ((mut kernel, mut changes), mut tally) = (FakeKernel::with_reader(), Tally::default());
     while kernel.head + 64 < kernel.ring_bytes {
         kernel.publish(&rename(1, 0));
     }

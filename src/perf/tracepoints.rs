@@ -53,9 +53,9 @@ impl Field {
 }
 
 /// The text of a `format` file.
-struct Format(String);
+struct FormatFile(String);
 
-impl Format {
+impl FormatFile {
     fn read(events: &Path, name: &str) -> io::Result<Self> {
         let file = File::open(events.join(name).join("format"))?;
         io::read_to_string(file.take(MAX_FORMAT_BYTES)).map(Self)
@@ -163,16 +163,16 @@ impl Tracepoints {
     }
 
     fn read(events: &Path) -> io::Result<Self> {
-        let switch = Format::read(events, "sched/sched_switch")?;
-        let waking = Format::read(events, "sched/sched_waking")?;
-        let runtime = Format::read(events, "sched/sched_stat_runtime")?;
-        let syscall_exit = Format::read(events, "raw_syscalls/sys_exit").ok();
+        let switch = FormatFile::read(events, "sched/sched_switch")?;
+        let waking = FormatFile::read(events, "sched/sched_waking")?;
+        let runtime = FormatFile::read(events, "sched/sched_stat_runtime")?;
+        let syscall_exit = FormatFile::read(events, "raw_syscalls/sys_exit").ok();
         let parse = || {
             Some(Self {
                 switch: switch.tracepoint()?,
                 waking: waking.tracepoint()?,
                 runtime: runtime.tracepoint()?,
-                syscall_exit: syscall_exit.as_ref().and_then(Format::tracepoint),
+                syscall_exit: syscall_exit.as_ref().and_then(FormatFile::tracepoint),
                 flags: waking.field("common_flags")?,
                 from_tid: switch.field("prev_pid")?,
                 from_state: switch.field("prev_state")?,
@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_field_is_found_by_its_whole_name_and_never_read_past_the_payload() {
-        let format = Format(
+        let format = FormatFile(
             "name: x\r\nID: 91\r\n\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\r\n\
              \tfield:pid_t pid;\toffset:8;\tsize:2;\tsigned:1;\r\n\
              \tfield:char wide;\toffset:0;\tsize:9;\tsigned:0;\r\n"

@@ -63,7 +63,8 @@ mod tests {
                 pile_up(waiting, held)
             })
         }
-        let (waiting, mut held) = (AtomicUsize::new(0), 0);
+        let waiting = AtomicUsize::new(0);
+        let mut held = 0;
         assert!(pile_up(&waiting, &mut held).is_err());
         assert_eq!((held, waiting.into_inner()), (MAX_WAITING, 0));
     }

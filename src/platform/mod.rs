@@ -3,7 +3,6 @@
 pub mod advice;
 #[cfg(any(soong, feature = "rsbinder"))]
 pub mod binder;
-pub mod device;
 #[cfg(any(soong, feature = "rsbinder"))]
 pub mod diagnosis;
 #[cfg(any(soong, feature = "rsbinder"))]

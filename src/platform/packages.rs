@@ -11,6 +11,10 @@ const MAX_LIST_BYTES: u64 = 4 << 20;
 
 /// Lower ids are the platform's.
 pub const FIRST_APP_ID: u32 = 10_000;
+/// Each app's SDK sandbox has the id that is as far above this one.
+pub const FIRST_SANDBOX_ID: u32 = 20_000;
+pub const END_OF_SANDBOX_IDS: u32 = 30_000;
+pub const FIRST_ISOLATED_ID: u32 = 90_000;
 
 const UIDS_OF_A_USER: u32 = 100_000;
 
@@ -37,11 +41,11 @@ pub struct Package {
 /// The list as it is now. An app may be installed, or withdraw its consent, while a watch runs.
 pub struct PackageList {
     path: PathBuf,
-    latest: Mutex<Option<Reading>>,
+    latest: Mutex<Option<ListReading>>,
 }
 
 #[derive(Clone)]
-struct Reading {
+struct ListReading {
     /// None if the file could not be found.
     version: Option<FileVersion>,
     packages: Arc<[Package]>,
@@ -82,7 +86,7 @@ impl PackageList {
                 Arc::new([])
             }
         };
-        *lock(&self.latest) = Some(Reading { version, packages: packages.clone() });
+        *lock(&self.latest) = Some(ListReading { version, packages: packages.clone() });
         packages
     }
 }

@@ -1,11 +1,12 @@
 //! Shares the hardware counters between sessions and history, and decides when to borrow more.
 
 use super::events::Event;
+use super::loans::LoanEnding;
 use super::loans::{self, Loans};
 use super::planner::{self, needing_counters};
 use super::{trial, Lenders};
 use crate::model::proto::manifest as proto;
-use crate::model::{lock, ErrorKind, Nanos, Result};
+use crate::model::{lock, spelled, ErrorKind, Nanos, Result};
 use crate::sys::clock;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -24,13 +25,21 @@ pub enum Purpose {
     Counting,
 }
 
+spelled! {
+    /// How events get their counters.
+    enum Fit { Fits = "fits", Borrowed = "borrowed", Multiplexed = "multiplexed" }
+}
+
 pub struct Counters {
-    state: Mutex<State>,
+    /// Held while counters are tried or borrowed, so that requests are planned one at a time.
+    state: Mutex<CounterBook>,
+    /// The last that `status` saw, for when it would have to wait for that.
+    known_faults: Mutex<Vec<String>>,
     /// Tells the thread that keeps the loan that it has ended.
     returned: Condvar,
 }
 
-struct State {
+struct CounterBook {
     users: BTreeMap<u64, User>,
     last_user: u64,
     /// None in an embedded service, which has no next start to return a loan at.
@@ -53,7 +62,7 @@ pub struct Claim {
     counters: Arc<Counters>,
     user: u64,
     began: Nanos,
-    plan: &'static str,
+    plan: Fit,
     reason: String,
 }
 
@@ -69,8 +78,12 @@ impl Counters {
     pub fn new(lenders: Option<Lenders>, max_loan: Nanos) -> Result<Arc<Self>> {
         let loans = lenders.map(|lenders| Loans::new(lenders, max_loan));
         let is_owed = loans.as_ref().is_some_and(|loans| !loans.faults.is_empty());
-        let state = State { users: BTreeMap::new(), last_user: 0, loans, has_keeper: false };
-        let counters = Arc::new(Self { state: Mutex::new(state), returned: Condvar::new() });
+        let state = CounterBook { users: BTreeMap::new(), last_user: 0, loans, has_keeper: false };
+        let counters = Arc::new(Self {
+            state: Mutex::new(state),
+            known_faults: Mutex::default(),
+            returned: Condvar::new(),
+        });
         if is_owed {
             counters.start_keeper(&mut lock(&counters.state))?;
         }
@@ -85,7 +98,8 @@ impl Counters {
         purpose: Purpose,
         borrow: Borrow,
     ) -> Result<Claim> {
-        let (mut state, began) = (lock(&self.state), clock::monotonic());
+        let mut state = lock(&self.state);
+        let began = clock::monotonic();
         let had_loan = state.gainful_loan().is_some();
         let planned = self.plan(&mut state, events, purpose, borrow);
         let (plan, reason) = planned.inspect_err(|_| self.settle(&mut state))?;
@@ -96,7 +110,7 @@ impl Counters {
             Borrow::Auto => state.gainful_loan().is_some(),
             Borrow::Always => true,
         };
-        let plan = if needs_loan && plan == "fits" { "borrowed" } else { plan };
+        let plan = if needs_loan && plan == Fit::Fits { Fit::Borrowed } else { plan };
         let user = state.add(User { events, needs_loan, ..User::default() });
         self.settle(&mut state);
         Ok(Claim { counters: self.clone(), user, began, plan, reason })
@@ -104,11 +118,11 @@ impl Counters {
 
     fn plan(
         self: &Arc<Self>,
-        state: &mut State,
+        state: &mut CounterBook,
         events: &mut Vec<Event>,
         purpose: Purpose,
         borrow: Borrow,
-    ) -> Result<(&'static str, String)> {
+    ) -> Result<(Fit, String)> {
         if borrow == Borrow::Always {
             self.borrow(state)?;
         }
@@ -117,13 +131,13 @@ impl Counters {
             let is_no_obstacle =
                 |user: &User| user.leaves_room || needing_counters(&user.events).is_empty();
             if state.users.values().all(is_no_obstacle) || state.make_room(&[Event::CYCLES]) {
-                return Ok(("fits", "the default event needs one counter at most".into()));
+                return Ok((Fit::Fits, "the default event needs one counter at most".into()));
             }
             events.push(Event::CPU_CLOCK);
-            return Ok(("fits", "no counter was free for cycles, so the timer was used".into()));
+            return Ok((Fit::Fits, "no counter was free for cycles, so the timer was used".into()));
         }
         if needing_counters(&*events).is_empty() {
-            return Ok(("fits", "the events need no hardware counter".into()));
+            return Ok((Fit::Fits, "the events need no hardware counter".into()));
         }
         let mut fits = state.make_room(events);
         let mut obstacle = "borrowing was not allowed".to_owned();
@@ -140,7 +154,7 @@ impl Counters {
             *events = planner::group_ratios(events, &|group| fits || trial::run_together(group));
         }
         if fits {
-            return Ok(("fits", reason));
+            return Ok((Fit::Fits, reason));
         }
         let reason = format!("{reason}; {obstacle}");
         let starved = planner::starved(events, &trial::run_together);
@@ -153,12 +167,12 @@ impl Counters {
                  use cpu-clock",
                 Event::names(*group)
             ))),
-            None => Ok(("multiplexed", reason)),
+            None => Ok((Fit::Multiplexed, reason)),
         }
     }
 
     /// Says whether the loan freed any counter.
-    fn borrow(self: &Arc<Self>, state: &mut State) -> Result<bool> {
+    fn borrow(self: &Arc<Self>, state: &mut CounterBook) -> Result<bool> {
         // First, since a loan that nothing would end must not begin.
         self.start_keeper(state)?;
         let loans = state.loans.as_mut().ok_or_else(|| {
@@ -171,7 +185,7 @@ impl Counters {
     }
 
     /// The keeper lives only while something is owed.
-    fn start_keeper(self: &Arc<Self>, state: &mut State) -> Result<()> {
+    fn start_keeper(self: &Arc<Self>, state: &mut CounterBook) -> Result<()> {
         let counters = self.clone();
         let keep = move || {
             let mut state = lock(&counters.state);
@@ -192,14 +206,14 @@ impl Counters {
     }
 
     /// Returns the loan once nobody needs it.
-    fn settle(&self, state: &mut State) {
+    fn settle(&self, state: &mut CounterBook) {
         if state.loans.as_ref().is_some_and(|loans| loans.out().is_none()) {
             state.users.values_mut().for_each(|user| user.needs_loan = false);
         }
         if let (Some(loans), false) =
             (&mut state.loans, state.users.values().any(|user| user.needs_loan))
         {
-            loans.give_back("finished");
+            loans.give_back(LoanEnding::Finished);
             self.returned.notify_all();
         }
     }
@@ -211,7 +225,8 @@ impl Counters {
         event: &Event,
         give_way: Box<dyn FnOnce() + Send>,
     ) -> Option<Claim> {
-        let (mut state, events) = (lock(&self.state), vec![event.clone()]);
+        let mut state = lock(&self.state);
+        let events = vec![event.clone()];
         // A trial would take the counters from a running session for a moment.
         let is_quiet = state.wanted(&[]).is_empty() && state.gainful_loan().is_none();
         if !is_quiet || !trial::opens(event) || !trial::run_together(&[event]) {
@@ -224,7 +239,7 @@ impl Counters {
             counters: self.clone(),
             user,
             began: clock::monotonic(),
-            plan: "fits",
+            plan: Fit::Fits,
             reason: "a counter was spare".into(),
         })
     }
@@ -242,16 +257,24 @@ impl Counters {
 
     /// For `status`.
     pub fn warnings(&self) -> Vec<String> {
-        lock(&self.state).loans.iter().flat_map(|loans| loans.faults.clone()).collect()
+        let mut known = lock(&self.known_faults);
+        if let Ok(state) = self.state.try_lock() {
+            *known = state.loans.iter().flat_map(|loans| loans.faults.clone()).collect();
+        }
+        known.clone()
     }
 
     /// Returns the loan, even if a session has not ended in time, and allows no other.
     pub fn close(&self) {
-        lock(&self.state).loans.take().iter_mut().for_each(|loans| loans.give_back("interrupted"));
+        lock(&self.state)
+            .loans
+            .take()
+            .iter_mut()
+            .for_each(|loans| loans.give_back(LoanEnding::Interrupted));
     }
 }
 
-impl State {
+impl CounterBook {
     fn add(&mut self, user: User) -> u64 {
         self.last_user += 1;
         self.users.insert(self.last_user, user);
@@ -320,7 +343,7 @@ impl Claim {
         let loan =
             lock(&self.counters.state).loans.as_ref().and_then(|loans| loans.since(self.began));
         proto::Counters {
-            plan: Some(self.plan.into()),
+            plan: Some(self.plan.to_string()),
             reason: Some(self.reason.clone()),
             loan: loan.into(),
             ..Default::default()
@@ -331,7 +354,7 @@ impl Claim {
     pub fn finish(self, manifest: &mut proto::Manifest) {
         self.release();
         let account = self.account();
-        if self.plan == "multiplexed" {
+        if self.plan == Fit::Multiplexed {
             manifest.notes.push(format!("The events took turns on the counters: {}.", self.reason));
         }
         manifest.notes.extend(account.loan.as_ref().map(loans::notes).unwrap_or_default());

@@ -17,29 +17,29 @@ const JOURNAL: &str = "loan";
 const LOCK: &str = "loan.lock";
 
 /// What to write to a node to reach a state, and what it may then read as.
-struct State {
+struct NodeState {
     write: &'static str,
     reads: &'static str,
 }
 
 struct Lender {
     file_name: &'static str,
-    holding: State,
-    lent: State,
+    holding: NodeState,
+    lent: NodeState,
 }
 
 const DEVFREQ: Lender = Lender {
     file_name: "governor",
-    holding: State { write: "mem_latency", reads: "mem_latency" },
-    lent: State { write: "performance", reads: "performance" },
+    holding: NodeState { write: "mem_latency", reads: "mem_latency" },
+    lent: NodeState { write: "performance", reads: "performance" },
 };
 const PMU_LIB: Lender = Lender {
     file_name: "enable_counters",
-    holding: State { write: "BEEFDEAD", reads: "1" },
-    lent: State { write: "DEADBEEF", reads: "0" },
+    holding: NodeState { write: "BEEFDEAD", reads: "1" },
+    lent: NodeState { write: "DEADBEEF", reads: "0" },
 };
 
-impl State {
+impl NodeState {
     fn is_at(&self, node: &Path) -> io::Result<bool> {
         Ok([self.reads, self.write].contains(&fs::read_to_string(node)?.trim()))
     }
@@ -91,7 +91,8 @@ impl Lenders {
             Err((_, nix::errno::Errno::EWOULDBLOCK)) => return Ok(None),
             locked => locked.map_err(|(_, errno)| fault(errno.into()))?,
         };
-        let (sysfs, journal) = (std::path::absolute(sysfs).map_err(fault)?, data_dir.join(JOURNAL));
+        let sysfs = std::path::absolute(sysfs).map_err(fault)?;
+        let journal = data_dir.join(JOURNAL);
         let owed = match disk::read_state(&journal) {
             Ok(bytes) => read_journal(&bytes),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Vec::new()),
@@ -159,7 +160,8 @@ impl Lenders {
 
     /// What cannot be restored stays owed, and in the journal.
     pub fn give_back(&mut self) -> Returned {
-        let (mut returned, before) = (Returned::default(), self.owed.len());
+        let mut returned = Returned::default();
+        let before = self.owed.len();
         self.owed.retain(|node| {
             let Lender { holding, lent, .. } = lender_of(node);
             let restored = lent.is_at(node).and_then(|is_lent| match is_lent {

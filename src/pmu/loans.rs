@@ -3,12 +3,23 @@
 use super::trial::{self, Census};
 use super::{Lenders, Returned};
 use crate::model::proto::manifest as proto;
-use crate::model::{Nanos, Result, MILLISECOND, SECOND};
+use crate::model::{spelled, Nanos, Result, MILLISECOND, SECOND};
 use crate::sys::clock;
 use std::time::Duration;
 
 /// How long a driver gets to let go of its counters.
 const RELEASE_PATIENCE: Nanos = SECOND;
+
+spelled! {
+    pub enum LoanEnding {
+        Finished = "finished",
+        TimeLimit = "time_limit",
+        Interrupted = "interrupted",
+        Retry = "retry",
+        Recovery = "recovery",
+        Failure = "failure",
+    }
+}
 
 pub struct Loans {
     pub lenders: Lenders,
@@ -23,7 +34,7 @@ impl Loans {
     /// Returns what an earlier daemon left owed.
     pub fn new(lenders: Lenders, max_time: Nanos) -> Self {
         let mut loans = Self { lenders, max_time, latest: None, faults: Vec::new() };
-        loans.give_back("recovery");
+        loans.give_back(LoanEnding::Recovery);
         loans
     }
 
@@ -39,8 +50,9 @@ impl Loans {
     /// Borrows, unless the loan is out already, and says whether that freed any counter.
     pub fn take(&mut self) -> Result<bool> {
         if self.out().is_none() {
-            let (before, from) = (trial::census(), clock::monotonic());
-            self.lenders.borrow().inspect_err(|_| self.give_back("failure"))?;
+            let before = trial::census();
+            let from = clock::monotonic();
+            self.lenders.borrow().inspect_err(|_| self.give_back(LoanEnding::Failure))?;
             let after = wait_for_release(&before);
             let freed = |(cpu, stock): (&u32, &trial::Stock)| {
                 Some(stock.free.saturating_sub(before.get(cpu)?.free))
@@ -59,7 +71,7 @@ impl Loans {
     }
 
     /// Harmless when nothing is owed.
-    pub fn give_back(&mut self, ending: &str) {
+    pub fn give_back(&mut self, ending: LoanEnding) {
         if self.lenders.owed().is_empty() {
             return;
         }
@@ -75,7 +87,7 @@ impl Loans {
         self.faults = faults;
         if let Some(loan) = self.latest.as_mut().filter(|loan| !loan.has_to_monotonic_ns()) {
             loan.set_to_monotonic_ns(clock::monotonic());
-            loan.set_ending(ending.into());
+            loan.set_ending(ending.to_string());
             (loan.left_alone, loan.faults) = (left_alone, self.faults.clone());
         }
     }
@@ -85,7 +97,11 @@ impl Loans {
         let due = self.out().map(|loan| loan.from_monotonic_ns() + self.max_time);
         match due.and_then(|due| due.checked_sub(clock::monotonic())) {
             Some(left) => return Some(Duration::from_nanos(left)),
-            None => self.give_back(if due.is_some() { "time_limit" } else { "retry" }),
+            None => self.give_back(if due.is_some() {
+                LoanEnding::TimeLimit
+            } else {
+                LoanEnding::Retry
+            }),
         }
         (!self.faults.is_empty()).then_some(Duration::from_secs(1))
     }
@@ -122,7 +138,7 @@ pub fn notes(loan: &proto::Loan) -> Vec<String> {
         loan.nodes.join(", "),
         loan.freed()
     )];
-    if loan.ending() == "time_limit" {
+    if LoanEnding::named(loan.ending()) == Some(LoanEnding::TimeLimit) {
         notes.push(
             "The loan reached its time limit and was returned early. Raise \
              counters.max_loan_seconds in the config."

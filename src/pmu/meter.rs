@@ -7,7 +7,7 @@ use crate::sys::perf::{flag, Attr, PerfEvent};
 use std::io;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Site {
+pub struct MeterSite {
     pub tid: Option<u32>,
     pub cpu: Option<u32>,
 }
@@ -45,7 +45,9 @@ impl Count {
         let scale = |number: u128, to: Nanos, from: Nanos| {
             number.saturating_mul(to.max(from).into()) / u128::from(from)
         };
-        let (mut sum, mut covered, mut wanted) = (0u128, 0u64, 0u64);
+        let mut sum = 0u128;
+        let mut covered = 0u64;
+        let mut wanted = 0u64;
         for part in parts {
             wanted = wanted.saturating_add(part.enabled);
             if part.running > 0 {
@@ -59,7 +61,7 @@ impl Count {
 }
 
 pub struct Meter {
-    pub site: Site,
+    pub site: MeterSite,
     /// None for an event that this CPU lacks. Empty once closed.
     events: Vec<Option<PerfEvent>>,
     /// Needs no counter, so it runs for exactly the time that the site was on its CPU.
@@ -72,8 +74,9 @@ pub struct Meter {
 impl Meter {
     /// Counting begins at once, or with `flag::ENABLE_ON_EXEC` at the thread's next exec.
     /// A failure comes with the place of its event.
-    pub fn open(events: &[Event], site: Site, flags: u64) -> Result<Self, (usize, io::Error)> {
-        let (mut opened, mut leaders) = (Vec::<Option<PerfEvent>>::new(), Vec::new());
+    pub fn open(events: &[Event], site: MeterSite, flags: u64) -> Result<Self, (usize, io::Error)> {
+        let mut opened = Vec::<Option<PerfEvent>>::new();
+        let mut leaders = Vec::new();
         let mut leader = None;
         for (index, event) in events.iter().enumerate() {
             leader = leader.filter(|_| event.follows);

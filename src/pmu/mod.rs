@@ -9,9 +9,9 @@ pub mod planner;
 pub mod trial;
 
 pub use counters::{Borrow, Claim, Counters, Overview, Purpose};
-pub use events::{Catalog, Event, Ratio};
+pub use events::{Event, EventCatalog, Ratio};
 #[cfg(feature = "internals")]
 pub use lenders::read_journal;
 pub use lenders::{Lenders, Returned};
 pub use loans::Loans;
-pub use meter::{Count, Meter, Site};
+pub use meter::{Count, Meter, MeterSite};

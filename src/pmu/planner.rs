@@ -43,14 +43,14 @@ pub fn group_ratios(events: &[Event], runs: Trial) -> Vec<Event> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pmu::Catalog;
+    use crate::pmu::EventCatalog;
 
     fn spelled<'a>(groups: impl IntoIterator<Item = &'a [Event]>) -> Vec<String> {
         groups.into_iter().map(Event::names).collect()
     }
 
     fn grouped(list: &str, free: usize) -> Vec<String> {
-        let events = Catalog::of_device().parse(list).unwrap();
+        let events = EventCatalog::of_device().parse(list).unwrap();
         spelled(groups(&group_ratios(&events, &|events| events.len() <= free)))
     }
 
@@ -84,7 +84,7 @@ mod tests {
             grouped(list, 7),
             ["cpu-cycles,branch-instructions,context-switches", "instructions"]
         );
-        let events = Catalog::of_device().parse(list).unwrap();
+        let events = EventCatalog::of_device().parse(list).unwrap();
         assert_eq!(starved(&events, &|events| events.len() <= 2).len(), 0);
         assert_eq!(
             spelled(starved(&events, &|events| events.len() <= 1)),

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 pub fn to_bytes(table: &ProcessTable) -> io::Result<Vec<u8>> {
     let mut saved = proto::Checkpoint { boot_id: procfs::boot_id(), ..Default::default() };
-    let (mut files, mut chunks) = (IntMap::default(), IntMap::default());
+    let mut files = IntMap::default();
+    let mut chunks = IntMap::default();
     for (&pid, process) in &table.processes {
         let mut index_of = |chunk: &Arc<Vec<Mapping>>| {
             *chunks.entry(Arc::as_ptr(chunk)).or_insert_with(|| {
@@ -44,7 +45,9 @@ fn save_chunk(
         *indexes.entry(Arc::as_ptr(&mapping.file)).or_insert_with(|| {
             let MappedFile { path, device, inode, contents } = &*mapping.file;
             let is_bytecode = (*contents == Contents::Bytecode).then_some(true);
-            let (path, device, inode) = (Some(path.to_vec()), Some(*device), Some(*inode));
+            let path = Some(path.to_vec());
+            let device = Some(*device);
+            let inode = Some(*inode);
             files.push(proto::File { path, device, inode, is_bytecode, ..Default::default() });
             files.len() as u32 - 1
         })
@@ -86,8 +89,8 @@ pub fn load(path: &Path) -> Option<ProcessTable> {
 
 fn load_chunk(chunk: &proto::Chunk, files: &[Arc<MappedFile>]) -> Option<Arc<Vec<Mapping>>> {
     let mapping = |(index, &start): (usize, &u64)| {
-        let (end, offset) =
-            (start.checked_add(*chunk.length.get(index)?)?, *chunk.offset.get(index)?);
+        let end = start.checked_add(*chunk.length.get(index)?)?;
+        let offset = *chunk.offset.get(index)?;
         Some(Mapping {
             start,
             end,
@@ -106,8 +109,8 @@ mod tests {
     fn mappings_come_back_shared_and_only_within_one_boot() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("processes");
-        let (space, mut table) =
-            (procfs::maps(std::process::id()).unwrap(), ProcessTable::default());
+        let space = procfs::maps(std::process::id()).unwrap();
+        let mut table = ProcessTable::default();
         for pid in [1, 2] {
             let mut process = Process::met_now();
             process.space = space.fork();

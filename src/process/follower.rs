@@ -24,14 +24,14 @@ const UPKEEP_SHARE: u64 = 5000;
 const MAX_MET_RUNNING: usize = 256;
 
 pub struct Follower {
-    state: Mutex<State>,
+    state: Mutex<FollowerState>,
     checkpoint: PathBuf,
     /// So that two savers cannot share the draft file.
     saving: Turns,
 }
 
 #[derive(Default)]
-struct State {
+struct FollowerState {
     changes: Option<Changes>,
     /// Why there are none.
     fault: Option<Error>,
@@ -54,7 +54,7 @@ pub struct FollowerStatus {
 impl Follower {
     /// Never fails for want of permission: that may come later in the boot.
     pub fn start(checkpoint: PathBuf, keep: Nanos) -> Result<Arc<Self>> {
-        let mut state = State { keep, ..State::default() };
+        let mut state = FollowerState { keep, ..FollowerState::default() };
         state.open();
         if let Some(table) = checkpoint::load(&checkpoint) {
             log::info!("restored the mappings of {} processes", table.processes.len());
@@ -169,7 +169,7 @@ fn rationed(chore: impl FnOnce()) -> Nanos {
     clock::monotonic() + (clock::thread_cpu_time() - began) * UPKEEP_SHARE
 }
 
-impl State {
+impl FollowerState {
     fn open(&mut self) {
         let opened = Changes::open(Reach::PerCpu, RING_BYTES).and_then(|mut changes| {
             changes.channel.enable().map(|()| changes).map_err(OpenFault::Event)

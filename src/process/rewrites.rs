@@ -21,12 +21,14 @@ pub fn date(change: &mut Change, began: Nanos) {
     }
     let found = std::fs::metadata(OsStr::from_bytes(&file.path));
     let Some(found) = found.ok().filter(|found| found.ino() == file.inode) else { return };
-    let (monotonic, now) = (clock::monotonic(), clock::realtime());
+    let monotonic = clock::monotonic();
+    let now = clock::realtime();
     let real = |time: Nanos| now.saturating_sub(monotonic.saturating_sub(time));
     // `cp -p` puts the modification time back, but not this one.
     let changed = clock::from_parts(found.ctime(), found.ctime_nsec());
     if (real(began).saturating_sub(FILE_TIME_LAG)..=now).contains(&changed) {
-        let (mapped, modified) = (real(change.time), modified_at(&found));
+        let mapped = real(change.time);
+        let modified = modified_at(&found);
         let is_overwritten_already = (mapped..=now).contains(&modified);
         let time = if is_overwritten_already { mapped } else { changed.max(modified) };
         file.contents = Contents::CodeAsOf(time);

@@ -230,3 +230,50 @@ impl Scope {
         tally.lost_records += std::mem::take(&mut self.table.dropped);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perf::{Channel, Reach};
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    /// It has no events, so it hears of no change.
+    fn no_changes() -> Changes {
+        Changes::on(Channel::open(Vec::new(), Reach::Listed, 4096).unwrap())
+    }
+
+    fn covers(scope: &mut Scope, pid: u32, tally: &mut Tally) -> bool {
+        scope.subject(Tick { pid, tid: pid, ..Tick::default() }, tally).is_some()
+    }
+
+    #[test]
+    fn a_target_shuts_out_strangers_and_a_growing_scope_takes_them_in() {
+        let me = procfs::stat(std::process::id()).unwrap().id;
+        let parent = std::os::unix::process::parent_id();
+        let tally = &mut Tally::default();
+        let mut of_me = Scope::new(no_changes(), Arc::default(), Some(me), false, None);
+        assert_eq!(
+            [me.pid, parent, 0].map(|pid| covers(&mut of_me, pid, tally)),
+            [true, false, false]
+        );
+        let mut of_launcher = Scope::new(no_changes(), Arc::default(), Some(me), true, None);
+        assert!(!covers(&mut of_launcher, me.pid, tally));
+        let mut growing = Scope::growing(no_changes(), Arc::default(), None);
+        assert!(!growing.may_be_alive(me.pid, me.pid));
+        assert!(covers(&mut growing, me.pid, tally) && growing.may_be_alive(me.pid, me.pid));
+    }
+
+    #[test]
+    fn the_gate_is_asked_again_each_round_and_what_it_refuses_is_counted() {
+        let is_open = Arc::new(AtomicBool::new(true));
+        let asked = is_open.clone();
+        let gate: Gate = Arc::new(move |_| Some(asked.load(Relaxed)));
+        let mut scope = Scope::new(no_changes(), Arc::default(), None, false, Some(gate));
+        let tally = &mut Tally::default();
+        assert!(covers(&mut scope, std::process::id(), tally));
+        is_open.store(false, Relaxed);
+        scope.begin_round(tally);
+        assert!(!covers(&mut scope, std::process::id(), tally));
+        assert_eq!(tally.withheld_samples, 1);
+    }
+}

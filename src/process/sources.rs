@@ -21,9 +21,9 @@ struct Loan {
 
 /// Descriptors of one kind, each held until its lender exits.
 #[derive(Default)]
-struct Loans(Mutex<IntMap<u32, Arc<Loan>>>);
+struct LentDescriptors(Mutex<IntMap<u32, Arc<Loan>>>);
 
-impl Loans {
+impl LentDescriptors {
     /// `name` is that of the file in /proc/PID.
     fn accept(&self, pid: u32, name: &str, file: File) -> Result<()> {
         if !procfs::is_file_of(&file, pid, name) {
@@ -56,8 +56,8 @@ impl Loans {
 #[derive(Default)]
 pub struct MapSources {
     pub follower: Option<Arc<Follower>>,
-    maps: Loans,
-    memory: Loans,
+    maps: LentDescriptors,
+    memory: LentDescriptors,
     pub files: Arc<LentFiles>,
 }
 

@@ -199,7 +199,8 @@ mod tests {
         }
         let path =
             |pid| table.processes[&pid].space.find(0x1000).map(|found| found.file.path.to_vec());
-        let (a, b) = (Some(b"a".to_vec()), Some(b"b".to_vec()));
+        let a = Some(b"a".to_vec());
+        let b = Some(b"b".to_vec());
         assert_eq!([10, 11, 12, 13].map(path), [a.clone(), a, b, None]);
         assert!(table.processes[&11].blind && !table.processes[&13].blind);
     }
@@ -215,8 +216,9 @@ mod tests {
 
     #[test]
     fn a_process_outlives_its_main_thread_but_not_itself() {
-        let (mut table, me, nobody) =
-            (ProcessTable::default(), std::process::id(), i32::MAX as u32);
+        let mut table = ProcessTable::default();
+        let me = std::process::id();
+        let nobody = i32::MAX as u32;
         for pid in [me, nobody] {
             table.insert(pid, Process::met_now());
             table.apply(change(pid, ChangeKind::Exit));

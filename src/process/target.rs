@@ -34,7 +34,8 @@ impl Target {
                 }
                 _ => Error::exhausted("a pidfd", error),
             })?;
-        let (stat, uid) = (procfs::stat(pid), procfs::uid(pid).ok());
+        let stat = procfs::stat(pid);
+        let uid = procfs::uid(pid).ok();
         // Checked last: while the process lives, /proc/PID can be no other's.
         if handle.has_exited() {
             return Err(missing("has exited"));

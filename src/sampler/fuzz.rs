@@ -5,7 +5,7 @@ use crate::image::TargetMemory;
 use crate::model::{AddressSpace, Arch, Sample, Stack, MB};
 use crate::perf::{record, Change, RawSample};
 use crate::process::{Past, Process, ProcessTable};
-use crate::stacks::{jit_code, JitCode, News};
+use crate::stacks::{jit_code, ArtNews, JitCode};
 use crate::sys::perf::record::{CONTEXT_KERNEL, CONTEXT_USER, SAMPLE};
 
 /// Every search of a space relies on this.
@@ -15,7 +15,8 @@ pub fn assert_in_order(space: &AddressSpace) {
 
 /// Records go through the process table, and into a capture whose own records must be whole.
 pub fn ring(bytes: &[u8]) -> bool {
-    let (mut table, mut past) = (ProcessTable::default(), Past::default());
+    let mut table = ProcessTable::default();
+    let mut past = Past::default();
     let mut encoder = Encoder::new(2, Some(0xffff_ffff_8100_0000));
     for (header, body) in record::split(bytes) {
         let _ = (record::sample_time(body), record::trailer_tick(body), record::lost_count(body));
@@ -52,7 +53,7 @@ pub fn jit_list(memory: std::fs::File) -> bool {
     let functions: Vec<_> =
         added.iter().flat_map(|it| &it.functions).map(|it| it.address).collect();
     let mut code = JitCode::default();
-    code.update(News { added, ..News::default() });
+    code.update(ArtNews { added, ..ArtNews::default() });
     let found = functions.iter().take(64).flat_map(|&at| [(at, 0), (at, 500), (at, u64::MAX)]);
     found.filter(|&(address, time)| code.find(address, time).is_some()).count() > 0
 }

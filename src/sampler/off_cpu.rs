@@ -19,7 +19,7 @@ pub enum Switch {
 }
 
 #[derive(Default)]
-struct Thread {
+struct OffCpuThread {
     pid: u32,
     /// The sample taken as it left, which comes just before the record of the switch.
     leaving: Option<Kept>,
@@ -38,7 +38,7 @@ pub struct OffCpu {
     no_stack: Stack,
     /// Those that are ahead of the samples, which may be waiting for tables.
     switches: VecDeque<(Kept, Switch)>,
-    threads: IntMap<u32, Thread>,
+    threads: IntMap<u32, OffCpuThread>,
     batch: Vec<Kept>,
     heard_until: Nanos,
     swept_bytes: usize,
@@ -72,7 +72,7 @@ impl OffCpu {
     pub fn meet(&mut self, tick: Tick, subject: &Subject) {
         let away = Some((self.without_stack(tick, subject), Switch::Blocked));
         let counted = procfs::schedstat(tick.pid, tick.tid).ok();
-        self.threads.entry(tick.tid).or_insert(Thread {
+        self.threads.entry(tick.tid).or_insert(OffCpuThread {
             pid: tick.pid,
             leaving: None,
             away,
@@ -105,11 +105,14 @@ impl OffCpu {
         }
     }
 
-    fn thread(&mut self, Tick { pid, tid, .. }: Tick) -> Option<&mut Thread> {
+    fn thread(&mut self, Tick { pid, tid, .. }: Tick) -> Option<&mut OffCpuThread> {
         let has_room = self.threads.len() < MAX_THREADS || self.threads.contains_key(&tid);
         self.dropped += u64::from(!has_room);
-        has_room
-            .then(|| self.threads.entry(tid).or_insert_with(|| Thread { pid, ..Thread::default() }))
+        has_room.then(|| {
+            self.threads
+                .entry(tid)
+                .or_insert_with(|| OffCpuThread { pid, ..OffCpuThread::default() })
+        })
     }
 
     fn apply_switches(&mut self, until: Nanos) {
@@ -178,7 +181,8 @@ impl OffCpu {
         sleeps.sort_by_key(|&at| {
             (self.batch[at].tick.tid, std::cmp::Reverse(self.batch[at].tick.period))
         });
-        let (mut last_tid, mut unexplained) = (None, 0);
+        let mut last_tid = None;
+        let mut unexplained = 0;
         for at in sleeps {
             let Tick { pid, tid, period, .. } = self.batch[at].tick;
             if last_tid.replace(tid) != Some(tid) {
@@ -205,7 +209,7 @@ impl OffCpu {
     /// run.
     fn poll(&mut self, now: Nanos, cut: bool) {
         let mut spans = Vec::new();
-        for Thread { away, counted, .. } in self.threads.values_mut() {
+        for OffCpuThread { away, counted, .. } in self.threads.values_mut() {
             let (Some((since, _)), Some(before)) = (away, counted) else { continue };
             let Ok(after) = procfs::schedstat(since.tick.pid, since.tick.tid) else { continue };
             if after != *before || cut {
@@ -235,5 +239,76 @@ fn span(left: &Kept, end: Nanos, cpu: u32, ran: Nanos) -> Kept {
     Kept {
         tick: Tick { time, cpu, period: (time - left.tick.time).saturating_sub(ran), ..left.tick },
         ..left.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::AddressSpace;
+
+    const ASLEEP: u8 = 1;
+    const RUNNABLE: u8 = 2;
+
+    /// No thread has this id, so the scheduler has no totals for it.
+    fn tick(time: Nanos) -> Tick {
+        Tick { time, pid: u32::MAX - 1, tid: u32::MAX - 1, period: 1, event: ASLEEP, cpu: 0 }
+    }
+
+    fn leave_from(off_cpu: &mut OffCpu, time: Nanos, address: u64, why: Switch) {
+        let stack = &Stack { user: vec![address], ..Stack::default() };
+        let space = &AddressSpace::default();
+        off_cpu.sample(&Sample {
+            tick: tick(time),
+            process_name: b"",
+            thread_name: b"",
+            space,
+            stack,
+        });
+        switch(off_cpu, time, why);
+    }
+
+    fn switch(off_cpu: &mut OffCpu, time: Nanos, switch: Switch) {
+        let space = &AddressSpace::default();
+        let subject =
+            Subject { space, process_name: b"", thread_name: b"", blind: false, has_exited: false };
+        off_cpu.switch(tick(time), switch, &subject);
+    }
+
+    /// The event, the end, the length and the leaf of each span.
+    fn release(
+        off_cpu: &mut OffCpu,
+        until: Nanos,
+        cut: bool,
+    ) -> Vec<(u8, Nanos, Nanos, Option<u64>)> {
+        let mut spans = Vec::new();
+        off_cpu.release(until, cut, &mut |Sample { tick, stack, .. }| {
+            spans.push((tick.event, tick.time, tick.period, stack.user.first().copied()))
+        });
+        spans
+    }
+
+    #[test]
+    fn a_span_has_the_stack_that_the_thread_left_with_and_never_an_earlier_one() {
+        let mut off_cpu = OffCpu::new(ASLEEP, false);
+        leave_from(&mut off_cpu, 10, 0xa, Switch::Blocked);
+        switch(&mut off_cpu, 30, Switch::In);
+        leave_from(&mut off_cpu, 40, 0xb, Switch::Preempted);
+        switch(&mut off_cpu, 45, Switch::In);
+        switch(&mut off_cpu, 50, Switch::Blocked);
+        switch(&mut off_cpu, 57, Switch::In);
+        let spans =
+            [(ASLEEP, 30, 20, Some(0xa)), (RUNNABLE, 45, 5, Some(0xb)), (ASLEEP, 57, 7, None)];
+        assert_eq!(release(&mut off_cpu, 100, false), spans);
+    }
+
+    #[test]
+    fn a_sleep_that_is_cut_goes_on_and_counts_no_moment_twice() {
+        let mut off_cpu = OffCpu::new(ASLEEP, false);
+        leave_from(&mut off_cpu, 10, 0xa, Switch::Blocked);
+        assert_eq!(release(&mut off_cpu, 20, false), []);
+        assert_eq!(release(&mut off_cpu, 50, true), [(ASLEEP, 50, 40, Some(0xa))]);
+        switch(&mut off_cpu, 60, Switch::In);
+        assert_eq!(release(&mut off_cpu, 100, true), [(ASLEEP, 60, 10, Some(0xa))]);
     }
 }

@@ -31,8 +31,14 @@ pub struct Opened {
     pub changes: Changes,
 }
 
+/// The kernel lowers its ceiling by itself when interrupts are slow.
+pub fn allowed_rate_hz(wanted: u64) -> u64 {
+    procfs::kernel_setting("perf_event_max_sample_rate")
+        .map_or(wanted, |most: u64| wanted.min(most.max(1)))
+}
+
 pub fn open(plan: &Plan) -> Result<Opened> {
-    let max_rate = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
+    let max_rate = allowed_rate_hz(plan.frequency_hz);
     if plan.frequency_hz > max_rate {
         return Err(ErrorKind::InvalidArgument.because(format!(
             "{} Hz is more than the kernel allows; ask for at most {max_rate}, or {}",
@@ -126,7 +132,8 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
         });
         match both {
             Ok((samples, changes)) => {
-                let (per_thread, rings_shrunk) = (reach == Reach::PerThread, ring_bytes < wanted);
+                let per_thread = reach == Reach::PerThread;
+                let rings_shrunk = ring_bytes < wanted;
                 let mut setup = Setup {
                     events: sampled.clone(),
                     per_thread,
@@ -230,7 +237,8 @@ pub fn attach_to_threads(
     mut attach: impl FnMut(u32) -> io::Result<()>,
 ) -> Result<()> {
     // A thread that starts meanwhile inherits its events, unless its parent had none yet.
-    let (mut seen, mut descriptors) = (IntSet::default(), each as u64);
+    let mut seen = IntSet::default();
+    let mut descriptors = each as u64;
     for _ in 0..MAX_THREAD_LISTINGS {
         let mut threads = match procfs::threads(pid) {
             Err(error) if procfs::has_thread(pid, pid) => {

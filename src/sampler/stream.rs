@@ -6,7 +6,7 @@ use super::{Plan, Setup, Watched};
 use crate::image::Images;
 use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
 use crate::perf::record::{self, Header};
-use crate::perf::{read_in_order, Channel, Entry, OpenFault, RawSample, Tally};
+use crate::perf::{read_in_order, Channel, OpenFault, RawSample, RingEntry, Tally};
 use crate::process::{MapSources, Scope};
 use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
@@ -209,7 +209,7 @@ impl Sampler {
         scope.begin_round(tally);
         stacks.catch_up(&mut through(off_cpu, sink));
         read_in_order(&mut [samples], now, tally, |_, entry, tally| match entry {
-            Entry::Sample(raw) => {
+            RingEntry::Sample(raw) => {
                 if !is_wanted(raw.tick) || (inherits && !is_first_event(first_events, &raw)) {
                     return;
                 }
@@ -218,8 +218,8 @@ impl Sampler {
                     stacks.add(&raw, subject, &mut through(off_cpu, sink));
                 }
             }
-            Entry::Loss(_, lost) => tally.lost_samples += lost,
-            Entry::Other(Header { kind: SWITCH | SWITCH_CPU_WIDE, misc, .. }, body) => {
+            RingEntry::Loss(_, lost) => tally.lost_samples += lost,
+            RingEntry::Other(Header { kind: SWITCH | SWITCH_CPU_WIDE, misc, .. }, body) => {
                 let Some((tick, off_cpu)) = record::trailer_tick(body).zip(off_cpu.as_mut()) else {
                     return;
                 };
@@ -231,9 +231,9 @@ impl Sampler {
                 }
                 tally.withheld_samples = withheld;
             }
-            Entry::Other(Header { kind: THROTTLE, .. }, _) => tally.throttles += 1,
-            Entry::Other(Header { kind: UNTHROTTLE, .. }, _) => {}
-            Entry::Other(..) => tally.skipped_records += 1,
+            RingEntry::Other(Header { kind: THROTTLE, .. }, _) => tally.throttles += 1,
+            RingEntry::Other(Header { kind: UNTHROTTLE, .. }, _) => {}
+            RingEntry::Other(..) => tally.skipped_records += 1,
         });
         scope.advance_to(now, tally);
     }

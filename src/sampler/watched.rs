@@ -74,7 +74,8 @@ fn open_per_thread(plan: &Plan, pid: u32, with_kernel: bool) -> Result<Opened> {
     let refused = |fault| refusal::of_cpu_channel(fault, CHANGE_RING_BYTES);
     let mut changes = Changes::open(Reach::PerCpu, CHANGE_RING_BYTES).or_else(|_| {
         let mut changes = Changes::open(Reach::PerThread, CHANGE_RING_BYTES).map_err(refused)?;
-        let (each, attach) = (changes.channel.lanes.len(), |tid| changes.channel.attach(tid));
+        let each = changes.channel.lanes.len();
+        let attach = |tid| changes.channel.attach(tid);
         opening::attach_to_threads(pid, &[Event::CPU_CLOCK], each, attach).map(|()| changes)
     })?;
     changes.channel.enable().map_err(OpenFault::Event).map_err(refused)?;

@@ -47,7 +47,7 @@ pub struct Assembly<'a> {
 
 /// The thread whose log is being read.
 #[derive(Clone, Copy)]
-struct Thread<'a> {
+struct LoggedThread<'a> {
     pid: u32,
     tid: u32,
     log: &'a ThreadLog,
@@ -104,7 +104,7 @@ impl<'a> Assembly<'a> {
     /// The windows are the times in which all its marks were seen.
     fn add_thread(&mut self, pid: u32, tid: u32, logs: &'a Logs, windows: &[Span]) {
         let Some(log) = logs.threads.get(&tid) else { return };
-        let thread = Thread { pid, tid, log };
+        let thread = LoggedThread { pid, tid, log };
         for &window in windows {
             let mut stretches = stretches(log.marks_in(window), window);
             if let Some(tick) = log.ticks_in(window).next().filter(|_| stretches.is_empty()) {
@@ -114,7 +114,7 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    fn add_stretches(&mut self, thread: Thread<'a>, stretches: &[Stretch]) {
+    fn add_stretches(&mut self, thread: LoggedThread<'a>, stretches: &[Stretch]) {
         let Some(blank) = self.blank(thread.pid, thread.tid) else { return };
         let mut unsampled = 0;
         let mut left_with = None;
@@ -133,7 +133,7 @@ impl<'a> Assembly<'a> {
                     left_with =
                         own_shot().or_else(|| shot_on_return(thread.log, &stretches[index..]));
                     self.push(left_with.unwrap_or(&blank), HistoryEvent::Asleep, span, cpu);
-                    let Thread { pid, tid, .. } = thread;
+                    let LoggedThread { pid, tid, .. } = thread;
                     self.list(
                         Sleep { pid, tid, span, state, waker, is_snapshot: false },
                         left_with,
@@ -146,7 +146,7 @@ impl<'a> Assembly<'a> {
     /// Each tick stands for the time that the thread has run since the last, so that the sum is true.
     fn add_running(
         &mut self,
-        thread: Thread,
+        thread: LoggedThread,
         blank: &Kept,
         stretch: Stretch,
         unsampled: &mut Nanos,

@@ -17,7 +17,7 @@ pub enum Transition {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Mark {
+pub struct SchedMark {
     pub time: Nanos,
     pub cpu: u32,
     pub transition: Transition,
@@ -44,12 +44,12 @@ impl Occasion {
 /// Both lists are in time order.
 #[derive(Default)]
 pub struct ThreadLog {
-    pub marks: VecDeque<Mark>,
+    pub marks: VecDeque<SchedMark>,
     pub shots: VecDeque<Kept>,
 }
 
 impl ThreadLog {
-    pub fn marks_in(&self, span: Span) -> impl Iterator<Item = &Mark> + Clone {
+    pub fn marks_in(&self, span: Span) -> impl Iterator<Item = &SchedMark> + Clone {
         let first = self.marks.partition_point(|mark| mark.time < span.from);
         self.marks.range(first..).take_while(move |mark| mark.time < span.to)
     }
@@ -87,7 +87,7 @@ impl ThreadLog {
 
     /// A queue may have twice the room that it uses.
     fn memory_bytes(&self) -> usize {
-        2 * (self.marks.len() * size_of::<Mark>() + self.shots.len() * size_of::<Kept>())
+        2 * (self.marks.len() * size_of::<SchedMark>() + self.shots.len() * size_of::<Kept>())
     }
 }
 
@@ -109,8 +109,8 @@ impl Logs {
         Self { keeps_states: true, ..Self::default() }
     }
 
-    pub fn mark(&mut self, tid: u32, mark: Mark) {
-        self.make_room(mark.time, size_of::<Mark>());
+    pub fn mark(&mut self, tid: u32, mark: SchedMark) {
+        self.make_room(mark.time, size_of::<SchedMark>());
         let marks = &mut self.threads.entry(tid).or_default().marks;
         let later = marks.iter().rev().take_while(|it| it.time > mark.time).count();
         marks.insert(marks.len() - later, mark);
@@ -181,10 +181,10 @@ mod tests {
     fn a_flood_costs_the_oldest_entries_but_not_where_a_quiet_thread_sleeps() {
         let mut logs = Logs::keeping_states();
         let transition = Transition::Off(Leaving::Asleep(SleepState::Interruptible));
-        logs.mark(1, Mark { time: 5, cpu: 0, transition });
+        logs.mark(1, SchedMark { time: 5, cpu: 0, transition });
         shoot(&mut logs, 1, 6);
         for time in 10..30_000 {
-            logs.mark(2, Mark { time, cpu: 0, transition: Transition::On });
+            logs.mark(2, SchedMark { time, cpu: 0, transition: Transition::On });
             shoot(&mut logs, 2, time);
             assert!(logs.memory_bytes() <= MAX_BYTES + 4096);
         }

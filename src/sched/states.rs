@@ -1,6 +1,6 @@
 //! Turns a thread's marks into stretches of running, sleeping and waiting for a CPU.
 
-use super::log::{Mark, Transition};
+use super::log::{SchedMark, Transition};
 use crate::model::{SleepState, Span, Waker, WakerKind};
 use crate::perf::tracepoints::Leaving;
 
@@ -19,10 +19,10 @@ pub struct Stretch {
 }
 
 /// `marks` are all that the thread had in the window. With none, nothing is known.
-pub fn stretches<'a>(marks: impl Iterator<Item = &'a Mark>, window: Span) -> Vec<Stretch> {
+pub fn stretches<'a>(marks: impl Iterator<Item = &'a SchedMark>, window: Span) -> Vec<Stretch> {
     let mut marks = marks.peekable();
     let mut stretches = Vec::new();
-    let mut last: Option<&Mark> = None;
+    let mut last: Option<&SchedMark> = None;
     let mut was_woken_early = false;
     while let Some(mark) = marks.next() {
         let is_next_on = marks.peek().is_none_or(|next| next.transition == Transition::On);
@@ -76,7 +76,7 @@ mod tests {
 
     /// The marks are at 10, 20 and so on, in a window that ends at 100.
     fn ends(transitions: &[Transition]) -> Vec<(Phase, u64)> {
-        let mark = |(&transition, n): (_, u64)| Mark { time: 10 * n, cpu: 0, transition };
+        let mark = |(&transition, n): (_, u64)| SchedMark { time: 10 * n, cpu: 0, transition };
         let marks: Vec<_> = transitions.iter().zip(1..).map(mark).collect();
         let found = stretches(marks.iter(), Span { from: 0, to: 100 });
         found.iter().map(|it| (it.phase, it.span.to)).collect()

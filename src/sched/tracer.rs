@@ -4,7 +4,7 @@ use super::alert::Alerts;
 use super::assemble::{Assembly, Trace};
 use super::feeds::{Channels, ALERT_CALL_GRAPH, CALM_CALL_GRAPH, STATE_RECORD_BYTES, SWITCH_FEED};
 use super::habits::SiteId;
-use super::log::{Logs, Mark, Occasion, Transition, SAME_MOMENT};
+use super::log::{Logs, Occasion, SchedMark, Transition, SAME_MOMENT};
 use super::unwinding::Unwinding;
 use super::watcher::{Finding, Watcher, ALERT_AFTER};
 use crate::model::{
@@ -12,7 +12,7 @@ use crate::model::{
 };
 use crate::perf::tracepoints::{Leaving, Tracepoints};
 use crate::perf::{
-    read_in_order, refusal, Changes, Entry, Losses, OpenFault, RawSample, Reach, Tally,
+    read_in_order, refusal, Changes, Losses, OpenFault, RawSample, Reach, RingEntry, Tally,
 };
 use crate::process::{MapSources, Scope};
 use crate::sys::clock::{self, CpuAccount};
@@ -86,7 +86,7 @@ impl Records {
     /// Each thread is marked by one set of events, though an alert's see them all.
     fn mark(&mut self, raw: &RawSample, is_calm: bool, points: &Tracepoints) {
         let mut mark = |tid, transition| {
-            let mark = Mark { time: raw.tick.time, cpu: raw.tick.cpu, transition };
+            let mark = SchedMark { time: raw.tick.time, cpu: raw.tick.cpu, transition };
             match (self.is_watched(tid), is_calm) {
                 (true, true) => self.watched.mark(tid, mark),
                 (false, false) if tid != 0 => self.others.mark(tid, mark),
@@ -115,7 +115,8 @@ impl Records {
     /// Whether a wakeup of this watched thread ends a sleep that may be part of a stall.
     fn is_worth_following(&self, tid: u32, now: Nanos) -> Option<bool> {
         let log = self.watched.threads.get(&tid)?;
-        let is_off = |mark: &&Mark| matches!(mark.transition, Transition::Off(Leaving::Asleep(_)));
+        let is_off =
+            |mark: &&SchedMark| matches!(mark.transition, Transition::Off(Leaving::Asleep(_)));
         let off = log.marks.iter().rev().take(2).find(is_off)?;
         let site = log.shot_at(off.time, Occasion::Leaving).map(|shot| SiteId::of(&shot.stack));
         let habits = &self.watchers.get(&tid)?.habits;
@@ -345,8 +346,8 @@ impl Tracer {
             states.refresh();
             stacks.refresh();
             let full_lanes = states.full_lanes(STATE_RECORD_BYTES);
-            roles.push(Role { is_calm, since: *since, occasions: None, full_lanes });
-            roles.push(Role {
+            roles.push(ChannelRole { is_calm, since: *since, occasions: None, full_lanes });
+            roles.push(ChannelRole {
                 is_calm,
                 since: *since,
                 occasions: Some(*occasions),
@@ -361,15 +362,15 @@ impl Tracer {
         let mut is_active = own_stacks.is_waiting();
         let mut alert_cost = 0;
         read_in_order(&mut channels, now, tally, |index, entry, tally| {
-            let Role { is_calm, since, occasions, .. } = roles[index];
+            let ChannelRole { is_calm, since, occasions, .. } = roles[index];
             is_active |= is_calm;
             match (entry, occasions) {
-                (Entry::Sample(raw), _) if raw.tick.time < since => {}
-                (Entry::Sample(raw), None) => {
+                (RingEntry::Sample(raw), _) if raw.tick.time < since => {}
+                (RingEntry::Sample(raw), None) => {
                     alert_cost += if is_calm { 0 } else { STATE_COST };
                     records.mark(&raw, is_calm, &setting.points);
                 }
-                (Entry::Sample(mut raw), Some(occasions)) => {
+                (RingEntry::Sample(mut raw), Some(occasions)) => {
                     let Some(&occasion) = occasions.get(usize::from(raw.tick.event)) else {
                         return;
                     };
@@ -394,13 +395,13 @@ impl Tracer {
                         stacks.add(&raw, subject, &mut |sample| records.shoot(sample));
                     }
                 }
-                (Entry::Loss(gap, lost), _) => {
+                (RingEntry::Loss(gap, lost), _) => {
                     losses.add(gap.to, lost);
                     if occasions.is_none() {
                         records.add_gap(Span { from: gap.from.max(since), to: gap.to }, is_calm);
                     }
                 }
-                (Entry::Other(..), _) => {}
+                (RingEntry::Other(..), _) => {}
             }
         });
         scope.advance_to(now, tally);
@@ -420,7 +421,7 @@ impl Tracer {
 }
 
 /// What one channel is for.
-struct Role {
+struct ChannelRole {
     is_calm: bool,
     since: Nanos,
     /// None for a channel of states.

@@ -3,7 +3,10 @@
 use crate::config::AccessConfig;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Build, ErrorKind, Gate, Result};
-use crate::platform::packages::{self, Package, PackageList, FIRST_APP_ID};
+use crate::platform::packages::{
+    self, Package, PackageList, END_OF_SANDBOX_IDS, FIRST_APP_ID, FIRST_ISOLATED_ID,
+    FIRST_SANDBOX_ID,
+};
 use crate::session::Requester;
 use crate::sys::procfs;
 use std::sync::Arc;
@@ -169,11 +172,10 @@ impl Rules {
                     || NEVER_NAME_PARTS.iter().any(|part| program.contains(part));
                 self.for_system && !holds_secrets
             }
-            id @ FIRST_APP_ID..20_000 => app(id),
-            // An app's SDK sandbox.
-            id @ 20_000..30_000 => app(id - 10_000),
+            id @ FIRST_APP_ID..FIRST_SANDBOX_ID => app(id),
+            id @ FIRST_SANDBOX_ID..END_OF_SANDBOX_IDS => app(id - FIRST_SANDBOX_ID + FIRST_APP_ID),
             // An isolated process could be any app's.
-            90_000.. => {
+            FIRST_ISOLATED_ID.. => {
                 let all_consent = !installed.is_empty() && installed.iter().all(consents);
                 self.for_system && all_consent && !program.ends_with("_zygote")
             }

@@ -3,11 +3,10 @@
 use crate::config::Limits;
 use crate::model::{CallGraph, Error, Gate, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND};
 use crate::platform::binder::SessionConfig;
-use crate::pmu::{Borrow, Catalog, Event};
+use crate::pmu::{Borrow, Event, EventCatalog};
 use crate::process::Target;
 use crate::sampler::Plan;
 use crate::session::{Request, Requester};
-use crate::sys::procfs;
 use std::sync::Arc;
 
 const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
@@ -42,7 +41,7 @@ pub fn request(
     let mut plan = Plan {
         target: None,
         from_exec: config.fromExec && !config.systemWide,
-        events: Catalog::of_device().parse(&config.event)?,
+        events: EventCatalog::of_device().parse(&config.event)?,
         period: None,
         off_cpu: config.offCpu,
         switch_tracepoint: None,
@@ -76,11 +75,9 @@ pub fn request(
     })
 }
 
-/// The kernel lowers its ceiling by itself when interrupts are slow, and a caller of
-/// `record(pid, seconds)` has no way to ask for less.
+/// A caller of `record(pid, seconds)` has no way to ask for less.
 pub fn default_rate_hz(limits: &Limits) -> u64 {
-    let allowed = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
-    limits.frequency_hz.default.min(allowed)
+    crate::sampler::opening::allowed_rate_hz(limits.frequency_hz.default)
 }
 
 /// Sampling takes fewer events than counting, since each fills the rings.

@@ -20,7 +20,7 @@ const ANDROID_STARTED: &str = "/dev/profilerd/started";
 /// Takes bounded CPU profiles on request, through binder.
 #[derive(Parser)]
 #[command(name = "profilerd", version)]
-struct Arguments {
+struct DaemonArguments {
     /// Serve on this Unix socket [default: kernel binder if there is one, else the socket that
     /// `profiler` knows]
     #[arg(long, value_name = "PATH")]
@@ -53,11 +53,11 @@ struct Arguments {
 
 /// Runs the daemon until it is told to terminate.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = DaemonArguments::parse();
     logging::init(log::LevelFilter::Info);
     let run = match arguments {
-        Arguments { return_counters: true, .. } => return_counters,
-        Arguments { prepare_stop: true, .. } => prepare_stop,
+        DaemonArguments { return_counters: true, .. } => return_counters,
+        DaemonArguments { prepare_stop: true, .. } => prepare_stop,
         _ => serve,
     };
     match run(arguments) {
@@ -77,7 +77,7 @@ pub fn prepare_process() {
 }
 
 /// A daemon that is running has seen to it already.
-fn return_counters(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
+fn return_counters(arguments: DaemonArguments) -> Result<(), Box<dyn std::error::Error>> {
     let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
     let lenders = Lenders::open(&data_dir, &arguments.device_sysfs, false)?;
     match lenders.is_none_or(|lenders| Loans::new(lenders, 0).faults.is_empty()) {
@@ -86,7 +86,7 @@ fn return_counters(arguments: Arguments) -> Result<(), Box<dyn std::error::Error
     }
 }
 
-fn prepare_stop(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
+fn prepare_stop(arguments: DaemonArguments) -> Result<(), Box<dyn std::error::Error>> {
     let data_dir = arguments.data_dir.unwrap_or_else(default_data_dir);
     stopping::prepare(&data_dir).map_err(|error| {
         format!("the daemon has not finished its captures: {error}; its next start recovers them")
@@ -94,7 +94,7 @@ fn prepare_stop(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> 
     })
 }
 
-fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
+fn serve(arguments: DaemonArguments) -> Result<(), Box<dyn std::error::Error>> {
     let signals = StopSignals::block()?;
     prepare_process();
     let (config, warnings) = match arguments.config {

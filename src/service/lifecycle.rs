@@ -90,7 +90,8 @@ impl Service {
             sessions.clone(),
             on_captured,
         )?;
-        let (markers, started) = (Markers::new(access.clone(), timeline), clock::boottime());
+        let markers = Markers::new(access.clone(), timeline);
+        let started = clock::boottime();
         let doctor = Doctor::new(triggers::logd_socket(&config.triggers, logd));
         let shared =
             Shared { config, access, anomalies, markers, sessions, doctor, started, warnings };

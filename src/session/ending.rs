@@ -33,9 +33,12 @@ pub fn log_start(manifest: &Manifest, open_to_shell: bool) {
         Some(target) => format!(" of {} (pid {})", target.name(), target.pid()),
         None => " of the whole system".into(),
     };
-    let (id, uid, settings) = (manifest.session_id(), manifest.caller_uid(), &manifest.settings);
-    let (event, rate, millis) =
-        (settings.event(), settings.frequency_hz(), settings.max_duration_ns() / MILLISECOND);
+    let id = manifest.session_id();
+    let uid = manifest.caller_uid();
+    let settings = &manifest.settings;
+    let event = settings.event();
+    let rate = settings.frequency_hz();
+    let millis = settings.max_duration_ns() / MILLISECOND;
     let rate =
         settings.period.map_or(format!("{rate} Hz"), |period| format!("a period of {period}"));
     log::info!(
@@ -44,7 +47,9 @@ pub fn log_start(manifest: &Manifest, open_to_shell: bool) {
 }
 
 pub fn log_ending(Ending { manifest, capture }: &Ending, open_to_shell: bool) {
-    let (id, reason, counts) = (manifest.session_id(), manifest.stop_reason(), &manifest.counts);
+    let id = manifest.session_id();
+    let reason = manifest.stop_reason();
+    let counts = &manifest.counts;
     match capture {
         Err(error) => log::error!("session {id} ended with no capture: {error}"),
         Ok(_) if !open_to_shell => log::info!("session {id} ended"),
@@ -55,8 +60,9 @@ pub fn log_ending(Ending { manifest, capture }: &Ending, open_to_shell: bool) {
         ),
     }
     if counts.lost_samples() + counts.lost_records() + counts.gaps() > 0 {
-        let (samples, records, gaps) =
-            (counts.lost_samples(), counts.lost_records(), counts.gaps());
+        let samples = counts.lost_samples();
+        let records = counts.lost_records();
+        let gaps = counts.gaps();
         log::warn!(
             "session {id} dropped {samples} samples and {records} other records, in {gaps} gaps"
         );

@@ -10,11 +10,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
 
 /// When the next step is due at the latest, or why there is to be none.
-pub type Step = ControlFlow<StopReason, Nanos>;
+pub type NextStep = ControlFlow<StopReason, Nanos>;
 
 pub trait Work {
     /// Does what there is to do. It must not wait, since ring buffers fill meanwhile.
-    fn step(&mut self, now: Nanos) -> Step;
+    fn step(&mut self, now: Nanos) -> NextStep;
 
     /// Sleeps until there is more to do, the time is up, or one of `signs` is readable. Says
     /// whether one is.
@@ -67,8 +67,8 @@ pub fn run(work: &mut impl Work, bounds: &Bounds, switch: &StopSwitch) -> StopRe
     let mut now = clock::monotonic();
     loop {
         let due = match work.step(now) {
-            Step::Continue(due) => due,
-            Step::Break(reason) => return reason,
+            NextStep::Continue(due) => due,
+            NextStep::Break(reason) => return reason,
         };
         now = clock::monotonic();
         if !budget.allows(now, work.cpu_time()) {

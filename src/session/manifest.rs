@@ -9,7 +9,7 @@ use crate::platform::advice::Advice;
 use crate::process::Target;
 use crate::sampler::Setup;
 use crate::sys::clock;
-use crate::sys::clock_log::{ClockLog, Reading};
+use crate::sys::clock_log::{ClockLog, ClockReading};
 
 pub const REQUEST_TRIGGER: &str = "request";
 
@@ -54,7 +54,7 @@ pub fn bare(id: i64, caller_uid: u32) -> proto::Manifest {
         format_version: Some(format::VERSION),
         session_id: Some(id),
         caller_uid: Some(caller_uid),
-        start: Some(clocks(Reading::now())).into(),
+        start: Some(clocks(ClockReading::now())).into(),
         ..Default::default()
     }
 }
@@ -77,7 +77,7 @@ pub fn of_history(
     manifest.duration_ns = Some(to - from);
 }
 
-fn clocks(reading: Reading) -> proto::Clocks {
+fn clocks(reading: ClockReading) -> proto::Clocks {
     proto::Clocks {
         monotonic_ns: Some(reading.monotonic),
         boottime_ns: Some(reading.boottime),
@@ -87,7 +87,7 @@ fn clocks(reading: Reading) -> proto::Clocks {
 }
 
 /// How a session went.
-pub struct Outcome<'a> {
+pub struct SessionOutcome<'a> {
     pub reason: StopReason,
     pub setup: &'a Setup,
     pub tally: &'a Tally,
@@ -96,7 +96,7 @@ pub struct Outcome<'a> {
     pub target: Option<&'a Target>,
 }
 
-impl Outcome<'_> {
+impl SessionOutcome<'_> {
     pub fn write_to(&self, manifest: &mut proto::Manifest) {
         let Self { tally, counts, .. } = self;
         let gap = |gap: &Gap| proto::Gap {

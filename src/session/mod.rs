@@ -26,4 +26,4 @@ pub use probe::Probe;
 pub use registry::{Running, Sessions};
 pub use request::{Request, Requester};
 pub use stat::{Breakdown, Page, Row};
-pub use top::{Feed, Next};
+pub use top::{LiveFeed, Next};

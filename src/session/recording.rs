@@ -1,16 +1,16 @@
 //! A session that makes a capture.
 
 use super::ending::{log_ending, log_start, Ending};
-use super::lifecycle::{Step, Work};
-use super::manifest::{self, Outcome};
+use super::lifecycle::{NextStep, Work};
+use super::manifest::{self, SessionOutcome};
 use super::registry::{Endings, OnFinished, Progress, Session};
 use super::sampling::Sampling;
 use super::{Request, Sessions};
 use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
 use crate::perf::Tally;
-use crate::platform::device;
 use crate::process::Target;
+use crate::store::device;
 use crate::store::{Stored, Writer, WriterLimits, REQUEST_PRIORITY, SAVE};
 use crate::sys::clock;
 use crate::timeline::{Parts, Track};
@@ -93,7 +93,7 @@ impl Recording {
 }
 
 impl Work for Recording {
-    fn step(&mut self, now: Nanos) -> Step {
+    fn step(&mut self, now: Nanos) -> NextStep {
         let GrowingCapture { sampling, writer, .. } = &mut self.capture;
         sampling.sampler.drain(&mut |sample| writer.push(sample));
         if now >= self.save_due {
@@ -106,11 +106,11 @@ impl Work for Recording {
         self.progress.report(writer.samples, lost, writer.sent_bytes);
         sampling.account.charge();
         if writer.has_failed() {
-            Step::Break(StopReason::StorageFull)
+            NextStep::Break(StopReason::StorageFull)
         } else if writer.is_full {
-            Step::Break(StopReason::SizeLimit)
+            NextStep::Break(StopReason::SizeLimit)
         } else {
-            Step::Continue(self.save_due)
+            NextStep::Continue(self.save_due)
         }
     }
 
@@ -170,7 +170,7 @@ impl GrowingCapture {
             cost: Some(cost).into(),
             ..Default::default()
         };
-        let outcome = Outcome {
+        let outcome = SessionOutcome {
             reason: StopReason::Interrupted,
             setup: &sampler.setup,
             tally: &tally,
@@ -204,7 +204,7 @@ impl GrowingCapture {
             manifest.notes.push(format!("Recording stopped: {fault}."));
         }
         let target = self.target.as_deref();
-        Outcome { reason, setup: &setup, tally: &tally, counts: written.counts(), target }
+        SessionOutcome { reason, setup: &setup, tally: &tally, counts: written.counts(), target }
             .write_to(&mut manifest);
         manifest.device = Some(device::describe()).into();
         account.charge();

@@ -5,7 +5,7 @@ use super::ending::{log_ending, Ending};
 use super::lifecycle::{self, Bounds, StopSwitch, Work};
 use super::recording::Recording;
 use super::stat::{Counting, Results};
-use super::top::{Feeds, Live};
+use super::top::{Live, LiveFeeds};
 use super::{Breakdown, Probe, Request};
 use crate::config::Limit;
 use crate::model::proto::manifest::Manifest;
@@ -90,7 +90,7 @@ pub struct Sessions {
     pub sources: Arc<MapSources>,
     pub counters: Arc<Counters>,
     pub counts: Results,
-    pub feeds: Feeds,
+    pub feeds: LiveFeeds,
     pub timeline: Arc<Timeline>,
     pub tracepoints: Arc<TracepointSource>,
     list: Mutex<SessionList>,
@@ -120,7 +120,7 @@ impl Sessions {
             sources,
             counters,
             counts: Results::default(),
-            feeds: Feeds::default(),
+            feeds: LiveFeeds::default(),
             timeline,
             tracepoints,
             list: Mutex::default(),

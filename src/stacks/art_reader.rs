@@ -29,7 +29,7 @@ pub struct Published {
 }
 
 #[derive(Default)]
-pub struct News {
+pub struct ArtNews {
     /// It covers the samples that were taken until then.
     pub read_at: Nanos,
     pub has_memory: bool,
@@ -86,11 +86,12 @@ impl ArtReader {
     }
 
     /// What it adds takes at most `room` bytes.
-    pub fn read(&mut self, images: &Images, sources: &MapSources, room: u64) -> News {
-        let (read_at, cpu_began) = (clock::monotonic(), clock::thread_cpu_time());
+    pub fn read(&mut self, images: &Images, sources: &MapSources, room: u64) -> ArtNews {
+        let read_at = clock::monotonic();
+        let cpu_began = clock::thread_cpu_time();
         let allowed = (FREE_CPU_TIME + (read_at - self.began) / 10).saturating_sub(self.cpu_time);
         let mut budget = Budget { room, cpu_deadline: cpu_began + allowed };
-        let mut news = News { read_at, ..News::default() };
+        let mut news = ArtNews { read_at, ..ArtNews::default() };
         if let Some([jit, dex]) = self.reach(images, sources, &mut news) {
             news.has_memory = true;
             if allowed > 0 {
@@ -103,7 +104,12 @@ impl ArtReader {
     }
 
     /// Opens the memory if need be, and returns the descriptors' addresses.
-    fn reach(&mut self, images: &Images, from: &MapSources, news: &mut News) -> Option<[u64; 2]> {
+    fn reach(
+        &mut self,
+        images: &Images,
+        from: &MapSources,
+        news: &mut ArtNews,
+    ) -> Option<[u64; 2]> {
         let is_live = |memory: &TargetMemory, [jit, _]: [u64; 2]| memory.head(jit).is_some();
         if self.memory.as_ref().zip(self.descriptors).is_some_and(|(it, at)| is_live(it, at)) {
             return self.descriptors;
@@ -128,7 +134,7 @@ impl ArtReader {
         Some([jit?, dex.unwrap_or(0)])
     }
 
-    fn read_jit(&mut self, descriptor: u64, budget: &mut Budget, news: &mut News) -> Option<()> {
+    fn read_jit(&mut self, descriptor: u64, budget: &mut Budget, news: &mut ArtNews) -> Option<()> {
         let memory = self.memory.as_ref()?;
         let is_whole = self.jit_version.is_none() || news.read_at >= self.whole_reading_due;
         if !is_whole && self.jit_version == Some(memory.head(descriptor)?.0) {
@@ -160,7 +166,7 @@ impl ArtReader {
         Some(())
     }
 
-    fn read_dex(&mut self, descriptor: u64, budget: &mut Budget, news: &mut News) -> Option<()> {
+    fn read_dex(&mut self, descriptor: u64, budget: &mut Budget, news: &mut ArtNews) -> Option<()> {
         let memory = self.memory.as_ref().filter(|_| !self.wanted_pages.is_empty())?;
         (self.dex_version != Some(memory.head(descriptor)?.0)).then_some(())?;
         let listing = memory.list(descriptor, |_| false)?;

@@ -1,6 +1,6 @@
 //! What each address in one ART process's generated code meant, at each time.
 
-use super::art_reader::{News, Published};
+use super::art_reader::{ArtNews, Published};
 use crate::model::{Contents, IntMap, MappedFile, Mapping, Nanos, SECOND};
 use crate::unwind::Tables;
 use std::ops::Range;
@@ -10,13 +10,13 @@ use std::sync::Arc;
 const KEEP_REMOVED: Nanos = 5 * SECOND;
 const MAX_FOUND: usize = 1 << 12;
 
-struct Known {
+struct KnownCode {
     published: Published,
     /// When it was first seen to be gone.
     removed: Nanos,
 }
 
-pub struct Found {
+pub struct JitFunction {
     index: usize,
     /// The times at which this is the answer.
     during: Range<Nanos>,
@@ -26,13 +26,13 @@ pub struct Found {
 
 #[derive(Default)]
 pub struct JitCode {
-    known: Vec<Known>,
-    found: IntMap<u64, Found>,
+    known: Vec<KnownCode>,
+    found: IntMap<u64, JitFunction>,
     pub memory_bytes: u64,
 }
 
 impl JitCode {
-    pub fn update(&mut self, news: News) {
+    pub fn update(&mut self, news: ArtNews) {
         let count = self.known.len();
         let mut has_changed = false;
         if let Some(listed) = news.listed {
@@ -49,13 +49,13 @@ impl JitCode {
         }
         for published in news.added {
             self.found.retain(|&address, _| published.function_at(address).is_none());
-            self.known.push(Known { published, removed: Nanos::MAX });
+            self.known.push(KnownCode { published, removed: Nanos::MAX });
         }
         self.memory_bytes = self.known.iter().map(|known| known.published.memory_bytes).sum();
     }
 
     /// The function that was at an address, and its tables unless it is bytecode.
-    pub fn find(&mut self, address: u64, time: Nanos) -> Option<(&Found, Option<&Tables>)> {
+    pub fn find(&mut self, address: u64, time: Nanos) -> Option<(&JitFunction, Option<&Tables>)> {
         if !self.found.get(&address).is_some_and(|found| found.during.contains(&time)) {
             let found = self.search(address, time)?;
             if self.found.len() >= MAX_FOUND {
@@ -67,10 +67,11 @@ impl JitCode {
         Some((found, self.known[found.index].published.tables.as_ref()))
     }
 
-    fn search(&self, address: u64, time: Nanos) -> Option<Found> {
-        let holds = |(_, known): &(usize, &Known)| known.published.function_at(address).is_some();
+    fn search(&self, address: u64, time: Nanos) -> Option<JitFunction> {
+        let holds =
+            |(_, known): &(usize, &KnownCode)| known.published.function_at(address).is_some();
         let holders: Vec<_> = self.known.iter().enumerate().filter(holds).collect();
-        let since = |holder: &(usize, &Known)| holder.1.published.entry.registered;
+        let since = |holder: &(usize, &KnownCode)| holder.1.published.entry.registered;
         let latest = holders.iter().copied().filter(|it| since(it) <= time).max_by_key(since);
         let next = holders.iter().copied().filter(|it| since(it) > time).min_by_key(since);
         let until = next.as_ref().map_or(Nanos::MAX, since);
@@ -91,6 +92,6 @@ impl JitCode {
             offset: offset.wrapping_add(function.address - functions[0].address),
             file: Arc::new(file),
         };
-        Some(Found { index, during: from..until.min(known.removed), mapping })
+        Some(JitFunction { index, during: from..until.min(known.removed), mapping })
     }
 }

@@ -1,7 +1,7 @@
 //! Loads unwind tables, and reads ART's lists, on other threads, so that neither a slow disk nor a
 //! target's memory ever holds up the rings.
 
-use super::art_reader::{ArtReader, News};
+use super::art_reader::{ArtNews, ArtReader};
 use crate::image::Images;
 use crate::model::{Cut, ImageKey, MappedFile, Mapping, Result};
 use crate::process::MapSources;
@@ -24,7 +24,7 @@ pub enum Job {
 
 pub enum Done {
     Image(ImageKey, Box<Loaded>),
-    Runtime(Box<ArtReader>, News),
+    Runtime(Box<ArtReader>, ArtNews),
 }
 
 /// Each job goes with the bytes that JIT code holds, which count against the same room as tables.

@@ -2,7 +2,7 @@
 //! never waits for it.
 
 use super::art_reader::{ArtReader, PAGE_BITS};
-use super::jit::{Found, JitCode};
+use super::jit::{JitCode, JitFunction};
 use super::jobs::{self, Done, Job, Jobs, Loaded};
 use crate::image::Images;
 use crate::model::{
@@ -64,7 +64,9 @@ impl Loader {
     ) -> Result<Self> {
         let (jobs, results) = jobs::start(images, sources, room, account)?;
         let (images, runtimes, tick) = Default::default();
-        let (images_loading, jit_bytes, memory_bytes) = (0, 0, 0);
+        let images_loading = 0;
+        let jit_bytes = 0;
+        let memory_bytes = 0;
         Ok(Self { images, images_loading, runtimes, jit_bytes, jobs, results, tick, memory_bytes })
     }
 
@@ -125,7 +127,7 @@ impl Loader {
         space: &AddressSpace,
         address: u64,
         is_bytecode: bool,
-    ) -> std::result::Result<(&Found, Option<&Tables>), Unknown> {
+    ) -> std::result::Result<(&JitFunction, Option<&Tables>), Unknown> {
         let (libart, Tick { pid, time, .. }) =
             (space.libart().ok_or(Unknown::Unlisted)?, self.tick);
         let is_current = |it: &Runtime| it.reader.as_ref().is_none_or(|it| it.is_for(libart));

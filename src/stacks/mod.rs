@@ -8,7 +8,7 @@ mod unwinder;
 mod views;
 
 #[cfg(all(feature = "internals", feature = "host"))]
-pub use art_reader::{jit_code, News};
+pub use art_reader::{jit_code, ArtNews};
 #[cfg(all(feature = "internals", feature = "host"))]
 pub use jit::JitCode;
 pub use loader::Loader;

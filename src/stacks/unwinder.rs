@@ -8,7 +8,7 @@ use crate::perf::{RawSample, Tally};
 use crate::process::Subject;
 use crate::sys::perf::record::{CONTEXT_KERNEL, CONTEXT_USER};
 use crate::sys::{clock, cpu};
-use crate::unwind::{Joiner, Mark, Registers, StackCopy, TablesLoading, Walker};
+use crate::unwind::{FrameMark, Joiner, Registers, StackCopy, TablesLoading, Walker};
 use std::collections::VecDeque;
 
 const ARCH: Arch = Arch::NATIVE;
@@ -18,7 +18,7 @@ enum Unfinished {
     Copy(Box<Registers>, Vec<u8>),
     Chain(Vec<u64>),
     /// It has been walked, but its thread's samples must be joined in their order.
-    Join(Vec<Mark>),
+    Join(Vec<FrameMark>),
 }
 
 struct Waiting {
@@ -167,7 +167,8 @@ impl Stacks {
     }
 
     fn set_user_frames(&mut self, raw: &RawSample, subject: &Subject) -> Option<Unfinished> {
-        let (stack, space) = (&mut self.stack, subject.space);
+        let stack = &mut self.stack;
+        let space = subject.space;
         stack.user.clear();
         stack.cut = None;
         self.loader.tick = raw.tick;

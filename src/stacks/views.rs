@@ -44,7 +44,8 @@ impl Views {
         if space.chunks().len() > MAX_CHUNKS {
             *space = AddressSpace::default();
         }
-        let (mut is_early, mut lacks_memory) = (false, false);
+        let mut is_early = false;
+        let mut lacks_memory = false;
         for (depth, &address) in stack.user.iter().enumerate() {
             let mapping = real.find(address);
             // The walker keeps no caller that is in no mapping, but for a dex pc.
@@ -74,7 +75,8 @@ impl Views {
 
 /// The whole JIT cache would hide the functions that are known in it.
 fn only(address: u64, mapping: &Mapping) -> Mapping {
-    let (offset, file) = (mapping.file_offset(address), mapping.file.clone());
+    let offset = mapping.file_offset(address);
+    let file = mapping.file.clone();
     Mapping { start: address, end: address + 1, offset, file }
 }
 

@@ -216,7 +216,8 @@ impl Draft {
     }
 
     pub(super) fn publish(mut self, manifest: Manifest) -> Result<Stored> {
-        let (id, path) = (self.id, self.store.path(self.id, FINISHED));
+        let id = self.id;
+        let path = self.store.path(self.id, FINISHED);
         let bytes = self.file.metadata().map_err(|error| self.fault(error))?.len();
         // So that a power cut leaves it whole or unnamed.
         self.file.sync_all().map_err(|error| self.fault(error))?;

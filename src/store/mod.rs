@@ -1,5 +1,6 @@
 //! The data directory: finished captures under a quota, and the drafts of running sessions.
 
+pub mod device;
 mod draft;
 mod eviction;
 mod recovery;
@@ -181,7 +182,8 @@ fn scan(root: &Path) -> io::Result<(Index, BTreeSet<i64>)> {
             digits.parse::<u32>().ok().filter(|id| id.to_string() == digits).map(i64::from)
         };
         let mut drafts = draft::PAIRS.iter().flat_map(|pair| [pair.data, pair.journal]);
-        let (draft, finished) = (drafts.find_map(id_with), id_with(FINISHED));
+        let draft = drafts.find_map(id_with);
+        let finished = id_with(FINISHED);
         index.last_id = index.last_id.max(draft.or(finished).unwrap_or(0));
         unfinished.extend(draft);
         // Opening a pipe would never return.

@@ -8,7 +8,7 @@ use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, ErrorKind, Nanos, Result, Sample, KB, SECOND};
 use crate::sys::clock::{self, CpuAccount};
-use crate::timeline::Excerpt;
+use crate::timeline::TimelineExcerpt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Sender};
 use std::sync::Arc;
@@ -81,8 +81,8 @@ impl Writer {
         limits: WriterLimits,
         account: CpuAccount,
     ) -> Result<Self> {
-        let (data_end, encoder) =
-            (layout.data_start(), Encoder::new(layout.events.len(), kernel_text));
+        let data_end = layout.data_start();
+        let encoder = Encoder::new(layout.events.len(), kernel_text);
         let (journal, kernel, counts) = Default::default();
         let mut disk =
             Disk { draft, layout, journal, images, kernel, data_end, counts, fault: None };
@@ -90,7 +90,7 @@ impl Writer {
         let handled = Arc::new(AtomicU64::new(data_end));
         let reached = handled.clone();
         let write = move || {
-            opening.device = Some(crate::platform::device::describe()).into();
+            opening.device = Some(super::device::describe()).into();
             disk.fault = disk.open(&opening).err();
             // A later chunk would rely on the names and mappings in one that failed.
             while let Some(delivery) = disk.fault.is_none().then(|| received.recv().ok()).flatten()
@@ -181,7 +181,8 @@ impl Writer {
             .map_err(|_| ErrorKind::Storage.because("the writing thread failed"))?;
         disk.fault = disk.fault.take().or_else(|| disk.write(&last).err());
         let dropped = self.dropped + self.samples - disk.counts.samples;
-        let (inventory, max_file_bytes) = (self.encoder.into_inventory(), self.max_file_bytes);
+        let inventory = self.encoder.into_inventory();
+        let max_file_bytes = self.max_file_bytes;
         Ok(Written { disk, inventory, dropped, max_file_bytes })
     }
 }
@@ -225,7 +226,7 @@ impl Written {
         self,
         names: &Names,
         mut manifest: Manifest,
-        timeline: Option<Excerpt>,
+        timeline: Option<TimelineExcerpt>,
     ) -> Result<Stored> {
         manifest.notes.extend(crate::image::file_notes(&self.disk.images));
         let Self { disk: Disk { mut draft, layout, data_end, .. }, max_file_bytes, .. } = self;

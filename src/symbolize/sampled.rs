@@ -1,7 +1,7 @@
 //! Looks up the symbols of the addresses that were sampled in one image, and no others.
 
 use super::{Placement, SymbolTable};
-use crate::image::{methods_at, symbols_at, Elf, Images, Source, Symbol};
+use crate::image::{methods_at, symbols_at, Elf, ImageSource, Images, Symbol};
 use crate::model::{Contents, IntSet, Mapping, Stack};
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub fn sorted(addresses: impl Iterator<Item = u64>) -> Vec<u64> {
 /// What holds the names of a sampled image.
 pub enum NameHolder {
     Elf(Arc<Elf>),
-    Bytecode(Source),
+    Bytecode(ImageSource),
     Listed(Vec<Symbol>),
     /// An ELF file that is no longer there. A reader that has this build can still name it.
     Gone {

@@ -1,6 +1,6 @@
 //! One image's symbols, and the search for the one that holds an address.
 
-use crate::image::{Layout, Symbol};
+use crate::image::{ElfLayout, Symbol};
 use crate::model::Mapping;
 
 /// How a run-time address becomes one that a table's symbols use.
@@ -13,7 +13,7 @@ pub enum Placement {
     /// The distance into the mapping, plus this. simpleperf's files place kernel modules so.
     #[cfg(feature = "host")]
     MappingOffset(u64),
-    Segments(Layout),
+    Segments(ElfLayout),
 }
 
 impl Placement {

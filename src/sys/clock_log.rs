@@ -12,16 +12,17 @@ const LEAST_MOVE: Nanos = MILLISECOND;
 
 /// One instant on three clocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct ClockReading {
     pub monotonic: Nanos,
     pub boottime: Nanos,
     pub realtime: Nanos,
 }
 
-impl Reading {
+impl ClockReading {
     pub fn now() -> Self {
         let read = || {
-            let (monotonic, boottime) = (clock::monotonic(), clock::boottime());
+            let monotonic = clock::monotonic();
+            let boottime = clock::boottime();
             let reading = Self { monotonic, boottime, realtime: clock::realtime() };
             (reading, clock::monotonic() - monotonic < LEAST_MOVE / 2)
         };
@@ -37,20 +38,21 @@ impl Reading {
 }
 
 /// The first reading, and the first after each move.
-pub struct ClockLog(VecDeque<Reading>);
+pub struct ClockLog(VecDeque<ClockReading>);
 
 impl ClockLog {
     /// The process's own, brought up to date. Whoever hears of a move should ask at once.
     pub fn current() -> MutexGuard<'static, Self> {
         static LOG: Mutex<ClockLog> = Mutex::new(ClockLog(VecDeque::new()));
         let mut log = lock(&LOG);
-        log.note(Reading::now());
+        log.note(ClockReading::now());
         log
     }
 
-    fn note(&mut self, now: Reading) {
-        let has_moved =
-            |last: &Reading| last.at(now.monotonic).realtime.abs_diff(now.realtime) >= LEAST_MOVE;
+    fn note(&mut self, now: ClockReading) {
+        let has_moved = |last: &ClockReading| {
+            last.at(now.monotonic).realtime.abs_diff(now.realtime) >= LEAST_MOVE
+        };
         if self.0.back().is_none_or(has_moved) {
             self.0.drain(..self.0.len().saturating_sub(MAX_READINGS - 1));
             self.0.push_back(now);
@@ -58,12 +60,12 @@ impl ClockLog {
     }
 
     /// What the clocks showed then.
-    pub fn at(&self, monotonic: Nanos) -> Reading {
+    pub fn at(&self, monotonic: Nanos) -> ClockReading {
         let last = self.0.iter().rfind(|it| it.monotonic <= monotonic).or(self.0.front());
-        last.copied().unwrap_or_else(Reading::now).at(monotonic)
+        last.copied().unwrap_or_else(ClockReading::now).at(monotonic)
     }
 
-    pub fn moves_after(&self, monotonic: Nanos) -> impl Iterator<Item = Reading> + '_ {
+    pub fn moves_after(&self, monotonic: Nanos) -> impl Iterator<Item = ClockReading> + '_ {
         self.0.iter().skip(1).copied().filter(move |it| it.monotonic > monotonic)
     }
 }
@@ -75,13 +77,14 @@ mod tests {
 
     #[test]
     fn each_time_is_read_by_the_wall_clock_of_its_own_day() {
-        let reading = |[monotonic, boottime, realtime]: [u64; 3]| Reading {
+        let reading = |[monotonic, boottime, realtime]: [u64; 3]| ClockReading {
             monotonic: monotonic * SECOND,
             boottime: boottime * SECOND,
             realtime: realtime * SECOND,
         };
         let mut log = ClockLog(VecDeque::new());
-        let (slept, stepped_back) = ([30, 130, 1130], [40, 140, 540]);
+        let slept = [30, 130, 1130];
+        let stepped_back = [40, 140, 540];
         for times in [[10, 10, 1010], [20, 20, 1020], slept, stepped_back, [50, 150, 550]] {
             log.note(reading(times));
         }

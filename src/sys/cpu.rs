@@ -3,10 +3,13 @@
 use super::clock_log::ClockLog;
 use super::{clock, wait};
 use crate::model::{Nanos, SECOND};
+use nix::sched::{sched_setaffinity, CpuSet};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::unistd::Pid;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// More than any kernel is built for.
 const MAX_CPUS: u32 = 8192;
@@ -38,13 +41,9 @@ fn parse_list(text: &str) -> Option<Vec<u32>> {
 
 /// Moves this thread to one CPU, for good.
 pub fn run_only_on(cpu: u32) -> io::Result<()> {
-    let mut mask = vec![0u64; cpu as usize / 64 + 1];
-    mask[cpu as usize / 64] = 1 << (cpu % 64);
-    // SAFETY: the mask is as long as the call is told, and outlives it.
-    match unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, 8 * mask.len(), mask.as_ptr()) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu as usize)?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &cpus)?)
 }
 
 /// Makes this thread give way to others. Linux keeps a priority for each thread.
@@ -163,34 +162,22 @@ impl Uevents {
 }
 
 /// Readable after a resume from suspend, which takes CPUs down and back with no uevent.
-struct Resumes(File);
+struct Resumes(TimerFd);
 
 impl Resumes {
     fn open() -> io::Result<Self> {
-        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-        // SAFETY: no pointers are passed.
-        let fd = unsafe { libc::timerfd_create(libc::CLOCK_REALTIME, flags) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
+        let timer = TimerFd::new(ClockId::CLOCK_REALTIME, flags)?;
+        let never = Expiration::OneShot(TimeSpec::new(u32::MAX.into(), 0));
         // A resume moves the wall clock against the monotonic one, which cancels this timer.
-        const CANCEL_ON_SET: i32 = 1 << 1;
-        let at = |tv_sec| libc::timespec { tv_sec, tv_nsec: 0 };
-        let never = libc::itimerspec { it_interval: at(0), it_value: at(u32::MAX.into()) };
-        let flags = libc::TFD_TIMER_ABSTIME | CANCEL_ON_SET;
-        // SAFETY: `never` outlives the call, and the old value may be null.
-        match unsafe { libc::timerfd_settime(fd.as_raw_fd(), flags, &never, std::ptr::null_mut()) }
-        {
-            0 => Ok(Self(fd.into())),
-            _ => Err(io::Error::last_os_error()),
-        }
+        let how = TimerSetTimeFlags::TFD_TIMER_ABSTIME | TimerSetTimeFlags::TFD_TIMER_CANCEL_ON_SET;
+        timer.set(never, how)?;
+        Ok(Self(timer))
     }
 
     /// Whether there was a resume, or a step of the wall clock, since the last call.
     fn take(&self) -> bool {
-        (&self.0).read(&mut [0; 8]).is_err_and(|why| why.raw_os_error() == Some(libc::ECANCELED))
+        self.0.wait().is_ok()
     }
 }
 

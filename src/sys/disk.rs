@@ -11,6 +11,7 @@ pub const MAX_STATE_BYTES: u64 = 16 << 20;
 /// Sets blocks aside for the file's first `bytes`, without changing its length.
 pub fn preallocate(file: &File, bytes: u64) -> io::Result<()> {
     let bytes = i64::try_from(bytes).map_err(io::Error::other)?;
+    // The platform's older and newer `nix` take different types here.
     // SAFETY: no pointers are passed.
     if unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, bytes) } == 0 {
         return Ok(());

@@ -1,10 +1,10 @@
 //! The daemon's own memory and limits.
 
+use nix::unistd::{sysconf, SysconfVar};
 use std::io;
 
 pub fn page_bytes() -> u64 {
-    // SAFETY: no pointers are passed.
-    u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, libc::c_long::unsigned_abs)
 }
 
 /// A copy of the vDSO, which is the same in every 64-bit process.

@@ -149,7 +149,7 @@ impl Attr {
     }
 }
 
-pub struct Reading {
+pub struct CounterReading {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
@@ -185,7 +185,8 @@ impl PerfEvent {
         let open = |read_format| {
             const FD_CLOEXEC: libc::c_ulong = 1 << 3;
             let mut attr = attr.to_bytes(read_format);
-            let (call, attr) = (libc::SYS_perf_event_open, attr.as_mut_ptr());
+            let call = libc::SYS_perf_event_open;
+            let attr = attr.as_mut_ptr();
             // SAFETY: `attr` is as long as its size field says, and outlives the call.
             match unsafe { libc::syscall(call, attr, pid, cpu, group, FD_CLOEXEC) } {
                 -1 => Err(io::Error::last_os_error()),
@@ -240,19 +241,20 @@ impl PerfEvent {
         }
     }
 
-    pub fn read(&self) -> io::Result<Reading> {
+    pub fn read(&self) -> io::Result<CounterReading> {
         let mut bytes = [0; 32];
         if (&self.0).read(&mut bytes)? < 24 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let word =
             |at: usize| bytes[at..].first_chunk().map_or(0, |&word| u64::from_ne_bytes(word));
-        Ok(Reading { count: word(0), enabled: word(8), running: word(16), lost: word(24) })
+        Ok(CounterReading { count: word(0), enabled: word(8), running: word(16), lost: word(24) })
     }
 
     /// When a CPU-wide event died, if it has. The only sign is that its clock stands still.
     pub fn died_at(&self, enabled_at: Nanos) -> Option<Nanos> {
-        let (first, second) = (self.read().ok()?.enabled, self.read().ok()?.enabled);
+        let first = self.read().ok()?.enabled;
+        let second = self.read().ok()?.enabled;
         (first == second).then(|| enabled_at.saturating_add(first).min(clock::monotonic()))
     }
 }

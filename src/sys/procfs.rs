@@ -133,10 +133,14 @@ pub fn command_name(pid: u32) -> io::Result<Vec<u8>> {
 
 /// Undoes the cut in a main thread's name: the kernel keeps its start, and Android its end.
 pub fn full_name(pid: u32, comm: &[u8]) -> Vec<u8> {
-    (comm.len() == COMM_BYTES)
+    // A native service's main thread takes such a name when it joins its binder pool.
+    let is_pool_thread = comm.starts_with(b"binder:");
+    (comm.len() == COMM_BYTES || is_pool_thread)
         .then(|| command_name(pid).ok())
         .flatten()
-        .filter(|name| name.starts_with(comm) || name.ends_with(comm))
+        .filter(|name| {
+            (is_pool_thread && !name.is_empty()) || name.starts_with(comm) || name.ends_with(comm)
+        })
         .unwrap_or_else(|| comm.to_vec())
 }
 
@@ -184,7 +188,8 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
     let is_code = text()?.contains('x');
-    let (start, offset) = (hex(start)?, hex(text()?)?);
+    let start = hex(start)?;
+    let offset = hex(text()?)?;
     let (major, minor) = text()?.split_once(':')?;
     let inode = text()?.parse().ok()?;
     let path = match fields.next().unwrap_or_default().trim_ascii_start() {

@@ -34,7 +34,8 @@ impl Ring {
     }
 
     fn map_with(event: &PerfEvent, data_bytes: u64, access: ProtFlags) -> io::Result<Self> {
-        let (page_bytes, data_bytes) = (super::memory::page_bytes() as usize, data_bytes as usize);
+        let page_bytes = super::memory::page_bytes() as usize;
+        let data_bytes = data_bytes as usize;
         let length =
             NonZeroUsize::new(page_bytes + data_bytes).ok_or(io::ErrorKind::InvalidInput)?;
 

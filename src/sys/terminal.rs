@@ -1,37 +1,29 @@
 //! The terminal, for a program that draws on all of it.
 
+use nix::sys::termios::{
+    tcgetattr, tcsetattr, LocalFlags, SetArg, SpecialCharacterIndices, Termios,
+};
 use std::io;
 
 /// Standard input gives each key at once and unseen, Ctrl-C among them, until this is dropped.
-pub struct Keys(libc::termios);
+pub struct Keys(Termios);
 
 impl Keys {
     pub fn take() -> io::Result<Self> {
-        // SAFETY: all zeroes is a valid `termios`.
-        let mut before: libc::termios = unsafe { std::mem::zeroed() };
-        // SAFETY: `before` outlives the call.
-        if unsafe { libc::tcgetattr(libc::STDIN_FILENO, &mut before) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let mut raw = before;
-        raw.c_lflag &= !(libc::ICANON | libc::ECHO | libc::ISIG);
-        (raw.c_cc[libc::VMIN], raw.c_cc[libc::VTIME]) = (1, 0);
-        set(&raw).map(|()| Self(before))
+        let before = tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.local_flags -= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG;
+        raw.control_chars[SpecialCharacterIndices::VMIN as usize] = 1;
+        raw.control_chars[SpecialCharacterIndices::VTIME as usize] = 0;
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &raw)?;
+        Ok(Self(before))
     }
 }
 
 impl Drop for Keys {
     fn drop(&mut self) {
         // It fails only if the terminal is gone.
-        let _ = set(&self.0);
-    }
-}
-
-fn set(modes: &libc::termios) -> io::Result<()> {
-    // SAFETY: `modes` outlives the call.
-    match unsafe { libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, modes) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+        let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &self.0);
     }
 }
 

@@ -1,20 +1,20 @@
 //! One capture's part of the timeline, as its manifest holds it.
 
-use super::gauges::Group;
+use super::gauges::GaugeGroup;
 use super::marks::Mark;
 use super::series::Series;
 use crate::capture::format::MAX_TIMELINE_BYTES;
 use crate::model::proto::manifest as proto;
 use protobuf::Message;
 
-pub struct Excerpt {
-    pub(super) gauges: Vec<(Group, String)>,
+pub struct TimelineExcerpt {
+    pub(super) gauges: Vec<(GaugeGroup, String)>,
     pub(super) series: Series,
     pub(super) marks: Vec<Mark>,
     pub(super) dropped_marks: u64,
 }
 
-impl Excerpt {
+impl TimelineExcerpt {
     /// Thins the polls, and then drops gauges, to keep within `room`. Markers may take half of it.
     pub fn fitted(&self, room: u64) -> Option<proto::Timeline> {
         // Its own tag and length.
@@ -48,7 +48,7 @@ impl Excerpt {
     fn gauges_of(&self, series: &Series) -> Vec<proto::Gauge> {
         let mut gauges: Vec<_> = self.gauges.iter().enumerate().collect();
         gauges.sort_by_key(|(_, (group, _))| *group);
-        let gauge = |(index, (group, name)): (usize, &(Group, String))| {
+        let gauge = |(index, (group, name)): (usize, &(GaugeGroup, String))| {
             let values = series.polls.iter().map(|poll| poll.get(index));
             let first = values.clone().position(|value| !value.is_nan())?;
             let (group, unit) = group.name_and_unit();
@@ -85,16 +85,18 @@ mod tests {
 
     #[test]
     fn it_fits_any_room_and_accounts_for_every_marker() {
-        let (gauges, mut series) = (Gauges::default(), Series::new(1));
-        let slots: Vec<_> =
-            (0..200).filter_map(|cpu| gauges.slot(Group::CpuLoad, &format!("cpu{cpu}"))).collect();
+        let gauges = Gauges::default();
+        let mut series = Series::new(1);
+        let slots: Vec<_> = (0..200)
+            .filter_map(|cpu| gauges.slot(GaugeGroup::CpuLoad, &format!("cpu{cpu}")))
+            .collect();
         for time in 1..=1000 {
             let mut poll = Poll::at(time << 40);
             slots.iter().for_each(|&slot| poll.set(slot, 50.0));
             series.push(&poll);
         }
         let marks = vec![Mark { name: "m".repeat(128), ..Mark::default() }; 1000];
-        let excerpt = Excerpt { gauges: gauges.all(), series, marks, dropped_marks: 7 };
+        let excerpt = TimelineExcerpt { gauges: gauges.all(), series, marks, dropped_marks: 7 };
         assert!(excerpt.fitted(0).is_none());
         for room in [100, 2 * KB, 40 * KB, u64::MAX] {
             let timeline = excerpt.fitted(room).unwrap();

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 const MAX_GAUGES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Group {
+pub enum GaugeGroup {
     CpuLoad,
     CpuFrequency,
     GpuLoad,
@@ -19,7 +19,7 @@ pub enum Group {
     Current,
 }
 
-impl Group {
+impl GaugeGroup {
     pub fn name_and_unit(self) -> (&'static str, &'static str) {
         match self {
             Self::CpuLoad => ("cpu_load", "%"),
@@ -45,15 +45,15 @@ impl Group {
 #[derive(Clone, Copy)]
 pub struct Slot {
     pub index: usize,
-    pub group: Group,
+    pub group: GaugeGroup,
 }
 
 #[derive(Default)]
-pub struct Gauges(Mutex<Vec<(Group, String)>>);
+pub struct Gauges(Mutex<Vec<(GaugeGroup, String)>>);
 
 impl Gauges {
     /// None once there are too many.
-    pub fn slot(&self, group: Group, name: &str) -> Option<Slot> {
+    pub fn slot(&self, group: GaugeGroup, name: &str) -> Option<Slot> {
         let mut all = lock(&self.0);
         let index = all.iter().position(|known| known.0 == group && known.1 == name);
         let index = index.or_else(|| {
@@ -65,7 +65,7 @@ impl Gauges {
         Some(Slot { index, group })
     }
 
-    pub fn all(&self) -> Vec<(Group, String)> {
+    pub fn all(&self) -> Vec<(GaugeGroup, String)> {
         lock(&self.0).clone()
     }
 }

@@ -80,7 +80,8 @@ impl Marks {
     }
 
     pub fn only_for(&self, audience: &Audience) -> Self {
-        let (mut by_uid, mut verdicts) = (self.by_uid.clone(), BTreeMap::new());
+        let mut by_uid = self.by_uid.clone();
+        let mut verdicts = BTreeMap::new();
         for marks in by_uid.values_mut() {
             marks.retain(|(mark, _)| {
                 *verdicts.entry((mark.uid, mark.pid)).or_insert_with(|| audience.may_see(mark))

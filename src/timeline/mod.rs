@@ -13,7 +13,7 @@ mod parts;
 mod sensors;
 mod series;
 
-pub use excerpt::Excerpt;
+pub use excerpt::TimelineExcerpt;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub use kernel::fuzz;
 pub use marks::{Audience, Mark};
@@ -24,9 +24,9 @@ use crate::model::{lock, Nanos, MILLISECOND};
 use crate::platform::screen::Screen;
 use crate::sys::clock::{self, CpuAccount};
 use gauges::Gauges;
-use kernel::Kernel;
+use kernel::KernelGauges;
 use marks::Marks;
-use sensors::{Reader, Sensors};
+use sensors::{SensorReader, Sensors};
 use series::{Poll, Series};
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, Weak};
@@ -43,14 +43,14 @@ pub struct Timeline {
     gauges: Arc<Gauges>,
     sensors: Arc<Sensors>,
     /// Held for a whole poll, which keeps the polls in order.
-    kernel: Mutex<Kernel>,
+    kernel: Mutex<KernelGauges>,
     account: CpuAccount,
-    state: Mutex<State>,
+    state: Mutex<TimelineState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct TimelineState {
     tracks: Vec<Weak<Track>>,
     past: Weak<Track>,
     is_polling: bool,
@@ -70,7 +70,8 @@ pub struct Track {
 
 impl Timeline {
     pub fn new(config: TimelineConfig, sysfs: &Path, screen: Arc<Screen>) -> Arc<Self> {
-        let (gauges, account) = (Arc::<Gauges>::default(), CpuAccount::default());
+        let gauges = Arc::<Gauges>::default();
+        let account = CpuAccount::default();
         let sensors = Sensors::new(sysfs, gauges.clone(), account.clone());
         let (kernel, state, changed) = Default::default();
         Arc::new(Self { config, screen, gauges, sensors, kernel, account, state, changed })
@@ -84,7 +85,8 @@ impl Timeline {
 
     /// For an automatic capture, which begins with what history has.
     pub fn track_with_past(self: &Arc<Self>, audience: Audience) -> Option<Arc<Track>> {
-        let (mut series, mut marks) = (Series::new(self.config.interval), Marks::default());
+        let mut series = Series::new(self.config.interval);
+        let mut marks = Marks::default();
         let mut state = lock(&self.state);
         if let Some(past) = state.past.upgrade() {
             series.begin_with(&lock(&past.series));
@@ -106,7 +108,7 @@ impl Timeline {
 
     fn add(
         self: &Arc<Self>,
-        state: &mut State,
+        state: &mut TimelineState,
         audience: Option<Audience>,
         series: Series,
         marks: Marks,
@@ -153,7 +155,8 @@ impl Timeline {
     }
 
     fn run(&self) {
-        let (mut reader, mut last) = (Reader::new(self.sensors.clone()), 0);
+        let mut reader = SensorReader::new(self.sensors.clone());
+        let mut last = 0;
         while let Some(interval) = self.wait_for_turn(last) {
             last = clock::monotonic();
             reader.read(interval);
@@ -202,12 +205,12 @@ impl Track {
     }
 
     /// All from `from` until now.
-    pub fn since(&self, from: Nanos) -> Excerpt {
+    pub fn since(&self, from: Nanos) -> TimelineExcerpt {
         let gap = if lock(&self.series).is_empty() { 0 } else { MIN_GAP };
         self.timeline.poll(gap);
         let (marks, dropped_marks) = lock(&self.marks).since(from);
         let series = lock(&self.series).since(from);
-        Excerpt { gauges: self.timeline.gauges.all(), series, marks, dropped_marks }
+        TimelineExcerpt { gauges: self.timeline.gauges.all(), series, marks, dropped_marks }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the drivers' nodes that are worth polling, and knows their units.
 
-use super::gauges::Group;
+use super::gauges::GaugeGroup;
 use super::kernel::MAX_CPUS;
 use nix::unistd::{access, AccessFlags};
 use std::io::Read;
@@ -15,9 +15,9 @@ const TELLING_ZONES: [&str; 9] =
 const GPU_DEVICES: [&str; 4] = ["gpu", "kgsl-3d", "mali", "g3d"];
 
 /// A file that starts with a whole number.
-pub struct Found {
+pub struct FoundNodes {
     pub path: PathBuf,
-    pub group: Group,
+    pub group: GaugeGroup,
     pub name: String,
     /// How many of the file's units make one of the gauge's.
     pub divisor: f64,
@@ -26,34 +26,41 @@ pub struct Found {
 }
 
 #[derive(Default)]
-struct List(Vec<Found>);
+struct List(Vec<FoundNodes>);
 
 impl List {
     /// Asking whether a node may be read does not call its driver.
-    fn add(&mut self, path: PathBuf, group: Group, name: &str, divisor: f64) -> bool {
+    fn add(&mut self, path: PathBuf, group: GaugeGroup, name: &str, divisor: f64) -> bool {
         let others = || self.0.iter().filter(|found| found.group == group);
-        let has_room = group == Group::CpuFrequency || others().count() < MAX_OF_A_GROUP;
+        let has_room = group == GaugeGroup::CpuFrequency || others().count() < MAX_OF_A_GROUP;
         let is_added = has_room && access(&path, AccessFlags::R_OK).is_ok();
         if is_added {
             let numbered = (2..).map(|count| format!("{name} #{count}"));
             let mut names = std::iter::once(name.to_owned()).chain(numbered);
             let name = names.find(|name| others().all(|found| found.name != *name));
-            let is_slow = group == Group::Temperature || path.ends_with("microvolts");
-            self.0.push(Found { path, group, name: name.unwrap_or_default(), divisor, is_slow });
+            let is_slow = group == GaugeGroup::Temperature || path.ends_with("microvolts");
+            self.0.push(FoundNodes {
+                path,
+                group,
+                name: name.unwrap_or_default(),
+                divisor,
+                is_slow,
+            });
         }
         is_added
     }
 }
 
-pub fn find(sysfs: &Path) -> Vec<Found> {
-    let (mut list, class) = (List::default(), sysfs.join("class"));
+pub fn find(sysfs: &Path) -> Vec<FoundNodes> {
+    let mut list = List::default();
+    let class = sysfs.join("class");
     let mut cpus = entries(&sysfs.join("devices/system/cpu"));
     cpus.retain(|(name, _)| {
         name.strip_prefix("cpu").and_then(|id| id.parse().ok()).is_some_and(|id: u32| id < MAX_CPUS)
     });
     for (name, cpu) in cpus {
         let path = cpu.join("cpufreq/scaling_cur_freq");
-        list.add(path, Group::CpuFrequency, &format!("{name} frequency"), 1e3);
+        list.add(path, GaugeGroup::CpuFrequency, &format!("{name} frequency"), 1e3);
     }
     add_gpu(&mut list, &class);
 
@@ -65,20 +72,35 @@ pub fn find(sysfs: &Path) -> Vec<Found> {
     // Qualcomm also passes off the battery's voltage, current and charge as zones.
     zones.retain(|(name, _)| !["vbat", "ibat", "bcl", "socd"].iter().any(|it| name.contains(it)));
     for (name, zone) in zones {
-        list.add(zone.join("temp"), Group::Temperature, &format!("{name} temperature"), 1e3);
+        list.add(zone.join("temp"), GaugeGroup::Temperature, &format!("{name} temperature"), 1e3);
     }
 
     for (name, supply) in entries(&class.join("power_supply")) {
         if label(&supply.join("type")).is_some_and(|kind| kind == "Battery") {
-            list.add(supply.join("voltage_now"), Group::Voltage, &format!("{name} voltage"), 1e6);
-            list.add(supply.join("current_now"), Group::Current, &format!("{name} current"), 1e3);
+            list.add(
+                supply.join("voltage_now"),
+                GaugeGroup::Voltage,
+                &format!("{name} voltage"),
+                1e6,
+            );
+            list.add(
+                supply.join("current_now"),
+                GaugeGroup::Current,
+                &format!("{name} current"),
+                1e3,
+            );
         }
     }
     add_rails(&mut list, &class);
     // A regulator's `microamps` is its limit, and not what is drawn.
     for (name, regulator) in labelled(&class.join("regulator"), "name") {
         if label(&regulator.join("num_users")).is_none_or(|users| users != "0") {
-            list.add(regulator.join("microvolts"), Group::Voltage, &format!("{name} voltage"), 1e6);
+            list.add(
+                regulator.join("microvolts"),
+                GaugeGroup::Voltage,
+                &format!("{name} voltage"),
+                1e6,
+            );
         }
     }
     list.0
@@ -86,7 +108,8 @@ pub fn find(sysfs: &Path) -> Vec<Found> {
 
 /// The first of each kind that can be read.
 fn add_gpu(list: &mut List, class: &Path) {
-    let (kgsl, mali) = (class.join("kgsl/kgsl-3d0"), class.join("misc/mali0/device"));
+    let kgsl = class.join("kgsl/kgsl-3d0");
+    let mali = class.join("misc/mali0/device");
     let mut devfreq = entries(&class.join("devfreq"));
     // The GPU's bus has devices of its own, such as `gpubw` and `kgsl-busmon`.
     devfreq.retain(|(name, _)| {
@@ -96,9 +119,10 @@ fn add_gpu(list: &mut List, class: &Path) {
     // Pixel's node has devfreq's name, but counts in kHz.
     let mut clocks =
         [(kgsl.join("gpuclk"), 1e6), (mali.join("cur_freq"), 1e3)].into_iter().chain(standard);
-    clocks.any(|(path, divisor)| list.add(path, Group::GpuFrequency, "gpu frequency", divisor));
+    clocks
+        .any(|(path, divisor)| list.add(path, GaugeGroup::GpuFrequency, "gpu frequency", divisor));
     let mut loads = [kgsl.join("gpu_busy_percentage"), mali.join("utilization")].into_iter();
-    loads.any(|path| list.add(path, Group::GpuLoad, "gpu load", 1.0));
+    loads.any(|path| list.add(path, GaugeGroup::GpuLoad, "gpu load", 1.0));
 }
 
 /// Power monitors, such as the INA series on development boards.
@@ -111,8 +135,8 @@ fn add_rails(list: &mut List, class: &Path) {
         for (file, path) in entries(&folder) {
             let Some(channel) = file.strip_suffix("_input") else { continue };
             let (group, what, divisor) = match channel.trim_end_matches(char::is_numeric) {
-                "in" => (Group::Voltage, "voltage", 1e3),
-                "curr" => (Group::Current, "current", 1.0),
+                "in" => (GaugeGroup::Voltage, "voltage", 1e3),
+                "curr" => (GaugeGroup::Current, "current", 1.0),
                 _ => continue,
             };
             let name = label(&folder.join(format!("{channel}_label")));

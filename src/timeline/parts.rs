@@ -1,6 +1,6 @@
 //! A track in instalments, for the journal from which an interrupted capture is recovered.
 
-use super::{Excerpt, Mark, Track};
+use super::{Mark, TimelineExcerpt, Track};
 use crate::capture::format::MAX_TIMELINE_BYTES;
 use crate::model::proto::manifest as proto;
 use crate::model::{lock, Nanos};
@@ -29,6 +29,6 @@ impl Parts {
         let series = lock(&self.track.series).since(self.last_poll);
         self.last_poll = series.polls.back().map_or(self.last_poll, |poll| poll.time);
         let gauges = self.track.timeline.gauges.all();
-        Excerpt { gauges, series, marks, dropped_marks }.fitted(MAX_TIMELINE_BYTES)
+        TimelineExcerpt { gauges, series, marks, dropped_marks }.fitted(MAX_TIMELINE_BYTES)
     }
 }

@@ -1,7 +1,7 @@
 //! Reads the drivers' nodes, on a thread that can be left behind if one of them hangs.
 
 use super::gauges::{Gauges, Slot};
-use super::nodes::{self, Found};
+use super::nodes::{self, FoundNodes};
 use super::series::Poll;
 use crate::model::{lock, printable_path, Nanos, MILLISECOND, SECOND};
 use crate::sys::clock::{self, CpuAccount};
@@ -29,22 +29,22 @@ pub struct Sensors {
     gauges: Arc<Gauges>,
     account: CpuAccount,
     /// They outlast the polling, so that one that hangs takes one thread and no more.
-    nodes: Mutex<Vec<Arc<Node>>>,
+    nodes: Mutex<Vec<Arc<SensorNode>>>,
     /// Each reading thread holds a copy.
     threads: Arc<()>,
 }
 
-struct Node {
-    found: Found,
+struct SensorNode {
+    found: FoundNodes,
     slot: Slot,
     /// Held while the driver is being asked.
-    access: Mutex<Access>,
+    access: Mutex<NodeAccess>,
     /// The value, and when it will be too old.
     latest: Mutex<(f32, Nanos)>,
 }
 
 #[derive(Default)]
-struct Access {
+struct NodeAccess {
     file: Option<File>,
     read_at: Nanos,
     took: Nanos,
@@ -67,19 +67,20 @@ impl Sensors {
     fn search(&self) {
         let found = nodes::find(&self.sysfs);
         let mut nodes = lock(&self.nodes);
-        let node = |found: Found| {
-            let is_it =
-                |it: &&Arc<Node>| (&it.found.path, &it.found.name) == (&found.path, &found.name);
+        let node = |found: FoundNodes| {
+            let is_it = |it: &&Arc<SensorNode>| {
+                (&it.found.path, &it.found.name) == (&found.path, &found.name)
+            };
             nodes.iter().find(is_it).cloned().or_else(|| {
                 let slot = self.gauges.slot(found.group, &found.name)?;
                 let (access, latest) = Default::default();
-                Some(Arc::new(Node { found, slot, access, latest }))
+                Some(Arc::new(SensorNode { found, slot, access, latest }))
             })
         };
         *nodes = found.into_iter().filter_map(node).collect();
     }
 
-    fn each(&self, mut visit: impl FnMut(&Node, &mut Access)) {
+    fn each(&self, mut visit: impl FnMut(&SensorNode, &mut NodeAccess)) {
         let nodes = lock(&self.nodes).clone();
         for node in nodes {
             if let Ok(mut access) = node.access.try_lock() {
@@ -98,12 +99,12 @@ impl Sensors {
             // Nobody waits for a thread that was left behind.
             let _ = done.send(());
         }
-        self.each(|_, access| *access = Access::default());
+        self.each(|_, access| *access = NodeAccess::default());
     }
 }
 
-impl Node {
-    fn read(&self, access: &mut Access, interval: Nanos) {
+impl SensorNode {
+    fn read(&self, access: &mut NodeAccess, interval: Nanos) {
         let pause = if self.found.is_slow { SLOW_NODE_POLLS * interval } else { interval };
         let began = clock::monotonic();
         if access.read_at > 0 && began + interval / 2 < access.read_at + access.rest.max(pause) {
@@ -118,7 +119,7 @@ impl Node {
         }
         // Once may be this thread's own wait for a CPU.
         let rest = (REST_FACTOR * access.took.min(ended - began)).min(MAX_REST);
-        *access = Access { file: number.and(file), read_at: ended, took: ended - began, rest };
+        *access = NodeAccess { file: number.and(file), read_at: ended, took: ended - began, rest };
         let value = number.map_or(f32::NAN, |number| (number as f64 / self.found.divisor) as f32);
         *lock(&self.latest) = (value, ended + rest.max(pause) + interval);
     }
@@ -137,7 +138,7 @@ struct Round {
 }
 
 /// The polling thread's side. The reading thread ends when this is dropped.
-pub struct Reader {
+pub struct SensorReader {
     sensors: Arc<Sensors>,
     thread: Option<(Sender<Round>, Receiver<()>)>,
     /// When the round that has not ended began.
@@ -145,7 +146,7 @@ pub struct Reader {
     search_due: Nanos,
 }
 
-impl Reader {
+impl SensorReader {
     pub fn new(sensors: Arc<Sensors>) -> Self {
         Self { sensors, thread: None, asked_at: None, search_due: 0 }
     }
@@ -172,7 +173,8 @@ impl Reader {
     }
 
     fn spawn(&self) -> Option<(Sender<Round>, Receiver<()>)> {
-        let (sensors, counted) = (self.sensors.clone(), self.sensors.threads.clone());
+        let sensors = self.sensors.clone();
+        let counted = self.sensors.threads.clone();
         if Arc::strong_count(&counted) > MAX_THREADS + 1 {
             return None;
         }

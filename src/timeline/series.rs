@@ -121,20 +121,23 @@ impl Series {
 
 #[cfg(test)]
 mod tests {
-    use super::super::gauges::Group;
+    use super::super::gauges::GaugeGroup;
     use super::*;
     use crate::model::{MILLISECOND, SECOND};
 
     /// Returns the sum of the rate over time.
     fn fill(series: &mut Series, polls: u64) -> f64 {
-        let (mut random, mut time, mut sum) = (fastrand::Rng::with_seed(1), SECOND, 0.0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut time = SECOND;
+        let mut sum = 0.0;
         series.push(&Poll::at(time));
         for count in 1..=polls {
-            let (pause, rate) = (random.u64(20..200) * MILLISECOND, random.f32() * 100.0);
+            let pause = random.u64(20..200) * MILLISECOND;
+            let rate = random.f32() * 100.0;
             (time, sum) = (time + pause, sum + pause as f64 * f64::from(rate));
             let mut poll = Poll::at(time);
-            poll.set(Slot { index: 0, group: Group::Disk }, rate);
-            poll.set(Slot { index: 1, group: Group::Memory }, count as f32);
+            poll.set(Slot { index: 0, group: GaugeGroup::Disk }, rate);
+            poll.set(Slot { index: 1, group: GaugeGroup::Memory }, count as f32);
             series.push(&poll);
             assert!(series.polls.len() <= MAX_POLLS);
         }

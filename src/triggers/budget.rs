@@ -27,7 +27,8 @@ fn key(rule: &Rule) -> String {
 impl Budgets {
     /// Counts a capture against the rule, if there is room.
     pub fn spend(&mut self, rule: &Rule, uid: u32, boottime: Nanos) -> Result<(), Suppression> {
-        let (key, now) = (key(rule), i128::from(boottime));
+        let key = key(rule);
+        let now = i128::from(boottime);
         self.0.retain(|spending| now - spending.at < DAY.into());
         let spent = |span: Nanos, only_own: bool| {
             let counts = |it: &&Spending| {
@@ -68,7 +69,8 @@ impl Budgets {
             age_ns: u64::try_from(i128::from(boottime) - spending.at).ok(),
             ..Default::default()
         });
-        let (boottime_ns, realtime_ns) = (Some(boottime), Some(realtime));
+        let boottime_ns = Some(boottime);
+        let realtime_ns = Some(realtime);
         Ok(proto::Budgets {
             boot_id,
             boottime_ns,
@@ -139,8 +141,9 @@ mod tests {
 
     #[test]
     fn a_restart_a_reboot_or_a_step_of_the_clock_gives_nothing_back_early() {
-        let (mut budgets, boot, wall) =
-            (Budgets::default(), |id: &str| Some(id.to_owned()), 1000 * DAY);
+        let mut budgets = Budgets::default();
+        let boot = |id: &str| Some(id.to_owned());
+        let wall = 1000 * DAY;
         [0, 20]
             .into_iter()
             .for_each(|time| budgets.spend(&rule("jank"), 0, time * SECOND).unwrap());

@@ -16,7 +16,8 @@ struct Seen {
 
 pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
     outlet.set_state(format!("looking for {percent}% of a core over {} s", span / SECOND));
-    let (mut seen, mut last_look) = (IntMap::<ProcessId, Seen>::default(), clock::monotonic());
+    let mut seen = IntMap::<ProcessId, Seen>::default();
+    let mut last_look = clock::monotonic();
     loop {
         let now = clock::monotonic();
         let others =

@@ -1,6 +1,6 @@
 //! Entries for fuzzers: what the sources of triggers read, and the saved budgets.
 
-use super::log_entry::{report_in, Now, Report};
+use super::log_entry::{report_in, LogReport, Now};
 use super::Budgets;
 use crate::config::TriggerConfig;
 use crate::model::{Nanos, SECOND};
@@ -10,7 +10,7 @@ const NOW: (Nanos, Nanos) = (50 * SECOND, 1_000_002 * SECOND);
 pub fn log_packet(bytes: &[u8]) -> bool {
     let now = Now { monotonic: NOW.0, realtime: NOW.1 };
     let Some(report) = report_in(bytes, now, 60) else { return false };
-    if let Report::Stall(trigger) | Report::LateComposition(trigger) = report {
+    if let LogReport::Stall(trigger) | LogReport::LateComposition(trigger) = report {
         assert!(trigger.ended <= NOW.0 && trigger.lasted.nanos() <= 600 * SECOND);
         assert!(trigger.tag.len() <= 128);
     }

@@ -26,7 +26,7 @@ pub struct Now {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Report {
+pub enum LogReport {
     Stall(Trigger),
     /// SurfaceFlinger was late with a frame. The trigger has no pid, since an app logs this.
     LateComposition(Trigger),
@@ -36,7 +36,7 @@ pub enum Report {
     InFront(u32),
 }
 
-impl Report {
+impl LogReport {
     pub fn stall_ended(&self) -> Option<Nanos> {
         match self {
             Self::Stall(trigger) | Self::LateComposition(trigger) => Some(trigger.ended),
@@ -45,7 +45,7 @@ impl Report {
     }
 }
 
-struct Entry<'a> {
+struct LogEntry<'a> {
     pid: u32,
     tid: u32,
     uid: u32,
@@ -55,14 +55,14 @@ struct Entry<'a> {
 }
 
 /// Skipped frames are taken to be those of a display that runs at `refresh_hz`.
-pub fn report_in(packet: &[u8], now: Now, refresh_hz: u32) -> Option<Report> {
+pub fn report_in(packet: &[u8], now: Now, refresh_hz: u32) -> Option<LogReport> {
     let word = |at: usize| packet.get(at..)?.first_chunk().copied().map(u32::from_le_bytes);
     let payload_bytes = (word(0)? & 0xffff) as usize;
     let header_bytes = Some((word(0)? >> 16) as usize).filter(|&bytes| bytes >= HEADER_BYTES)?;
     let stamp = u64::from(word(12)?) * SECOND + u64::from(word(16)?);
     // An entry from before a step of the wall clock is taken to be new.
     let age = now.realtime.checked_sub(stamp).filter(|&age| age < LONGEST).unwrap_or(0);
-    let entry = Entry {
+    let entry = LogEntry {
         pid: valid_pid(word(4)?)?,
         tid: word(8)?,
         uid: word(24)?,
@@ -71,7 +71,7 @@ pub fn report_in(packet: &[u8], now: Now, refresh_hz: u32) -> Option<Report> {
     };
     match word(20)? {
         EVENTS_BUFFER if entry.payload.starts_with(&TOP_RESUMED_GAINED.to_le_bytes()) => {
-            Some(Report::InFront(entry.pid))
+            Some(LogReport::InFront(entry.pid))
         }
         EVENTS_BUFFER if entry.uid == SYSTEM_UID => entry.event(),
         EVENTS_BUFFER => None,
@@ -79,7 +79,7 @@ pub fn report_in(packet: &[u8], now: Now, refresh_hz: u32) -> Option<Report> {
     }
 }
 
-impl Entry<'_> {
+impl LogEntry<'_> {
     /// Of the process that logged the entry, and ending as it did so.
     fn stall(&self, kind: &str, lasted: Length, tag: &str) -> Trigger {
         Trigger {
@@ -96,7 +96,7 @@ impl Entry<'_> {
     }
 
     /// A priority byte, then the tag and the message, each ending with a NUL.
-    fn line(&self, refresh_hz: u32) -> Option<Report> {
+    fn line(&self, refresh_hz: u32) -> Option<LogReport> {
         let mut parts = self.payload.get(1..)?.splitn(3, |&byte| byte == 0);
         let tag = parts.next()?;
         let message = parts.next()?;
@@ -125,7 +125,7 @@ impl Entry<'_> {
             b"FrameTracker" => return self.missed_frame(&message()),
             _ => return None,
         };
-        Some(Report::Stall(trigger))
+        Some(LogReport::Stall(trigger))
     }
 
     /// HWUI may log a frame well after it, but gives its times.
@@ -137,7 +137,7 @@ impl Entry<'_> {
 
     /// `Missed App frame:TYPE, VSYNC_ID, NANOSECONDS, CUJ=NAME`, for each frame, once the whole
     /// interaction is over. The length is zero where HWUI gave none, and old releases stop at TYPE.
-    fn missed_frame(&self, message: &str) -> Option<Report> {
+    fn missed_frame(&self, message: &str) -> Option<LogReport> {
         let (culprit, rest) = message.strip_prefix("Missed ")?.split_once(" frame:")?;
         let (fields, interaction) = rest.split_once(", CUJ=").unwrap_or((rest, message));
         let nanos = fields.split(", ").nth(2).and_then(|field| field.parse().ok()).unwrap_or(0);
@@ -146,7 +146,7 @@ impl Entry<'_> {
             ..self.stall("jank", lasted, &tag)
         };
         match culprit {
-            "App" => Some(Report::Stall(jank(
+            "App" => Some(LogReport::Stall(jank(
                 Length::reported(nanos),
                 format!("FrameTracker: {interaction}"),
             ))),
@@ -154,14 +154,14 @@ impl Entry<'_> {
                 // It is still the time that the app took over the frame.
                 let lasted = if nanos > 0 { Length::Estimated(nanos) } else { Length::Unknown };
                 let tag = format!("FrameTracker of process {}: {interaction}", self.pid);
-                Some(Report::LateComposition(Trigger { pid: None, ..jank(lasted, tag) }))
+                Some(LogReport::LateComposition(Trigger { pid: None, ..jank(lasted, tag) }))
             }
             _ => None,
         }
     }
 
     /// A tag number, then values, each after a byte that gives its type.
-    fn event(&self) -> Option<Report> {
+    fn event(&self) -> Option<LogReport> {
         let (tag, values) = self.payload.split_first_chunk()?;
         match (u32::from_le_bytes(*tag), values) {
             // A list: the user, the pid, the package, flags, and the reason.
@@ -173,15 +173,15 @@ impl Entry<'_> {
                     .map(|(reason, _)| reason)
                     .unwrap_or_default();
                 let anr = self.stall("anr", anr::length_in(&reason), &reason);
-                Some(Report::Stall(Trigger { pid: Some(pid), tid: Some(pid), ..anr }))
+                Some(LogReport::Stall(Trigger { pid: Some(pid), tid: Some(pid), ..anr }))
             }
             (WATCHDOG, values) => {
                 let lasted = Length::Estimated(WATCHDOG_TIMEOUT);
-                Some(Report::Stall(self.stall("watchdog", lasted, &string(values)?.0)))
+                Some(LogReport::Stall(self.stall("watchdog", lasted, &string(values)?.0)))
             }
             // A third value tells of the lock screen.
-            (SCREEN_TOGGLED, [0, 0, 0, 0, 0, ..]) => Some(Report::Screen(ScreenState::Off)),
-            (SCREEN_TOGGLED, [0, 1, 0, 0, 0, ..]) => Some(Report::Screen(ScreenState::On)),
+            (SCREEN_TOGGLED, [0, 0, 0, 0, 0, ..]) => Some(LogReport::Screen(ScreenState::Off)),
+            (SCREEN_TOGGLED, [0, 1, 0, 0, 0, ..]) => Some(LogReport::Screen(ScreenState::On)),
             _ => None,
         }
     }
@@ -210,7 +210,7 @@ mod tests {
 
     fn stall_in(packet: &[u8]) -> Option<Trigger> {
         match report_in(packet, NOW, 120)? {
-            Report::Stall(trigger) => Some(trigger),
+            LogReport::Stall(trigger) => Some(trigger),
             _ => None,
         }
     }
@@ -281,7 +281,7 @@ mod tests {
     #[test]
     fn a_frame_that_surface_flinger_missed_is_not_the_apps() {
         let packet = line("FrameTracker\0Missed SF frame:JANK_COMPOSER, 9, 33066868, CUJ=J<A>");
-        let Some(Report::LateComposition(found)) = report_in(&packet, NOW, 60) else { panic!() };
+        let Some(LogReport::LateComposition(found)) = report_in(&packet, NOW, 60) else { panic!() };
         assert_eq!((found.pid, found.lasted), (None, Length::Estimated(33_066_868)));
     }
 
@@ -300,8 +300,8 @@ mod tests {
             let event = [&SCREEN_TOGGLED.to_le_bytes()[..], &[0], &value.to_le_bytes()].concat();
             report_in(&packet(2, uid, &event), NOW, 60)
         };
-        assert_eq!(heard(1000, 0), Some(Report::Screen(ScreenState::Off)));
-        assert_eq!(heard(1000, 1), Some(Report::Screen(ScreenState::On)));
+        assert_eq!(heard(1000, 0), Some(LogReport::Screen(ScreenState::Off)));
+        assert_eq!(heard(1000, 1), Some(LogReport::Screen(ScreenState::On)));
         assert_eq!([heard(1000, 2), heard(10_001, 0)], [None, None]);
     }
 
@@ -320,7 +320,8 @@ mod tests {
 
     #[test]
     fn damaged_packets_stay_within_bounds() {
-        let (mut random, mut found) = (fastrand::Rng::with_seed(4), 0);
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut found = 0;
         let whole =
             [packet(2, 1000, &anr()), packet(0, 1, b"\x04Looper\0Slow dispatch took 9ms\0")];
         for round in 0..20_000 {

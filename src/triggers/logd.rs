@@ -1,6 +1,6 @@
 //! Reads the log as `logcat` does, to hear of jank and ANRs with no change to the framework.
 
-use super::log_entry::{self, Now, Report, SYSTEM_UID};
+use super::log_entry::{self, LogReport, Now, SYSTEM_UID};
 use super::{OnAppInFront, Outlet};
 use crate::model::{printable_path, Nanos, Trigger, SECOND};
 use crate::platform::screen::Screen;
@@ -22,7 +22,7 @@ const MAX_RETRY: Duration = Duration::from_secs(4);
 /// Looking through every process takes milliseconds, and any app can write the line that asks for it.
 const SEARCH_PAUSE: Nanos = 5 * SECOND;
 
-pub(super) struct Reader {
+pub(super) struct LogReader {
     path: PathBuf,
     refresh_hz: u32,
     screen: Arc<Screen>,
@@ -31,7 +31,7 @@ pub(super) struct Reader {
     search_due: Nanos,
 }
 
-impl Reader {
+impl LogReader {
     pub fn new(
         path: PathBuf,
         refresh_hz: u32,
@@ -63,7 +63,8 @@ impl Reader {
         let request = format!("stream lids=0,2,3 start={}.{:09}", now / SECOND, now % SECOND);
         socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;
         outlet.set_state("connected");
-        let (mut packet, mut batch) = ([0; MAX_PACKET_BYTES], 0);
+        let mut packet = [0; MAX_PACKET_BYTES];
+        let mut batch = 0;
         loop {
             match socket::recv(logd.as_raw_fd(), &mut packet, MsgFlags::MSG_DONTWAIT) {
                 // An empty packet reads as a hang-up does.
@@ -84,28 +85,29 @@ impl Reader {
     }
 
     /// An entry that was stamped just before a suspend or a step is read by the wall clock as it was.
-    fn report_in(&self, packet: &[u8]) -> Option<Report> {
+    fn report_in(&self, packet: &[u8]) -> Option<LogReport> {
         let monotonic = clock::monotonic();
         let read_at =
             |realtime| log_entry::report_in(packet, Now { monotonic, realtime }, self.refresh_hz);
         let report = read_at(clock::realtime())?;
         let earlier =
             ClockLog::current().at(monotonic.saturating_sub(SECOND)).at(monotonic).realtime;
-        Some(std::cmp::max_by_key(report, read_at(earlier)?, Report::stall_ended))
+        Some(std::cmp::max_by_key(report, read_at(earlier)?, LogReport::stall_ended))
     }
 
-    fn act_on(&mut self, report: Report, outlet: &Outlet) {
+    fn act_on(&mut self, report: LogReport, outlet: &Outlet) {
         match report {
-            Report::Stall(trigger) => (outlet.submit)(trigger),
-            Report::LateComposition(trigger) => {
+            LogReport::Stall(trigger) => (outlet.submit)(trigger),
+            LogReport::LateComposition(trigger) => {
                 if let Some(pid) = self.find_surface_flinger() {
                     (outlet.submit)(Trigger { pid: Some(pid), ..trigger });
                 }
             }
-            Report::Screen(state) => self.screen.set_logged(Some(state)),
+            LogReport::Screen(state) => self.screen.set_logged(Some(state)),
             // Any app can write the entry, but only the system lowers a process's score to zero.
-            Report::InFront(pid) if procfs::oom_adjustment(pid).is_some_and(|score| score > 0) => {}
-            Report::InFront(pid) => (self.on_app_in_front)(pid),
+            LogReport::InFront(pid)
+                if procfs::oom_adjustment(pid).is_some_and(|score| score > 0) => {}
+            LogReport::InFront(pid) => (self.on_app_in_front)(pid),
         }
     }
 

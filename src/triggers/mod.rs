@@ -65,7 +65,7 @@ pub fn start_sources(
         crate::sys::thread::spawn(name, move || run(&outlet)).map(drop)
     };
     if let Some(socket) = logd_socket(config, logd) {
-        let reader = logd::Reader::new(socket, config.refresh_hz, screen, on_app_in_front);
+        let reader = logd::LogReader::new(socket, config.refresh_hz, screen, on_app_in_front);
         start("logd".into(), Box::new(move |outlet| reader.run(outlet)))?;
     }
     for threshold in config.pressures.iter().cloned() {

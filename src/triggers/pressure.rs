@@ -27,7 +27,8 @@ pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
             stall / MILLISECOND,
             window / MILLISECOND
         );
-        let (uid, ended) = (nix::unistd::geteuid().as_raw(), clock::monotonic());
+        let uid = nix::unistd::geteuid().as_raw();
+        let ended = clock::monotonic();
         (outlet.submit)(Trigger {
             kind: "pressure".into(),
             source: TriggerSource::Psi,
@@ -132,13 +133,15 @@ mod tests {
     use super::*;
 
     fn threshold(stall_ms: u64, window_ms: u64) -> Pressure {
-        let (stall, window) = (stall_ms * MILLISECOND, window_ms * MILLISECOND);
+        let stall = stall_ms * MILLISECOND;
+        let window = window_ms * MILLISECOND;
         Pressure { resource: crate::config::Resource::Cpu, extent: Extent::Some, stall, window }
     }
 
     /// When half of two seconds is crossed, given a total for each time. All are in milliseconds.
     fn crossings(times: impl IntoIterator<Item = u64>, total: impl Fn(u64) -> u64) -> Vec<u64> {
-        let (mut readings, half) = (Readings::default(), threshold(1000, 2000));
+        let mut readings = Readings::default();
+        let half = threshold(1000, 2000);
         let since_boot = 3600 * SECOND;
         let crosses = |&time: &u64| {
             assert!(readings.0.len() as u64 <= POLLS_A_WINDOW + 1);

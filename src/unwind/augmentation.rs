@@ -5,16 +5,16 @@
 const IGNORED: &[u8] = b"BG";
 
 #[derive(Clone, Copy)]
-pub(super) enum Format {
+pub(super) enum TableFormat {
     EhFrame,
     DebugFrame,
 }
 
 /// Rewrites the section's common entries in place. No other byte moves.
-pub(super) fn drop_ignored_letters(section: &mut [u8], format: Format) {
+pub(super) fn drop_ignored_letters(section: &mut [u8], format: TableFormat) {
     let common_id = match format {
-        Format::EhFrame => [0; 4],
-        Format::DebugFrame => [0xff; 4],
+        TableFormat::EhFrame => [0; 4],
+        TableFormat::DebugFrame => [0xff; 4],
     };
     let mut rest = section;
     while let Some((entry, after)) = split_entry(rest) {

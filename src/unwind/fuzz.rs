@@ -23,14 +23,17 @@ pub fn tables(bytes: &[u8]) -> bool {
     else {
         return false;
     };
-    let (mut space, length) = (AddressSpace::default(), code.size.min(MB));
+    let mut space = AddressSpace::default();
+    let length = code.size.min(MB);
     let file = MappedFile::named(b"lib.so").into();
     space.insert(Mapping { start: CODE, end: CODE + length, offset: code.offset, file });
     let places = spread(CODE, length);
     let words = (0..).zip(&places).flat_map(|(at, &place)| [place, place, SP + 24 * at + 32]);
     let words: Vec<_> = words.chain([0, u64::MAX]).flat_map(u64::to_le_bytes).collect();
-    let (mut walker, mut source) = (Walker::new(arch, (1 << 48) - 1), Only(tables));
-    let (mut stack, mut callers) = (Stack::default(), 0);
+    let mut walker = Walker::new(arch, (1 << 48) - 1);
+    let mut source = Only(tables);
+    let mut stack = Stack::default();
+    let mut callers = 0;
     walker.marks_frames = true;
     for (turn, &pc) in places.iter().enumerate() {
         let mut registers = Registers { pc, ..Registers::default() };

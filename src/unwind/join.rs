@@ -17,14 +17,14 @@ const MAX_MARKS: usize = 1 << 16;
 
 /// One frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Mark {
+pub struct FrameMark {
     address: u64,
     sp: u64,
     /// A hash of its bytes. None for the last, which has no known end.
     contents: Option<std::num::NonZeroU64>,
 }
 
-impl Mark {
+impl FrameMark {
     /// For each of a stack's frames, given their stack pointers.
     pub(super) fn all(addresses: &[u64], sps: &[u64], copy: StackCopy) -> Vec<Self> {
         let contents = |index: usize| {
@@ -47,7 +47,7 @@ impl Mark {
 #[derive(Default)]
 struct DeepThread {
     /// Its previous sample, leaf first, if that reached the root.
-    previous: Vec<Mark>,
+    previous: Vec<FrameMark>,
     epoch: u64,
     is_ambiguous: bool,
 }
@@ -70,7 +70,7 @@ impl Joiner {
     }
 
     /// Takes each wanted sample in turn. `epoch` is that of its address space.
-    pub fn join(&mut self, tick: Tick, epoch: u64, mut marks: Vec<Mark>, stack: &mut Stack) {
+    pub fn join(&mut self, tick: Tick, epoch: u64, mut marks: Vec<FrameMark>, stack: &mut Stack) {
         if self.marks > MAX_MARKS || self.threads.len() >= MAX_THREADS {
             self.threads.retain(|_, thread| thread.is_ambiguous);
             self.threads.values_mut().for_each(|thread| thread.previous = Vec::new());
@@ -106,7 +106,7 @@ impl Joiner {
 }
 
 /// Where the last of `marks` is in `previous`, if enough of the frames inside it are the same.
-fn find(marks: &[Mark], previous: &[Mark]) -> Option<usize> {
+fn find(marks: &[FrameMark], previous: &[FrameMark]) -> Option<usize> {
     let (last, inner) = marks.split_last()?;
     let first = previous.partition_point(|mark| mark.sp < last.sp);
     // A frame of bytecode has the stack pointer of its interpreter.
@@ -132,9 +132,10 @@ mod tests {
         let sps: Vec<_> = (0..depth.min(COPY)).map(|frame| 0x1000 - 16 * (depth - frame)).collect();
         let user = sps.iter().map(|&sp| if sp == 0x1000 - 16 { root } else { 7 }).collect();
         let cut = (depth > COPY).then_some(Cut::StackCopyEnded);
-        let (mut stack, bytes) = (Stack { user, cut, ..Stack::default() }, words(&[argument; 20]));
+        let mut stack = Stack { user, cut, ..Stack::default() };
+        let bytes = words(&[argument; 20]);
         assert!(joiner.wants(Tick::default(), true));
-        let marks = Mark::all(&stack.user, &sps, StackCopy::new(sps[0], &bytes));
+        let marks = FrameMark::all(&stack.user, &sps, StackCopy::new(sps[0], &bytes));
         joiner.join(Tick::default(), 1, marks, &mut stack);
         stack.cut.is_none().then(|| (*stack.user.last().unwrap(), stack.user.len() as u64))
     }

@@ -13,7 +13,8 @@ const MAX_INSTRUCTIONS: usize = 1024;
 /// Whether some path from `offset` returns with no change to the stack pointer or the link
 /// register. If one does, both hold the caller's values already.
 pub(super) fn is_frameless(code: &[u8], offset: u64) -> bool {
-    let (mut pending, mut seen) = (vec![offset], IntSet::default());
+    let mut pending = vec![offset];
+    let mut seen = IntSet::default();
     while let Some(at) = pending.pop().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
         let bytes = usize::try_from(at).ok().and_then(|at| code.get(at..)?.first_chunk());
         let Some(word) = bytes.filter(|_| seen.insert(at)).copied().map(u32::from_le_bytes) else {

@@ -16,7 +16,7 @@ mod tables;
 mod tests;
 mod walker;
 
-pub use join::{Joiner, Mark};
+pub use join::{FrameMark, Joiner};
 pub use registers::{Registers, StackCopy};
 #[cfg(any(feature = "host", feature = "internals"))]
 pub use saved::{SavedFiles, SavedStack};

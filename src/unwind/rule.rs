@@ -12,7 +12,7 @@ const MAX_EXPRESSION_BYTES: usize = 256;
 const DEX_PC_MARK: &[u8] = b"\x0cDEX1\x13";
 
 #[derive(Clone, Debug)]
-pub(super) enum Rule {
+pub(super) enum UnwindRule {
     Plain(PlainRule),
     General(Box<GeneralRule>),
     /// The thread's first frame.
@@ -79,7 +79,8 @@ impl GeneralRule {
             }
             CfaRule::Expression(bytes) => expression(bytes)?,
         };
-        let (mut restores, mut dex_pc) = (Vec::new(), None);
+        let mut restores = Vec::new();
+        let mut dex_pc = None;
         for (register, rule) in row.registers() {
             // Vector registers play no part in finding callers.
             let Some(register) = number(register.0) else { continue };
@@ -103,8 +104,8 @@ impl GeneralRule {
     }
 
     /// The same rule in its fastest form.
-    pub fn compile(self, abi: Abi) -> Rule {
-        self.as_plain(abi).map_or_else(|| Rule::General(Box::new(self)), Rule::Plain)
+    pub fn compile(self, abi: Abi) -> UnwindRule {
+        self.as_plain(abi).map_or_else(|| UnwindRule::General(Box::new(self)), UnwindRule::Plain)
     }
 
     fn as_plain(&self, abi: Abi) -> Option<PlainRule> {

@@ -1,7 +1,7 @@
 //! One stack saved in a folder, in the layout of libunwindstack's `offline_files`.
 
 use super::{Lookup, Registers, StackCopy, TableSource, Tables, Walker};
-use crate::image::{Elf, Source};
+use crate::image::{Elf, ImageSource};
 use crate::model::{
     printable_path, AddressSpace, Arch, Contents, Cut, Error, ErrorKind, MappedFile, Mapping,
     Result, Stack, MB,
@@ -79,7 +79,8 @@ fn read_registers(path: &Path) -> Result<(Arch, Registers)> {
 fn parse_mapping(line: &str) -> Option<Mapping> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
-    let (is_code, offset) = (fields.next()?.contains('x'), hex(fields.next()?)?);
+    let is_code = fields.next()?.contains('x');
+    let offset = hex(fields.next()?)?;
     let contents = if is_code { Contents::Code } else { Contents::Bytecode };
     let path = fields.nth(2).unwrap_or_default().trim().as_bytes();
     let file = Arc::new(MappedFile { contents, ..MappedFile::named(path) });
@@ -102,7 +103,8 @@ fn read_stack(folder: &Path) -> Result<Vec<(u64, Vec<u8>)>> {
 impl SavedStack {
     pub fn load(folder: &Path) -> Result<Self> {
         let (arch, registers) = read_registers(&folder.join("regs.txt"))?;
-        let (mut space, mut highest) = (AddressSpace::default(), registers.sp(arch));
+        let mut space = AddressSpace::default();
+        let mut highest = registers.sp(arch);
         for mapping in lines(&folder.join("maps.txt"), parse_mapping)? {
             highest = highest.max(mapping.end);
             space.insert(mapping);
@@ -147,14 +149,14 @@ impl SavedStack {
 }
 
 impl SavedFiles {
-    pub fn source(&self, mapping: &Mapping) -> Option<Source> {
+    pub fn source(&self, mapping: &Mapping) -> Option<ImageSource> {
         let name = std::str::from_utf8(&mapping.file.path).ok()?;
         let path = self.folder.join(self.links.get(name).map_or(name, String::as_str));
         path.is_file().then_some(())?;
         // The signal trampoline is looked for only in an image that was never a file.
         match name.trim_start_matches('[').starts_with("vdso") {
-            true => fs::read(path).ok().map(Source::Memory),
-            false => Source::from_file(File::open(path).ok()?),
+            true => fs::read(path).ok().map(ImageSource::Memory),
+            false => ImageSource::from_file(File::open(path).ok()?),
         }
     }
 

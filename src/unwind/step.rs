@@ -15,9 +15,9 @@ const ARM64_SIGNAL_REGISTERS: u64 = 128 + 176 + 8;
 /// How much of a frame without a table is searched for a sign that it has no frame pointer.
 const MAX_SEARCHED_BYTES: u64 = 16 << 10;
 
-type Step = Result<(), Cut>;
+type StepResult = Result<(), Cut>;
 
-pub(super) struct Frame<'a> {
+pub(super) struct WalkedFrame<'a> {
     pub arch: Arch,
     pub abi: Abi,
     /// Strips a pointer authentication code.
@@ -29,7 +29,7 @@ pub(super) struct Frame<'a> {
     pub interrupted: bool,
 }
 
-impl Frame<'_> {
+impl WalkedFrame<'_> {
     /// Where the stack pointer is not known, the lowest that it can be.
     #[inline]
     pub fn sp(&self) -> u64 {
@@ -50,7 +50,7 @@ impl Frame<'_> {
     }
 
     #[inline(always)]
-    pub fn step_plain(&mut self, rule: &PlainRule) -> Step {
+    pub fn step_plain(&mut self, rule: &PlainRule) -> StepResult {
         let cfa = match self.registers.get(rule.cfa_register) {
             Some(base) => untagged(base).wrapping_add_signed(rule.cfa_offset.into()),
             None => self.cfa_from_frame_record(rule)?,
@@ -98,7 +98,7 @@ impl Frame<'_> {
         Ok(record.wrapping_add_signed(-8 * i64::from(slot)))
     }
 
-    pub fn step_general(&mut self, rule: &GeneralRule) -> Step {
+    pub fn step_general(&mut self, rule: &GeneralRule) -> StepResult {
         let cfa = untagged(self.evaluate(&rule.cfa, None)?);
         let mut caller = self.registers;
         caller.known &= self.abi.preserved;
@@ -123,7 +123,8 @@ impl Frame<'_> {
         }
         caller.pc = address? & self.address_mask;
         // A signal handler may run on another stack. Any other caller's frame lies above.
-        let (sp, caller_sp) = (self.sp(), caller.sp(self.arch));
+        let sp = self.sp();
+        let caller_sp = caller.sp(self.arch);
         if !rule.is_signal_frame
             && (caller_sp < sp || (caller_sp, caller.pc) == (sp, self.registers.pc))
         {
@@ -181,7 +182,7 @@ impl Frame<'_> {
         }
     }
 
-    pub fn step_signal_return(&mut self) -> Step {
+    pub fn step_signal_return(&mut self) -> StepResult {
         let sp = self.registers.get(self.abi.sp).ok_or(Cut::NoUnwindInfo)?;
         let at = |index: u8| sp.wrapping_add(ARM64_SIGNAL_REGISTERS + 8 * u64::from(index));
         for number in 0..32 {
@@ -194,14 +195,15 @@ impl Frame<'_> {
 
     /// A call through a null pointer has done nothing but leave its return address.
     #[cold]
-    pub fn step_null_call(&mut self) -> Step {
+    pub fn step_null_call(&mut self) -> StepResult {
         self.step_plain(&PlainRule::at_entry(self.arch))
     }
 
     /// For code without a table. None unless the frame pointer is surely this frame's own.
     pub fn step_frame_pointer(&mut self) -> Option<()> {
         let record = self.own_frame_record()?;
-        let (fp, caller) = (self.stack.word(record)?, self.stack.word(record.checked_add(8)?)?);
+        let fp = self.stack.word(record)?;
+        let caller = self.stack.word(record.checked_add(8)?)?;
         // An arm64 leaf may have left its caller's record in place, with no trace on the stack.
         let strip = |address| address & self.address_mask;
         if !self.is_code(caller)
@@ -221,7 +223,8 @@ impl Frame<'_> {
     /// If the frame pointer were an outer frame's, following it would skip a caller. That caller's
     /// return address would then lie below the record, so any code address there rules it out.
     fn own_frame_record(&self) -> Option<u64> {
-        let (sp, record) = (self.sp(), untagged(self.registers.get(self.abi.fp)?));
+        let sp = self.sp();
+        let record = untagged(self.registers.get(self.abi.fp)?);
         let is_near = record.checked_sub(sp)? <= MAX_SEARCHED_BYTES && record % 8 == 0;
         let is_data = |at| self.stack.word(at).is_some_and(|word| !self.is_code(word));
         (is_near && (sp..record).step_by(8).all(is_data)).then_some(record)

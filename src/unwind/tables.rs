@@ -1,10 +1,10 @@
 //! One image's `.eh_frame` and `.debug_frame`, indexed, and the rules that they give.
 
-use super::augmentation::{drop_ignored_letters, Format};
+use super::augmentation::{drop_ignored_letters, TableFormat};
 use super::leaf::is_frameless;
 use super::registers::Abi;
-use super::rule::{GeneralRule, PlainRule, Rule};
-use crate::image::{Elf, Layout, Section, MAX_MINI_DEBUG_BYTES};
+use super::rule::{GeneralRule, PlainRule, UnwindRule};
+use crate::image::{Elf, ElfLayout, Section, MAX_MINI_DEBUG_BYTES};
 use crate::model::{Arch, Cut, KB, MB};
 use gimli::{
     BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
@@ -12,7 +12,7 @@ use gimli::{
 };
 use std::sync::atomic::{AtomicU64, Ordering};
 
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
+type SectionReader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// `mov x8, #__NR_rt_sigreturn; svc #0`.
 const ARM64_SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
@@ -32,7 +32,7 @@ pub struct Tables {
     /// Stands in for the epoch in caching the rules of JIT code, and never equals one.
     pub(super) id: u64,
     arch: Arch,
-    layout: Layout,
+    layout: ElfLayout,
     eh_frame: Frames,
     debug_frame: Frames,
     entry: Option<u64>,
@@ -64,7 +64,7 @@ impl Tables {
                 Err(_) if !eh_frame.index.is_empty() => Vec::new(),
                 bytes => bytes?,
             };
-            drop_ignored_letters(&mut debug_frame.bytes, Format::DebugFrame);
+            drop_ignored_letters(&mut debug_frame.bytes, TableFormat::DebugFrame);
             debug_frame.index = scan(&as_debug_frame(&debug_frame.bytes, arch), &debug_frame.bases);
         }
         let signal_return = elf.memory().filter(|_| arch == Arch::Arm64).and_then(|image| {
@@ -73,7 +73,9 @@ impl Tables {
             elf.layout.address_of(4 * offset as u64)
         });
         let vdso = elf.memory().filter(|_| signal_return.is_some()).unwrap_or_default().to_vec();
-        let (layout, entry, stubs) = (elf.layout.clone(), elf.entry(), stubs(elf, arch));
+        let layout = elf.layout.clone();
+        let entry = elf.entry();
+        let stubs = stubs(elf, arch);
         static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Ok(Self { id, arch, layout, eh_frame, debug_frame, entry, signal_return, vdso, stubs })
@@ -90,19 +92,27 @@ impl Tables {
         (of(&self.eh_frame) + of(&self.debug_frame)) as u64
     }
 
-    pub(super) fn rule_at(&self, file_offset: u64, context: &mut UnwindContext<usize>) -> Rule {
+    pub(super) fn rule_at(
+        &self,
+        file_offset: u64,
+        context: &mut UnwindContext<usize>,
+    ) -> UnwindRule {
         let address = self.layout.address_of(file_offset);
-        address.map_or(Rule::Missing(Cut::NoUnwindInfo), |address| self.rule_for(address, context))
+        address.map_or(UnwindRule::Missing(Cut::NoUnwindInfo), |address| {
+            self.rule_for(address, context)
+        })
     }
 
     /// For an address as the file counts them. JIT code's are those that it runs at.
-    pub(super) fn rule_for(&self, address: u64, context: &mut UnwindContext<usize>) -> Rule {
+    pub(super) fn rule_for(&self, address: u64, context: &mut UnwindContext<usize>) -> UnwindRule {
         // A handler returns to the trampoline's start, so its call site is one instruction before.
         if self.signal_return.is_some_and(|start| address.wrapping_sub(start).wrapping_add(4) < 12)
         {
-            return Rule::SignalReturn;
+            return UnwindRule::SignalReturn;
         }
-        let (eh, debug, abi) = (&self.eh_frame, &self.debug_frame, Abi::of(self.arch));
+        let eh = &self.eh_frame;
+        let debug = &self.debug_frame;
+        let abi = Abi::of(self.arch);
         eh.rule_at(&as_eh_frame(&eh.bytes, self.arch), address, abi, context)
             .or_else(|| {
                 debug.rule_at(&as_debug_frame(&debug.bytes, self.arch), address, abi, context)
@@ -114,17 +124,17 @@ impl Tables {
                     &self.vdso,
                     address.wrapping_sub(code.address).wrapping_add(code.offset),
                 )
-                .then(|| Rule::Plain(PlainRule::at_entry(self.arch)))
+                .then(|| UnwindRule::Plain(PlainRule::at_entry(self.arch)))
             })
-            .or_else(|| self.is_in_entry_point(address).then_some(Rule::Root))
-            .unwrap_or(Rule::Missing(Cut::NoUnwindInfo))
+            .or_else(|| self.is_in_entry_point(address).then_some(UnwindRule::Root))
+            .unwrap_or(UnwindRule::Missing(Cut::NoUnwindInfo))
     }
 
-    fn stub_rule(&self, address: u64) -> Option<Rule> {
+    fn stub_rule(&self, address: u64) -> Option<UnwindRule> {
         let stubs = self.stubs.iter().find(|stubs| stubs.contains(address))?;
         // Later in its 16 bytes, an x86_64 stub that binds lazily has pushed a word.
         (self.arch == Arch::Arm64 || (address - stubs.address) % 16 < 9)
-            .then(|| Rule::Plain(PlainRule::at_entry(self.arch)))
+            .then(|| UnwindRule::Plain(PlainRule::at_entry(self.arch)))
     }
 
     /// The loader's `_start` is written without a table.
@@ -142,13 +152,13 @@ fn vendor(arch: Arch) -> Vendor {
     }
 }
 
-fn as_eh_frame(bytes: &[u8], arch: Arch) -> EhFrame<Reader<'_>> {
+fn as_eh_frame(bytes: &[u8], arch: Arch) -> EhFrame<SectionReader<'_>> {
     let mut section = EhFrame::new(bytes, LittleEndian);
     section.set_vendor(vendor(arch));
     section
 }
 
-fn as_debug_frame(bytes: &[u8], arch: Arch) -> DebugFrame<Reader<'_>> {
+fn as_debug_frame(bytes: &[u8], arch: Arch) -> DebugFrame<SectionReader<'_>> {
     let mut section = DebugFrame::new(bytes, LittleEndian);
     section.set_vendor(vendor(arch));
     section
@@ -181,7 +191,7 @@ fn load_eh_frame(
     };
     let bases = bases.set_eh_frame(section.address);
     let mut bytes = read(elf, section)?;
-    drop_ignored_letters(&mut bytes, Format::EhFrame);
+    drop_ignored_letters(&mut bytes, TableFormat::EhFrame);
     let mut index = Vec::new();
     if let Some(table) = header.as_ref().and_then(|header| header.table()) {
         let mut rows = table.iter(&bases);
@@ -196,8 +206,12 @@ fn load_eh_frame(
     Ok(Frames { bytes, bases, index })
 }
 
-fn scan<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {
-    let (mut entries, mut index) = (section.entries(bases), Vec::new());
+fn scan<'a, S: UnwindSection<SectionReader<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+) -> Vec<(u64, usize)> {
+    let mut entries = section.entries(bases);
+    let mut index = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
         // The entries of functions that the linker discarded stay, at address zero.
@@ -220,17 +234,17 @@ impl Frames {
     }
 
     /// None if no entry covers the address.
-    fn rule_at<'a, S: UnwindSection<Reader<'a>>>(
+    fn rule_at<'a, S: UnwindSection<SectionReader<'a>>>(
         &self,
         section: &S,
         address: u64,
         abi: Abi,
         context: &mut UnwindContext<usize>,
-    ) -> Option<Rule> {
+    ) -> Option<UnwindRule> {
         let (_, offset) = self.entry_before(address)?;
         let Ok(entry) = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
         else {
-            return Some(Rule::Missing(Cut::BadUnwindInfo));
+            return Some(UnwindRule::Missing(Cut::BadUnwindInfo));
         };
         if !entry.contains(address) {
             return None;
@@ -239,21 +253,21 @@ impl Frames {
         let row = entry.unwind_info_for_address(section, &self.bases, context, address).ok();
         let Some(rule) = row.and_then(|row| GeneralRule::from_row(row, &self.bytes, column.0))
         else {
-            return Some(Rule::Missing(Cut::BadUnwindInfo));
+            return Some(UnwindRule::Missing(Cut::BadUnwindInfo));
         };
         let has_caller = rule.restores.iter().any(|restore| restore.register == rule.return_column);
         if !has_caller && self.declares_no_caller(section, &entry, address) {
-            return Some(Rule::Root);
+            return Some(UnwindRule::Root);
         }
         Some(GeneralRule { is_signal_frame: entry.is_signal_trampoline(), ..rule }.compile(abi))
     }
 
     /// A row does not tell a return address declared undefined from one that is still in its
     /// register, as in any arm64 leaf. The instructions do.
-    fn declares_no_caller<'a, S: UnwindSection<Reader<'a>>>(
+    fn declares_no_caller<'a, S: UnwindSection<SectionReader<'a>>>(
         &self,
         section: &S,
-        entry: &FrameDescriptionEntry<Reader<'a>>,
+        entry: &FrameDescriptionEntry<SectionReader<'a>>,
         address: u64,
     ) -> bool {
         let common = entry.cie();

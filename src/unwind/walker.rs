@@ -1,10 +1,10 @@
 //! The walk from a sample's registers to its thread's root.
 
-use super::cache::{Entry, RuleCache};
+use super::cache::{CachedRule, RuleCache};
 use super::registers::{Abi, Registers, StackCopy};
-use super::rule::Rule;
-use super::step::Frame;
-use super::{Mark, Tables, MAX_FRAMES};
+use super::rule::UnwindRule;
+use super::step::WalkedFrame;
+use super::{FrameMark, Tables, MAX_FRAMES};
 use crate::model::{AddressSpace, Arch, Cut, Mapping, Stack};
 use gimli::UnwindContext;
 
@@ -33,7 +33,7 @@ pub struct Walker {
     cache: RuleCache,
     context: UnwindContext<usize>,
     /// The latest rule that holds for one sample only.
-    uncached: Rule,
+    uncached: UnwindRule,
     /// Whether walks prepare for `marks`, by noting each frame's stack pointer.
     pub marks_frames: bool,
     frame_sps: Vec<u64>,
@@ -47,7 +47,7 @@ impl Walker {
             address_mask,
             cache: RuleCache::new(),
             context: UnwindContext::new(),
-            uncached: Rule::Unmapped,
+            uncached: UnwindRule::Unmapped,
             marks_frames: false,
             frame_sps: Vec::new(),
         }
@@ -62,41 +62,46 @@ impl Walker {
         source: &mut dyn TableSource,
         out: &mut Stack,
     ) -> Result<(), TablesLoading> {
-        let (arch, address_mask) = (self.arch, self.address_mask);
-        let (abi, registers) = (Abi::of(arch), *registers);
+        let arch = self.arch;
+        let address_mask = self.address_mask;
+        let abi = Abi::of(arch);
+        let registers = *registers;
         let mut frame =
-            Frame { arch, abi, address_mask, registers, stack, space, interrupted: true };
+            WalkedFrame { arch, abi, address_mask, registers, stack, space, interrupted: true };
         frame.registers.pc &= address_mask;
         out.user.clear();
         self.frame_sps.clear();
         out.cut = Some(Cut::TablesLate);
         out.cut = loop {
-            let (pc, sp) = (frame.registers.pc, frame.sp());
+            let pc = frame.registers.pc;
+            let sp = frame.sp();
             let address = if frame.interrupted { pc } else { arch.call_site(pc) };
             let Ok(rule) = self.rule(address, space, source) else {
                 out.user.push(address);
                 return Err(TablesLoading);
             };
             let (shown, step) = match rule {
-                Rule::Plain(rule) => (address, frame.step_plain(rule)),
+                UnwindRule::Plain(rule) => (address, frame.step_plain(rule)),
                 // Nothing calls a signal trampoline, so it has no call site.
-                Rule::General(rule) if rule.is_signal_frame => (pc, frame.step_general(rule)),
-                Rule::General(rule) => {
+                UnwindRule::General(rule) if rule.is_signal_frame => (pc, frame.step_general(rule)),
+                UnwindRule::General(rule) => {
                     let dex_pc = frame.dex_pc(rule).inspect(|_| out.user.push(address));
                     (dex_pc.unwrap_or(address), frame.step_general(rule))
                 }
-                Rule::SignalReturn => (pc, frame.step_signal_return()),
+                UnwindRule::SignalReturn => (pc, frame.step_signal_return()),
                 // ART's code uses the frame pointer as any other register.
-                Rule::Missing(Cut::NoTargetMemory) => (address, Err(Cut::NoTargetMemory)),
-                Rule::Missing(cause) => (address, frame.step_frame_pointer().ok_or(*cause)),
-                Rule::Root => {
+                UnwindRule::Missing(Cut::NoTargetMemory) => (address, Err(Cut::NoTargetMemory)),
+                UnwindRule::Missing(cause) => (address, frame.step_frame_pointer().ok_or(*cause)),
+                UnwindRule::Root => {
                     out.user.push(address);
                     self.frame_sps.extend(self.marks_frames.then_some(sp));
                     break None;
                 }
-                Rule::Unmapped if pc == 0 && frame.interrupted => (pc, frame.step_null_call()),
-                Rule::Unmapped if out.user.is_empty() => (address, Err(Cut::NoMapping)),
-                Rule::Unmapped => break Some(Cut::NoMapping),
+                UnwindRule::Unmapped if pc == 0 && frame.interrupted => {
+                    (pc, frame.step_null_call())
+                }
+                UnwindRule::Unmapped if out.user.is_empty() => (address, Err(Cut::NoMapping)),
+                UnwindRule::Unmapped => break Some(Cut::NoMapping),
             };
             out.user.push(shown);
             if self.marks_frames {
@@ -115,8 +120,8 @@ impl Walker {
 
     /// What a join needs to know of the walk that has just ended.
     #[inline]
-    pub fn marks(&self, stack: &Stack, copy: StackCopy) -> Option<Vec<Mark>> {
-        self.marks_frames.then(|| Mark::all(&stack.user, &self.frame_sps, copy))
+    pub fn marks(&self, stack: &Stack, copy: StackCopy) -> Option<Vec<FrameMark>> {
+        self.marks_frames.then(|| FrameMark::all(&stack.user, &self.frame_sps, copy))
     }
 
     /// Whether the frame after one at this address was interrupted, and made no call.
@@ -128,8 +133,8 @@ impl Walker {
         source: &mut dyn TableSource,
     ) -> bool {
         match self.rule(address, space, source) {
-            Ok(Rule::General(rule)) => rule.is_signal_frame,
-            rule => matches!(rule, Ok(Rule::SignalReturn)),
+            Ok(UnwindRule::General(rule)) => rule.is_signal_frame,
+            rule => matches!(rule, Ok(UnwindRule::SignalReturn)),
         }
     }
 
@@ -150,7 +155,7 @@ impl Walker {
         stack.cut = Some(Cut::FramePointersEnded);
         // bionic's root is `__libc_init`, but the chain goes one frame further, to `_start_main`.
         for at in (0..stack.user.len()).rev().take(2) {
-            if matches!(self.rule(stack.user[at], space, source)?, Rule::Root) {
+            if matches!(self.rule(stack.user[at], space, source)?, UnwindRule::Root) {
                 stack.user.truncate(at + 1);
                 stack.cut = None;
                 break;
@@ -166,7 +171,7 @@ impl Walker {
         address: u64,
         space: &AddressSpace,
         source: &mut dyn TableSource,
-    ) -> Result<&Rule, TablesLoading> {
+    ) -> Result<&UnwindRule, TablesLoading> {
         let epoch = space.epoch();
         if self.cache.place(address, epoch).is_for(address, epoch) {
             return Ok(&self.cache.place(address, epoch).rule);
@@ -180,35 +185,39 @@ impl Walker {
         address: u64,
         space: &AddressSpace,
         source: &mut dyn TableSource,
-    ) -> Result<&Rule, TablesLoading> {
+    ) -> Result<&UnwindRule, TablesLoading> {
         // Not cached, since a new mapping may come there within the same epoch.
-        let Some(mapping) = space.find_code(address) else { return Ok(&Rule::Unmapped) };
+        let Some(mapping) = space.find_code(address) else { return Ok(&UnwindRule::Unmapped) };
         if mapping.file.is_generated() {
             return self.generated_rule(address, source.generated(space, address));
         }
         let rule = match source.tables(mapping) {
             Lookup::Ready(it) => it.rule_at(mapping.file_offset(address), &mut self.context),
-            Lookup::Missing(cause) => Rule::Missing(cause),
+            Lookup::Missing(cause) => UnwindRule::Missing(cause),
             Lookup::Loading => return Err(TablesLoading),
         };
         let entry = self.cache.place(address, space.epoch());
-        *entry = Entry::new(address, space.epoch(), rule);
+        *entry = CachedRule::new(address, space.epoch(), rule);
         Ok(&entry.rule)
     }
 
     /// A JIT reuses addresses within one mapping, so its rules are cached by their tables.
-    fn generated_rule(&mut self, address: u64, lookup: Lookup) -> Result<&Rule, TablesLoading> {
+    fn generated_rule(
+        &mut self,
+        address: u64,
+        lookup: Lookup,
+    ) -> Result<&UnwindRule, TablesLoading> {
         match lookup {
             Lookup::Ready(tables) => {
                 let entry = self.cache.place(address, tables.id);
                 if !entry.is_for(address, tables.id) {
                     let rule = tables.rule_for(address, &mut self.context);
-                    *entry = Entry::new(address, tables.id, rule);
+                    *entry = CachedRule::new(address, tables.id, rule);
                 }
                 Ok(&entry.rule)
             }
             Lookup::Missing(cause) => {
-                self.uncached = Rule::Missing(cause);
+                self.uncached = UnwindRule::Missing(cause);
                 Ok(&self.uncached)
             }
             Lookup::Loading => Err(TablesLoading),

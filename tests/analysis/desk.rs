@@ -110,7 +110,7 @@ impl Desk {
 
 pub fn skip(why: &str) {
     // Past the harness, which hides what a passing test prints.
-    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
+    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
 }
 
 /// Each row as its `key`, self share and total share.

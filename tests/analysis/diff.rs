@@ -18,7 +18,8 @@ fn exit_code(desk: &Desk, arguments: &str) -> Option<i32> {
 
 #[test]
 fn the_same_work_shows_no_change_and_a_small_real_one_is_found() {
-    let (desk, mut random) = (Desk::new(), fastrand::Rng::with_seed(7));
+    let desk = Desk::new();
+    let mut random = fastrand::Rng::with_seed(7);
     // A few hot functions, and a long tail of rare ones.
     let usual = [&[300, 200, 100][..], &[2; 200]].concat();
     let slower = [&[300, 200, 170][..], &[2; 200]].concat();

@@ -249,7 +249,8 @@ struct Firefox<'a> {
 impl<'a> Firefox<'a> {
     fn load(desk: &'a Desk, program: &str, arguments: &str) -> Self {
         desk.text(&format!("export {arguments} --format firefox -o profile.json"));
-        let (firefox, began) = (Self { desk, program: program.into() }, Instant::now());
+        let firefox = Self { desk, program: program.into() };
+        let began = Instant::now();
         // On a busy machine it stops waiting for its daemon, which still starts.
         firefox.run("load profile.json --session test");
         while firefox.run("thread select t-0 --session test").is_none() {

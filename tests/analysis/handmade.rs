@@ -162,7 +162,8 @@ impl Handmade {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let (ids_at, entry_bytes) = (104, ATTRIBUTE_BYTES + 16);
+        let ids_at = 104;
+        let entry_bytes = ATTRIBUTE_BYTES + 16;
         let attributes_at = ids_at + 8 * self.events;
         let data_at = attributes_at + entry_bytes * self.events;
         let mut mask = [0; 4];

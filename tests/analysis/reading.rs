@@ -163,7 +163,8 @@ fn hostile_names_stay_text() {
 
 #[test]
 fn a_bad_file_gets_one_clear_error() {
-    let (desk, whole) = (Desk::new(), capture().bytes());
+    let desk = Desk::new();
+    let whole = capture().bytes();
     for length in (8..whole.len()).step_by(37).chain([whole.len() - 1]) {
         desk.put("cut", &whole[..length]);
         assert!(desk.error("report cut").contains("cut is cut short"), "{length} bytes");
@@ -186,7 +187,8 @@ fn a_bad_file_gets_one_clear_error() {
 
 #[test]
 fn no_damaged_word_crashes_the_reader() {
-    let (desk, whole) = (Desk::new(), capture().bytes());
+    let desk = Desk::new();
+    let whole = capture().bytes();
     let mut refusals = 0;
     for at in (0..whole.len() - 4).step_by(4) {
         for byte in [0, 0xff] {
@@ -249,7 +251,8 @@ fn recordings_from_phones_give_simpleperfs_shares() {
     let Some(folder) = std::env::var_os("PROFILERD_RECORDINGS") else {
         return skip("PROFILERD_RECORDINGS names no folder of recordings from phones");
     };
-    let (folder, desk) = (Path::new(&folder), Desk::new());
+    let folder = Path::new(&folder);
+    let desk = Desk::new();
     let expected = std::fs::read_to_string(folder.join("expected.tsv")).unwrap();
     assert!(expected.lines().count() > 1);
     for line in expected.lines().skip(1) {

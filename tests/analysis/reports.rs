@@ -246,7 +246,8 @@ fn bash_completes_verbs_flags_and_values() {
 
 #[test]
 fn every_command_offered_for_another_profilers_habit_is_understood() {
-    let (desk, page) = (Desk::new(), include_str!("../../docs/habits.md"));
+    let desk = Desk::new();
+    let page = include_str!("../../docs/habits.md");
     let spans = page.split('`').skip(1).step_by(2).filter(|it| !it.contains('|'));
     let commands: Vec<_> = spans.filter_map(|span| span.strip_prefix("profiler ")).collect();
     assert!(commands.len() > 40);

@@ -87,7 +87,6 @@ fn a_stall_with_two_causes_gives_both_their_shares() {
         explain(&Rig::finding_stalls(Rights::Stock).capture_of_stall("compute_then_lock", 1000).1);
     let causes = explained["causes"].as_array().unwrap();
     let share = |function: &str| {
-        // A function also answers for its waits for a CPU.
         let ends_in = |cause: &&Value| {
             cause["chain"].as_array().unwrap().last().unwrap()["function"] == function
         };

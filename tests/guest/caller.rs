@@ -128,9 +128,7 @@ impl dropbox::IDropBoxManagerService for DropBox {
     }
 }
 
-fn serve_as_dropbox(
-    server: impl dropbox::IDropBoxManagerService + 'static,
-) -> Result {
+fn serve_as_dropbox(server: impl dropbox::IDropBoxManagerService + 'static) -> Result {
     ProcessState::init_default()?;
     let service = dropbox::BnDropBoxManagerService::new_binder(server);
     rsbinder::hub::add_service("dropbox", service.as_binder())?;

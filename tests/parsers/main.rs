@@ -14,7 +14,8 @@ fn mutate(bytes: &mut Vec<u8>, random: &mut fastrand::Rng) {
     // Headers are at the start of a file, and directories at its end.
     let reach = random.usize(..bytes.len().min(random.clone().choice([256, usize::MAX]).unwrap()));
     let at = if random.bool() { reach } else { bytes.len() - 1 - reach };
-    let (edge, width) = (random.choice(EDGES).unwrap(), 1 << random.u8(..4));
+    let edge = random.choice(EDGES).unwrap();
+    let width = 1 << random.u8(..4);
     let span = at..bytes.len().min(at + random.usize(1..32));
     match random.u8(..10) {
         0 => bytes.truncate(at + 1),
@@ -41,7 +42,8 @@ fn damage_never_causes_a_panic_or_a_large_allocation() {
         for (index, seed) in seeds.iter().enumerate() {
             assert!(parse(seed), "{name} makes nothing of its seed {index}");
         }
-        let (mut random, mut understood) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut understood = 0;
         let mutants = if name == "views" { 60 } else { 1000 };
         for round in 0..mutants {
             let mut bytes = seeds[round % seeds.len()].clone();
@@ -60,7 +62,8 @@ fn damage_never_causes_a_panic_or_a_large_allocation() {
 #[test]
 #[ignore = "tools/fuzz runs it"]
 fn write_seeds() {
-    let (built, corpus) = (seeds::Built::new(), std::env::var("CORPUS").unwrap());
+    let built = seeds::Built::new();
+    let corpus = std::env::var("CORPUS").unwrap();
     for (name, _) in PARSERS {
         let folder = Path::new(&corpus).join(name);
         std::fs::create_dir_all(&folder).unwrap();

@@ -34,7 +34,8 @@ fn ring() -> Vec<u8> {
     let record = |kind: u64, body: &[u64]| {
         words(&[&[kind | (2 << 32) | ((8 + 8 * body.len() as u64) << 48)], body].concat())
     };
-    let (thread, trailer) = (0x15_0000_0015, [0x15_0000_0015, 9, 0, 1]);
+    let thread = 0x15_0000_0015;
+    let trailer = [0x15_0000_0015, 9, 0, 1];
     let sample = [&[1, 0x1000, thread, 9, 0, 1, 0, 2][..], &[7; 17], &[16, 1, 2, 16]].concat();
     let task = |kind| record(kind, &[&[0x15_0000_0016, 0x15_0000_0016, 9][..], &trailer].concat());
     let capture = released("data/captures/2.perf.data");
@@ -47,7 +48,8 @@ fn of_unknown_builds(mut capture: Vec<u8>) -> Vec<u8> {
     let word = |at: usize| u64::from_le_bytes(*capture[at..].first_chunk().unwrap()) as usize;
     // Theirs is the first section in the table that follows the data.
     let table = word(40) + word(48);
-    let (mut record, end) = (word(table), word(table) + word(table + 8));
+    let mut record = word(table);
+    let end = word(table) + word(table + 8);
     while record < end {
         capture[record + 12] ^= 0xff;
         record += usize::from(u16::from_le_bytes([capture[record + 6], capture[record + 7]]));

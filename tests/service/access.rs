@@ -80,11 +80,24 @@ fn a_user_build_profiles_only_those_that_allow_it_even_system_wide() {
                 alone.fails(&["may not profile", "user build"])
             };
         }
-        assert!(capture
-            .stacks
-            .iter()
-            .all(|(frames, _)| !frames.iter().any(|frame| frame.contains("syscall_64"))));
     }
+}
+
+#[test]
+fn a_user_build_shows_time_in_the_kernel_as_one_frame() {
+    skip_unless!(is_root(), "root, to change uid");
+    let (daemon, _) = user_build("", &[]);
+    let mut copier = Command::new("dd");
+    let copier = Process::spawn(copier.args(["if=/dev/zero", "of=/dev/null", "bs=1M"]).uid(SYSTEM));
+    let pid = copier.pid().to_string();
+    daemon.verb_as(SYSTEM, &["record", "-p", &pid, "--duration", "1", "-o", "kernel.data"]).ok();
+    let mut report = profiler();
+    report.args(["report", "--json", "--min-percent", "0"]).arg(daemon.scratch.path("kernel.data"));
+    let rows = report.ok().json()["rows"].take();
+    let is_kernels = |row: &&serde_json::Value| row["image"].as_str().unwrap().contains("kernel");
+    let in_kernel: Vec<_> = rows.as_array().unwrap().iter().filter(is_kernels).collect();
+    assert!(matches!(in_kernel[..], [only] if only["symbol"] == "[kernel]"), "{rows}");
+    assert!(in_kernel[0]["self_percent"].as_f64().unwrap() > 50.0, "{rows}");
 }
 
 #[test]

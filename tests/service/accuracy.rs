@@ -8,8 +8,8 @@ use std::process::Command;
 
 /// Records until there are enough samples that chance cannot move a share by three points.
 fn record_split(daemon: &Daemon, mode: &str) -> Capture {
-    let (client, split) =
-        (daemon.client(), Process::start(&daemon.scratch.split(), &["120", mode]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120", mode]);
     let config = SessionConfig {
         pid: split.pid(),
         frequencyHz: 1999,
@@ -58,7 +58,9 @@ fn perf_script_reads_the_same_stacks() {
         .args(["script", "--no-inline", "-F", "period,ip,sym", "-i"])
         .arg(&capture.path)
         .ok();
-    let (mut theirs, mut ours, mut samples) = (BTreeMap::new(), BTreeMap::new(), 0);
+    let mut theirs = BTreeMap::new();
+    let mut ours = BTreeMap::new();
+    let mut samples = 0;
     for sample in script.out.split("\n\n").filter(|sample| !sample.trim().is_empty()) {
         let mut lines = sample.trim().lines();
         let period: u64 = lines.next().unwrap().trim().parse().unwrap();
@@ -108,7 +110,8 @@ fn every_way_of_linking_gives_the_same_profile() {
     ] {
         println!("{flags:?}");
         let split = daemon.scratch.compile("examples/workload/split.c", "split", flags);
-        let (client, split) = (daemon.client(), Process::start(&split, &["120"]));
+        let client = daemon.client();
+        let split = Process::start(&split, &["120"]);
         let config = SessionConfig {
             pid: split.pid(),
             frequencyHz: 3999,

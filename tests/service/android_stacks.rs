@@ -18,7 +18,9 @@ pub fn shell(scratch: &Scratch, script: &str) -> String {
 
 /// Stores files on 16 KB boundaries, as zipalign does, and returns where they start.
 pub fn archive(scratch: &Scratch, name: &str, entries: &[&str]) -> Vec<u64> {
-    let (mut end, mut starts, mut script) = (0, Vec::new(), format!("zip -q -0 -X {name}"));
+    let mut end = 0;
+    let mut starts = Vec::new();
+    let mut script = format!("zip -q -0 -X {name}");
     for (number, entry) in entries.iter().enumerate() {
         let padding = format!("padding{number}");
         let headers_end = end + (60 + padding.len() + entry.len()) as u64;
@@ -82,7 +84,8 @@ fn libraries_inside_an_apk_are_walked_and_named_after_their_entries() {
         scratch.compile(BARE, &format!("lib/{name}.so"), &flags);
     }
     let starts = archive(&scratch, "base.apk", &["lib/one.so", "lib/two.so"]);
-    let (apk, starts) = (scratch.path("base.apk"), [0, 1].map(|it| starts[it].to_string()));
+    let apk = scratch.path("base.apk");
+    let starts = [0, 1].map(|it| starts[it].to_string());
     let program = unusual(&scratch);
     for call_graph in ["dwarf", "none"] {
         let arguments = ["archive", text(&apk), &starts[0], &starts[1]];
@@ -100,7 +103,8 @@ fn libraries_inside_an_apk_are_walked_and_named_after_their_entries() {
 #[test]
 fn an_odex_inside_an_sdm_archive_is_walked_and_named() {
     let scratch = Scratch::new();
-    let flags = ["-shared", "-fPIC", "-nostdlib", "-Wl,-e,enter", "-DNAME=in_odex"];
+    let flags =
+        ["-shared", "-fPIC", "-nostdlib", "-Wl,-e,enter,-z,max-page-size=16384", "-DNAME=in_odex"];
     scratch.compile(BARE, "primary.odex", &flags);
     let start = archive(&scratch, "base.arm64.sdm", &["primary.odex"])[0].to_string();
     let sdm = scratch.path("base.arm64.sdm");

@@ -9,7 +9,8 @@ fn bad_requests_are_refused_and_the_daemon_and_its_captures_are_unharmed() {
     let daemon = Daemon::start("");
     let program = daemon.scratch.lifecycle();
     let [sleeper, _twin, mut gone] = [(); 3].map(|()| Process::ready(&program, &["crowd", "1"]));
-    let (pid, gone_pid) = (sleeper.pid().to_string(), gone.pid().to_string());
+    let pid = sleeper.pid().to_string();
+    let gone_pid = gone.pid().to_string();
     let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let thread = tasks
         .map(|task| task.unwrap().file_name().into_string().unwrap())
@@ -95,7 +96,8 @@ fn a_data_directory_that_goes_away_is_an_error_until_it_is_back() {
     let sleeper = daemon.scratch.sleeper();
     let record =
         || daemon.verb(&["record", "-p", &sleeper.pid().to_string(), "--duration", "0.01"]);
-    let (data, away) = (daemon.scratch.path("data"), daemon.scratch.path("away"));
+    let data = daemon.scratch.path("data");
+    let away = daemon.scratch.path("away");
     record().ok();
     std::fs::rename(&data, &away).unwrap();
     record().fails(&["cannot write to the data directory"]);

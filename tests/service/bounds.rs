@@ -11,7 +11,8 @@ fn until_exit(target: &Process) -> SessionConfig {
 #[test]
 fn a_capture_never_passes_its_size_limit() {
     let daemon = Daemon::start("limits { file_kb { default: 64 } }");
-    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
     client.follow(&split);
     let capture = client.next_capture();
     assert_eq!(capture.info["stop_reason"], "size_limit");
@@ -35,7 +36,8 @@ fn a_session_that_costs_too_much_is_ended() {
 #[test]
 fn rings_shrink_to_the_memory_limit_and_the_capture_says_so() {
     let daemon = Daemon::start("");
-    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
     let megabytes =
         2 * std::fs::read_to_string("/proc/stat").unwrap().matches("\ncpu").count() as i32;
     client
@@ -49,7 +51,8 @@ fn rings_shrink_to_the_memory_limit_and_the_capture_says_so() {
 #[test]
 fn only_urgent_sessions_pass_the_usual_number() {
     let daemon = Daemon::start("limits { sessions { default: 1 ceiling: 2 } }");
-    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let sleeper = daemon.scratch.sleeper();
     let urgent = SessionConfig { urgent: true, ..until_exit(&sleeper) };
     let first = client.follow(&sleeper);
     assert_eq!(code_of(client.start(&until_exit(&sleeper))), ERROR_BUSY);
@@ -63,7 +66,8 @@ fn only_urgent_sessions_pass_the_usual_number() {
 #[test]
 fn a_session_with_no_duration_ends_at_the_ceiling() {
     let daemon = Daemon::start("limits { duration_seconds { ceiling: 1 } }");
-    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let sleeper = daemon.scratch.sleeper();
     client.follow(&sleeper);
     let ending = client.ending();
     assert!(ending.stopReason == "duration" && ending.durationMillis >= 1000, "{ending:?}");
@@ -72,7 +76,8 @@ fn a_session_with_no_duration_ends_at_the_ceiling() {
 #[test]
 fn the_quota_evicts_the_oldest_and_then_ends_the_session() {
     let daemon = Daemon::start("store { quota_mb: 1 }");
-    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
     let stored_bytes = || -> u64 {
         let files = std::fs::read_dir(daemon.scratch.path("data/captures")).unwrap();
         files.map(|file| file.unwrap().metadata().unwrap().len()).sum()

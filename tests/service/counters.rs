@@ -74,8 +74,8 @@ fn stat_agrees_with_perf_stat_within_the_commands_own_spread() {
 #[test]
 fn threads_cores_and_intervals_each_add_up_to_the_total() {
     let daemon = Daemon::start("");
-    let (client, mut process) =
-        (daemon.client(), Process::ready(&known_counts(&daemon.scratch), &["threads"]));
+    let client = daemon.client();
+    let mut process = Process::ready(&known_counts(&daemon.scratch), &["threads"]);
     let id = count_faults(
         &client,
         &process,
@@ -110,8 +110,8 @@ fn threads_cores_and_intervals_each_add_up_to_the_total() {
 #[test]
 fn a_thread_that_starts_later_is_counted_and_gets_its_own_row() {
     let daemon = Daemon::start("");
-    let (client, mut process) =
-        (daemon.client(), Process::ready(&known_counts(&daemon.scratch), &["late"]));
+    let client = daemon.client();
+    let mut process = Process::ready(&known_counts(&daemon.scratch), &["late"]);
     let events = || {
         let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap();
         descriptors
@@ -147,7 +147,8 @@ fn a_thread_that_starts_later_is_counted_and_gets_its_own_row() {
 fn the_whole_system_is_counted_on_each_cpu_until_stopped() {
     skip_unless!(is_root() || paranoia() <= 0, "CPU-wide events");
     let daemon = Daemon::start("limits { sessions { default: 1 } }");
-    let (client, by_core) = (daemon.client(), CountConfig { perCore: true, ..Default::default() });
+    let client = daemon.client();
+    let by_core = CountConfig { perCore: true, ..Default::default() };
     let config = SessionConfig {
         systemWide: true,
         durationMillis: 300_000,
@@ -256,7 +257,8 @@ fn a_bad_request_gets_its_fix() {
 
 #[test]
 fn an_older_file_is_replaced_only_by_counts_and_never_if_it_is_a_capture() {
-    let (scratch, older) = (Scratch::new(), "older\n".repeat(500));
+    let scratch = Scratch::new();
+    let older = "older\n".repeat(500);
     let stat = |words: &str| {
         let mut command = profiler();
         command.current_dir(scratch.path("")).args(words.split(' ')).args(["--", "true"]);

@@ -151,7 +151,9 @@ fn loose_rules_a_deaf_log_reader_and_short_transfers_fail_their_own_checks() {
 fn ctrl_c_during_a_session_puts_everything_back() {
     skip_unless!(is_root(), NEEDS);
     let phone = Phone::boot(&Build { switch: "0", ..Build::new("userdebug") });
-    let mut script = Process::spawn(phone.on_host(SCRIPT).process_group(0));
+    // A test that runs in the background has inherited that Ctrl-C is ignored.
+    let mut script = phone.on_host("env");
+    let mut script = Process::spawn(script.args(["--default-signal=INT", SCRIPT]).process_group(0));
     let target_line =
         std::iter::repeat_with(|| script.line()).find(|line| line.contains(" target ")).unwrap();
     eventually("a session", || column(&status(&phone)["sessions"], "id").pop());

@@ -46,7 +46,8 @@ fn take_a_turn(process: &mut Process) -> u64 {
 #[test]
 fn a_full_disk_ends_the_session_and_harms_nothing() {
     skip_unless!(Mounts::are_allowed(), "a mount namespace");
-    let (scratch, mounts) = (Scratch::new(), Mounts::new());
+    let scratch = Scratch::new();
+    let mounts = Mounts::new();
     mounts.shell(&scratch, "mkdir data; mount -t tmpfs -o size=4M none data");
     let mut daemon = mounts.daemon(scratch, "store { keep_free_mb: 0 }");
     let split = Process::start(&daemon.scratch.split(), &["120"]);
@@ -59,7 +60,8 @@ fn a_full_disk_ends_the_session_and_harms_nothing() {
             (mounts.shell(&daemon.scratch, &size).trim().len() > 4).then_some(())
         });
     };
-    let (client, pid) = (daemon.client(), split.pid().to_string());
+    let client = daemon.client();
+    let pid = split.pid().to_string();
     daemon.verb(&["record", "-p", &pid, "--duration", "0.2"]).ok();
 
     has_written(&daemon, client.follow(&split));
@@ -115,7 +117,8 @@ fn a_reader_that_falls_behind_counts_its_losses_and_reads_the_mappings_again() {
         let daemon = Daemon::start_through(launcher, "");
         let library = plugin(&daemon.scratch, "late.so", "in_late", 64);
         let (mut target, before) = launch(launcher, &hazards(&daemon.scratch), "floods", library);
-        let (client, began) = (daemon.client(), Instant::now());
+        let client = daemon.client();
+        let began = Instant::now();
         let event = "cpu-clock".into();
         let id = client
             .start(&SessionConfig {
@@ -192,7 +195,8 @@ fn every_start_succeeds_while_threads_die_and_a_killed_target_ends_them_all() {
         // At this rate, two sessions' rings fit in what a plain user may lock.
         let daemon = Daemon::start_through(launcher, "limits { frequency_hz { default: 61 } }");
         let (mut target, _) = launch(launcher, &hazards(&daemon.scratch), "churns", "");
-        let (client, pid) = (daemon.client(), target.pid().to_string());
+        let client = daemon.client();
+        let pid = target.pid().to_string();
         target.go();
         for _ in 0..15 {
             client
@@ -221,7 +225,8 @@ fn every_start_succeeds_while_threads_die_and_a_killed_target_ends_them_all() {
 fn a_library_that_is_gone_keeps_its_names_only_where_it_can_still_be_reached() {
     for launcher in both_ways() {
         let daemon = Daemon::start_through(launcher, "");
-        let (client, program) = (daemon.client(), hazards(&daemon.scratch));
+        let client = daemon.client();
+        let program = hazards(&daemon.scratch);
         for (is_replaced, was_sampled) in [(true, false), (false, false), (true, true)] {
             let library = plugin(&daemon.scratch, "lib.so", "in_old", 64);
             let (mut target, _) = launch(launcher, &program, "loses-main", &library);
@@ -294,7 +299,8 @@ fn odd_stacks_keep_their_leaves_and_are_whole_or_marked() {
 fn each_descriptor_limit_gives_whole_stacks_or_an_error_with_the_numbers() {
     for launcher in both_ways() {
         let scratch = Scratch::new();
-        let (program, file) = (scratch.lifecycle(), scratch.path("perf.data"));
+        let program = scratch.lifecycle();
+        let file = scratch.path("perf.data");
         let (mut crowd, _) = launch(launcher, &program, "crowd", "200");
         let record = |limit: u64, seconds| {
             let mut command = Command::new(launcher[0]);
@@ -305,7 +311,8 @@ fn each_descriptor_limit_gives_whole_stacks_or_an_error_with_the_numbers() {
         };
         // The least limit under which a session starts.
         let hard = Command::new("sh").args(["-c", "ulimit -Hn"]).ok().out;
-        let (mut refused, mut enough) = (16, hard.trim().parse::<u64>().unwrap().min(1 << 16));
+        let mut refused = 16;
+        let mut enough = hard.trim().parse::<u64>().unwrap().min(1 << 16);
         while enough > refused + 1 {
             let limit = (refused + enough) / 2;
             match record(limit, "0.001").output().unwrap().status.success() {

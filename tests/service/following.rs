@@ -17,8 +17,8 @@ pub fn plugin(scratch: &Scratch, file: &str, function: &str, frame_bytes: u32) -
 #[test]
 fn new_threads_children_and_execs_are_followed_and_bystanders_are_not() {
     let daemon = Daemon::start("");
-    let (client, mut family) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["family"]));
+    let client = daemon.client();
+    let mut family = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
     client.follow(&family);
     let _bystander = Process::start(&daemon.scratch.split(), &["60"]);
     family.go();
@@ -68,8 +68,8 @@ fn a_replaced_library_never_takes_names_from_its_successor() {
 #[test]
 fn a_process_whose_main_thread_has_exited_is_named_to_its_end() {
     let daemon = Daemon::start("");
-    let (client, mut orphan) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["main-exits"]));
+    let client = daemon.client();
+    let mut orphan = Process::ready(&daemon.scratch.lifecycle(), &["main-exits"]);
     orphan.wait_for_main_thread_to_exit();
     client.follow(&orphan);
     orphan.go();
@@ -82,7 +82,8 @@ fn a_process_whose_main_thread_has_exited_is_named_to_its_end() {
 fn a_reused_pid_is_not_followed() {
     skip_unless!(is_root(), "root, to choose a pid");
     let daemon = Daemon::start("");
-    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
+    let client = daemon.client();
+    let program = daemon.scratch.lifecycle();
     let mut parent = Process::ready(&program, &["frees-a-pid"]);
     client.follow(&parent);
     parent.go();
@@ -97,7 +98,8 @@ fn a_reused_pid_is_not_followed() {
 fn the_whole_system_includes_old_and_new_processes() {
     skip_unless!(is_root(), "per-CPU events");
     let daemon = Daemon::start("");
-    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
+    let client = daemon.client();
+    let program = daemon.scratch.lifecycle();
     let mut old = Process::ready(&program, &["main-exits"]);
     let id = client
         .start(&SessionConfig {
@@ -119,8 +121,8 @@ fn the_whole_system_includes_old_and_new_processes() {
 #[test]
 fn the_target_feels_nothing_even_when_the_daemon_is_killed() {
     let mut daemon = Daemon::start("");
-    let (client, mut target) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["counts-disturbances"]));
+    let client = daemon.client();
+    let mut target = Process::ready(&daemon.scratch.lifecycle(), &["counts-disturbances"]);
     target.go();
     let pid = target.pid().to_string();
     daemon.verb(&["watch", "-p", &pid]).ok();
@@ -135,8 +137,8 @@ fn the_target_feels_nothing_even_when_the_daemon_is_killed() {
 #[test]
 fn what_a_stalled_daemon_loses_is_counted_and_the_rest_is_still_named() {
     let daemon = Daemon::start("");
-    let (client, mut family) =
-        (daemon.client(), Process::ready(&daemon.scratch.lifecycle(), &["family"]));
+    let client = daemon.client();
+    let mut family = Process::ready(&daemon.scratch.lifecycle(), &["family"]);
     let config = SessionConfig {
         pid: family.pid(),
         untilExit: true,

@@ -43,8 +43,10 @@ fn time_in(capture: &Capture, path: &[&str]) -> f64 {
 #[track_caller]
 pub fn assert_time_in(capture: &Capture, path: &[&str], truth: f64, share: f64, paused: u32) {
     let measured = time_in(capture, path);
+    // However much it says that it was paused, most of the time must be there.
+    let missing = f64::from(paused).min(0.6 * truth);
     assert!(
-        ((truth - f64::from(paused)) * (1.0 - share)..=truth * (1.0 + share)).contains(&measured),
+        ((truth - missing) * (1.0 - share)..=truth * (1.0 + share)).contains(&measured),
         "{measured} ms is not within {share} of {truth}, with {paused} paused: {}",
         capture.info
     );
@@ -63,7 +65,8 @@ fn a_stall_that_ended_a_second_ago_is_captured_once_and_explained() {
     let history = if is_root() { "history { system_wide: true system_wide_hz: 500 }" } else { "" };
     let daemon = Daemon::start(&format!("{history} {EAGER}"));
     let mut app = watched_app(&daemon);
-    let (lasted, ended) = (app.stall("compute", 300), Instant::now());
+    let lasted = app.stall("compute", 300);
+    let ended = Instant::now();
     let paused = app.paused();
     sleep(Duration::from_secs(1));
     // A snapshot takes nothing away, so the second capture has the stall too.
@@ -94,9 +97,11 @@ fn a_stall_that_ended_a_second_ago_is_captured_once_and_explained() {
 fn a_blocked_thread_is_caught_by_a_log_entry_alone() {
     skip_unless!(is_root() || paranoia() <= 1, "samples in the kernel");
     let scratch = Scratch::new();
-    let (path, logd) = (scratch.path("logdr"), Logd::listen(&scratch.path("logdr")));
+    let path = scratch.path("logdr");
+    let logd = Logd::listen(&scratch.path("logdr"));
     let daemon = Daemon::start_in(scratch, "", &["--logd", path.to_str().unwrap()]);
-    let (log, mut app) = (logd.accept(), watched_app(&daemon));
+    let log = logd.accept();
+    let mut app = watched_app(&daemon);
     assert!(log.request.starts_with("stream lids=0,2,3 start="), "{}", log.request);
     let lasted = app.stall("lock", 300);
     log.line(
@@ -135,7 +140,8 @@ fn a_blocked_thread_is_caught_by_a_log_entry_alone() {
 fn causes_are_told_apart_and_grouped() {
     skip_unless!(is_root(), "root, for system-wide history and a real-time process");
     let daemon = Daemon::start(&format!("history {{ system_wide: true }} {EAGER}"));
-    let (client, mut app) = (daemon.client(), watched_app(&daemon));
+    let client = daemon.client();
+    let mut app = watched_app(&daemon);
     let mut explain_all = profiler();
     explain_all.arg("explain");
     for kind in ["sleep", "starve", "sleep"] {
@@ -152,7 +158,8 @@ fn causes_are_told_apart_and_grouped() {
 #[test]
 fn time_on_and_off_a_cpu_adds_up_to_the_wall_clock() {
     let daemon = Daemon::start("");
-    let (client, mut app) = (daemon.client(), Process::start(&daemon.scratch.janky("janky"), &[]));
+    let client = daemon.client();
+    let mut app = Process::start(&daemon.scratch.janky("janky"), &[]);
     let sleeper = daemon.scratch.sleeper();
     app.stall("none", 0);
     for target in [sleeper.pid(), app.pid()] {
@@ -188,7 +195,8 @@ fn time_on_and_off_a_cpu_adds_up_to_the_wall_clock() {
 #[test]
 fn a_watch_by_name_waits_for_its_process_and_survives_its_restart() {
     let daemon = Daemon::start(EAGER);
-    let (client, program) = (daemon.client(), daemon.scratch.janky("com.example.long.name"));
+    let client = daemon.client();
+    let program = daemon.scratch.janky("com.example.long.name");
     daemon.verb(&["watch", "--name", "com.example.long.name"]).ok();
     for _ in 0..2 {
         let mut app = Process::start(&program, &[]);
@@ -197,7 +205,8 @@ fn a_watch_by_name_waits_for_its_process_and_survives_its_restart() {
             (client.service.getStatus().unwrap().watches[0].pid == pid).then_some(())
         });
         sleep(WARM_UP);
-        let (lasted, ended) = (app.stall("compute", 200), Instant::now());
+        let lasted = app.stall("compute", 200);
+        let ended = Instant::now();
         drop(app);
         let explained = explain(&daemon.capture_of(client.report("jank", pid, lasted, ended)));
         assert_eq!(

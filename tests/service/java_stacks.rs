@@ -121,7 +121,8 @@ fn jit_code_that_reuses_an_address_keeps_its_own_names_and_tables() {
     let mut java = Process::ready(&build(&daemon.scratch, "java", &[]), &["jit"]);
     let capture = step_through(&daemon, &mut java, 3);
     for name in ["first", "second", "third"] {
-        let (method, leaf) = (format!("app.Main.{name}"), format!("in_{name}"));
+        let method = format!("app.Main.{name}");
+        let leaf = format!("in_{name}");
         capture.assert_whole(&["main", "reuse_one_address", &method, &leaf]);
         assert_eq!(image_of(&capture, &method), "[jit]");
     }
@@ -133,7 +134,8 @@ fn a_recovered_capture_keeps_the_names_of_jit_code_and_of_bytecode() {
     let mut daemon = Daemon::start("");
     let (program, (method, offset)) =
         (build(&daemon.scratch, "java", &[]), methods(&daemon.scratch).remove(2));
-    let (dex, offset) = (daemon.scratch.path("classes.dex"), offset.to_string());
+    let dex = daemon.scratch.path("classes.dex");
+    let offset = offset.to_string();
     let mut apps =
         [&["jit"][..], &["mapped", text(&dex), &offset]].map(|it| Process::ready(&program, it));
     let client = daemon.client();
@@ -155,7 +157,8 @@ fn a_recovered_capture_keeps_the_names_of_jit_code_and_of_bytecode() {
 fn interpreted_methods_are_named_as_dexdump_names_them_wherever_their_dex_file_is() {
     skip_unless!(IS_X86_64, "x86_64");
     let daemon = Daemon::start("");
-    let (scratch, methods) = (&daemon.scratch, methods(&daemon.scratch));
+    let scratch = &daemon.scratch;
+    let methods = methods(&daemon.scratch);
     let dex = fs::read(scratch.path("classes.dex")).unwrap();
     scratch.write("base.vdex", [&b"vdex027\0"[..], &[0; 56], &dex].concat());
     let homes = [
@@ -212,13 +215,16 @@ fn methods_in_a_large_dex_container_are_named_on_file_and_in_memory() {
 fn without_memory_a_mapped_dex_file_is_still_named_and_jit_code_ends_its_stack() {
     skip_unless!(IS_X86_64 && is_root(), "root on x86_64");
     let daemon = daemon_without_ptrace();
-    let (program, methods) = (build(&daemon.scratch, "java", &[]), methods(&daemon.scratch));
-    let (dex, offset) = (daemon.scratch.path("classes.dex"), methods[2].1.to_string());
+    let program = build(&daemon.scratch, "java", &[]);
+    let methods = methods(&daemon.scratch);
+    let dex = daemon.scratch.path("classes.dex");
+    let offset = methods[2].1.to_string();
     let record = |arguments: &[&str]| {
         // The daemon must see it start, since it cannot read its mappings either.
         let mut launcher = Command::new("sh");
         launcher.args(["-c", "read -r go; exec \"$@\"", "sh"]).arg(&program).args(arguments);
-        let (mut java, client) = (Process::spawn(&mut launcher), daemon.client());
+        let mut java = Process::spawn(&mut launcher);
+        let client = daemon.client();
         let id = client.follow(&java);
         for _ in 0..2 {
             java.go();

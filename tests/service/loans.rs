@@ -158,7 +158,8 @@ fn a_write_that_fails_at_any_step_leaves_every_node_as_it_was() {
 fn overlapping_borrowers_share_one_loan_and_every_result_records_it() {
     let device = Device::new("");
     let _daemon = device.start();
-    let (stop_first, stop_second) = (device.borrow(), device.borrow());
+    let stop_first = device.borrow();
+    let stop_second = device.borrow();
     device.verb(&stop_first).ok();
     device.profilerd().arg("--return-counters").ok();
     assert_eq!(device.nodes(), LENT);

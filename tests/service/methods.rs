@@ -12,7 +12,8 @@ use std::time::Instant;
 #[test]
 fn record_answers_at_once_and_the_capture_appears_only_when_finished() {
     let daemon = Daemon::start("");
-    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
     let service = &client.service;
     let id = service.record(split.pid(), 300).unwrap();
     client.wait_for_samples(id, 200);
@@ -45,13 +46,15 @@ fn record_answers_at_once_and_the_capture_appears_only_when_finished() {
 #[test]
 fn every_session_gets_exactly_one_callback_however_it_ends() {
     let mut daemon = Daemon::start("");
-    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
+    let client = daemon.client();
+    let program = daemon.scratch.lifecycle();
     let [sleeper, mortal] = [(); 2].map(|()| Process::ready(&program, &["family"]));
     let timed = client
         .start(&SessionConfig { pid: sleeper.pid(), durationMillis: 50, ..Default::default() })
         .unwrap();
-    let (stopped, bereaved, interrupted) =
-        (client.follow(&sleeper), client.follow(&mortal), client.follow(&sleeper));
+    let stopped = client.follow(&sleeper);
+    let bereaved = client.follow(&mortal);
+    let interrupted = client.follow(&sleeper);
     (0..3).for_each(|_| client.service.stop(stopped).unwrap());
     drop(mortal);
     let mut endings = vec![client.ending(), client.ending(), client.ending()];
@@ -86,7 +89,8 @@ fn one_callback_object_serves_session_after_session_and_goes_with_its_client() {
     let sleeper = daemon.scratch.sleeper();
     let descriptors =
         || std::fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().count();
-    let (idle, client) = (descriptors(), daemon.client());
+    let idle = descriptors();
+    let client = daemon.client();
     let config = SessionConfig {
         pid: sleeper.pid(),
         durationMillis: 1,
@@ -104,7 +108,8 @@ fn one_callback_object_serves_session_after_session_and_goes_with_its_client() {
 #[test]
 fn a_client_that_dies_or_hangs_holds_nothing_up() {
     let daemon = Daemon::start("");
-    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let sleeper = daemon.scratch.sleeper();
     for (id, signal) in [(1, Signal::SIGKILL), (2, Signal::SIGSTOP)] {
         let waiter = Process::spawn(&mut daemon.verb(&[
             "record",
@@ -152,8 +157,10 @@ fn a_tag_stays_text() {
 #[test]
 fn a_capture_is_listed_only_once_its_session_is_over() {
     let daemon = Daemon::start("limits { sessions { default: 1 ceiling: 1 } }");
-    let (client, program) = (daemon.client(), daemon.scratch.lifecycle());
-    let (service, sleeper) = (&client.service, Process::ready(&program, &["family"]));
+    let client = daemon.client();
+    let program = daemon.scratch.lifecycle();
+    let service = &client.service;
+    let sleeper = Process::ready(&program, &["family"]);
     for _ in 0..40 {
         let id = service.record(sleeper.pid(), 300).unwrap();
         service.stop(id).unwrap();
@@ -166,7 +173,8 @@ fn a_capture_is_listed_only_once_its_session_is_over() {
 #[test]
 fn an_automatic_capture_is_listed_only_once_it_is_over() {
     let daemon = Daemon::start(crate::history::EAGER);
-    let (client, sleeper) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let sleeper = daemon.scratch.sleeper();
     daemon.verb(&["watch", "-p", &sleeper.pid().to_string()]).ok();
     for _ in 0..20 {
         let id = client.report("jank", sleeper.pid(), 100, Instant::now());

@@ -7,7 +7,8 @@ use std::process::Command;
 #[test]
 fn a_terminal_shows_progress_and_ctrl_c_keeps_what_was_recorded() {
     let scratch = Scratch::new();
-    let (split, file) = (Process::start(&scratch.split(), &["120"]), scratch.path("perf.data"));
+    let split = Process::start(&scratch.split(), &["120"]);
+    let file = scratch.path("perf.data");
     let line = format!(
         "exec {} record -p {} --duration 300 -o {}",
         env!("CARGO_BIN_EXE_profiler"),
@@ -57,7 +58,8 @@ fn a_command_keeps_its_output_and_signals_and_gives_the_capture_its_name() {
 #[test]
 fn an_empty_capture_says_why_and_still_opens_in_perf() {
     let scratch = Scratch::new();
-    let (stopped, file) = (scratch.sleeper(), scratch.path("perf.data"));
+    let stopped = scratch.sleeper();
+    let file = scratch.path("perf.data");
     let said = profiler()
         .args(["record", "--duration", "0.1", "-p", &stopped.pid().to_string(), "-o"])
         .arg(&file)
@@ -85,7 +87,8 @@ fn an_unprivileged_user_profiles_their_own_threads_and_is_told_what_stops_the_re
     let mut crowd =
         Process::spawn(Command::new(&program).args(["crowd", "200"]).uid(NOBODY).gid(NOBODY));
     crowd.line();
-    let (pid, profiler) = (crowd.pid().to_string(), scratch.path("profiler"));
+    let pid = crowd.pid().to_string();
+    let profiler = scratch.path("profiler");
     let limited = |limit: &str| {
         let mut command = Command::new("prlimit");
         command

@@ -27,12 +27,14 @@ pub fn wait_for_saves(daemon: &Daemon, journal: &str, saves: u32) {
 
 /// Leaves session 1 unfinished, with the daemon and the target dead. Returns its least samples.
 fn interrupt(daemon: &mut Daemon, program: &Path) -> u64 {
-    let (client, target) = (daemon.client(), Process::start(program, &["120"]));
+    let client = daemon.client();
+    let target = Process::start(program, &["120"]);
     client.wait_for_samples(client.follow(&target), 500);
     // On a busy machine the writer lags, and the journal's next entries may be of older samples.
     let sent = || client.service.getStatus().unwrap().sessions[0].sizeBytes as u64;
     wait_for_growth(1, sent);
-    let (needed, partial) = (sent(), daemon.scratch.capture_file(1, "partial"));
+    let needed = sent();
+    let partial = daemon.scratch.capture_file(1, "partial");
     eventually("the writer", || (partial.metadata().unwrap().len() >= needed).then_some(()));
     wait_for_saves(daemon, "1.journal", 2);
     daemon.stop(Signal::SIGKILL);
@@ -70,7 +72,8 @@ fn assert_recovered(capture: &Capture) {
 #[test]
 fn the_thread_that_saves_a_session_does_not_give_way_to_a_busy_machine() {
     let daemon = Daemon::start("");
-    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
     client.wait_for_samples(client.follow(&split), 100);
     wait_for_saves(&daemon, "1.journal", 1);
     let threads = fs::read_dir(format!("/proc/{}/task", client.service.getStatus().unwrap().pid));
@@ -86,7 +89,8 @@ fn the_thread_that_saves_a_session_does_not_give_way_to_a_busy_machine() {
 #[test]
 fn a_killed_daemons_capture_comes_back_named_for_every_reader() {
     let mut daemon = Daemon::start("");
-    let (client, split) = (daemon.client(), Process::start(&daemon.scratch.split(), &["120"]));
+    let client = daemon.client();
+    let split = Process::start(&daemon.scratch.split(), &["120"]);
     let config = SessionConfig {
         pid: split.pid(),
         untilExit: true,
@@ -132,7 +136,8 @@ fn a_killed_daemons_capture_comes_back_named_for_every_reader() {
 #[test]
 fn a_power_cut_keeps_what_was_synced_and_the_old_kernels_names() {
     skip_unless!(Mounts::are_allowed() && Path::new("/dev/loop-control").exists(), "a loop device");
-    let (scratch, mounts) = (Scratch::new(), Mounts::new());
+    let scratch = Scratch::new();
+    let mounts = Mounts::new();
     // The file system commits nothing of its own accord for as long as the test runs.
     let mount = "mkdir data; mkfs.ext4 -q -E lazy_itable_init=0 disk 32M
         mount -o loop,commit=600 disk data";
@@ -234,7 +239,8 @@ fn a_program_that_has_changed_since_gives_no_names_until_its_build_is_back() {
         let build = |name, define| {
             daemon.scratch.compile("examples/workload/split.c", name, &[build_id, define])
         };
-        let (program, other) = (build("split", "-DSAME"), build("other", "-Dburn_60=burn_99"));
+        let program = build("split", "-DSAME");
+        let other = build("other", "-Dburn_60=burn_99");
         interrupt(&mut daemon, &program);
         let sampled = fs::read(&program).unwrap();
         // In place: the same inode, the same size, and the same time.
@@ -358,7 +364,8 @@ fn an_automatic_capture_that_awaits_its_seconds_after_is_recovered_with_its_hist
     let mut daemon = Daemon::start(
         "triggers { rule { kind: \"jank\" after_seconds: 60 } rule { kind: \"anr\" } }",
     );
-    let (client, mut app) = (daemon.client(), Process::start(&daemon.scratch.janky("janky"), &[]));
+    let client = daemon.client();
+    let mut app = Process::start(&daemon.scratch.janky("janky"), &[]);
     app.stall("none", 0);
     daemon.verb(&["watch", "-p", &app.pid().to_string()]).ok();
     let first = app.stall("compute", 300);

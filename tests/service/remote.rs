@@ -38,7 +38,8 @@ fn record_fetches_the_capture_intact_and_its_arguments_arrive_as_typed() {
     let host = Host::new();
     let daemon = host.plug_in("one");
     let split = Process::start(&host.0.split(), &["600"]);
-    let (pid, tag) = (split.pid().to_string(), format!("--tag={HOSTILE}"));
+    let pid = split.pid().to_string();
+    let tag = format!("--tag={HOSTILE}");
     let arguments = ["record", "-gf500", "--adb", "-p", &pid, "--duration", "1", "-oout", &tag];
     let outcome = host.profiler(&arguments).ok();
     assert!(outcome.out.is_empty() && outcome.err.contains("Stop reason: duration"));

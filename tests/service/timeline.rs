@@ -139,7 +139,8 @@ fn each_drivers_node_gives_its_gauge_in_the_right_unit() {
 
 #[test]
 fn a_busy_cpu_and_the_memory_read_as_they_are() {
-    let (scratch, status) = (Scratch::new(), std::fs::read_to_string("/proc/self/status").unwrap());
+    let scratch = Scratch::new();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let cpu = status.split("Cpus_allowed_list:").nth(1).unwrap().trim_start();
     let cpu = cpu.split(|c: char| !c.is_ascii_digit()).next().unwrap();
     let mut spin = Command::new("taskset");
@@ -188,7 +189,8 @@ fn a_node_that_hangs_costs_only_its_own_gauge_and_one_thread() {
 fn an_automatic_capture_has_the_seconds_before_and_polling_ends_with_the_watch() {
     let node = "class/kgsl/kgsl-3d0/gpuclk";
     let daemon = daemon_with(&[(node, "100000000")], FAST);
-    let (process, client) = (sleeper(None), daemon.client());
+    let process = sleeper(None);
+    let client = daemon.client();
     assert!(sleeps_of(&daemon, "timeline").is_empty());
     daemon.verb(&["watch", "-p", &process.pid().to_string()]).ok();
     // A node that cannot be read for a while leaves a hole.
@@ -219,7 +221,8 @@ fn an_automatic_capture_has_the_seconds_before_and_polling_ends_with_the_watch()
 #[test]
 fn a_flood_of_markers_is_counted_and_keeps_to_the_size_limit() {
     let mut daemon = daemon_with(&[], FAST);
-    let (process, client) = (sleeper(None), daemon.client());
+    let process = sleeper(None);
+    let client = daemon.client();
     for (file_kb, kept) in [(0, 1024..=1024), (64, 100..=400)] {
         let config = SessionConfig { pid: process.pid(), untilExit: true, ..Default::default() };
         let id = client.start(&SessionConfig { maxFileKb: file_kb, ..config }).unwrap();

@@ -24,7 +24,8 @@ fn has_psi() -> bool {
 #[test]
 fn a_burst_makes_a_handful_of_captures_and_an_anr_after_it_is_still_taken() {
     let daemon = Daemon::start("");
-    let (client, app) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let app = daemon.scratch.sleeper();
     let jank =
         Anomaly { kind: "jank".into(), pid: app.pid(), lastedMillis: 50, ..Default::default() };
     (0..10_000).for_each(|_| client.service.reportAnomaly(&jank).unwrap());
@@ -46,7 +47,8 @@ fn a_burst_makes_a_handful_of_captures_and_an_anr_after_it_is_still_taken() {
 #[test]
 fn overlapping_triggers_share_a_capture_that_is_named_for_the_gravest() {
     let daemon = Daemon::start("triggers { rule { kind: \"jank\" after_seconds: 3 } }");
-    let (client, app) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let app = daemon.scratch.sleeper();
     let ids =
         ["jank", "anr", "my-own"].map(|kind| client.report(kind, app.pid(), 10, Instant::now()));
     assert_eq!(ids, [1; 3]);
@@ -98,7 +100,8 @@ fn jank_never_pushes_an_anr_out_of_the_store() {
         rule("jank"),
         rule("anr")
     ));
-    let (client, app) = (daemon.client(), daemon.scratch.sleeper());
+    let client = daemon.client();
+    let app = daemon.scratch.sleeper();
     for kind in ["anr", "jank", "jank", "jank", "jank", "jank"] {
         daemon.capture_of(client.report(kind, app.pid(), 10, Instant::now()));
     }
@@ -122,9 +125,11 @@ fn logd_may_come_late_go_away_and_send_rubbish_and_only_the_system_is_believed()
     let scratch = Scratch::new();
     let path = scratch.path("logdr");
     let daemon = Daemon::start_in(scratch, "", &["--logd", path.to_str().unwrap()]);
-    let (app, logd) = (daemon.scratch.sleeper(), Logd::listen(&path));
+    let app = daemon.scratch.sleeper();
+    let logd = Logd::listen(&path);
     drop(logd.accept());
-    let (log, mut random) = (logd.accept(), fastrand::Rng::with_seed(1));
+    let log = logd.accept();
+    let mut random = fastrand::Rng::with_seed(1);
     for length in (0..300).chain([5120, 20_000]) {
         log.send_raw(&std::iter::repeat_with(|| random.u8(..)).take(length).collect::<Vec<_>>());
     }

@@ -14,10 +14,8 @@ fn sources(folder: &Path) -> String {
 #[test]
 fn every_heading_is_in_the_source() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let (page, sources) = (
-        fs::read_to_string(root.join("docs/troubleshooting.md")).unwrap(),
-        sources(&root.join("src")),
-    );
+    let page = fs::read_to_string(root.join("docs/troubleshooting.md")).unwrap();
+    let sources = sources(&root.join("src"));
     // A long string is continued over several lines.
     let sources: String = sources.split("\\\n").map(str::trim_start).collect();
     let lines: Vec<_> = sources

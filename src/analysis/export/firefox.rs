@@ -10,7 +10,7 @@ use fxprof_processed_profile as fx;
 use super::marks::{gauges, marks};
 use crate::analysis::catalog::{Catalog, StackId};
 use crate::analysis::profile::{is_span, Profile, Source};
-use crate::analysis::read::{is_java, Thread};
+use crate::analysis::read::{is_java, SampledThread};
 use crate::analysis::view::counts;
 use crate::model::{IntMap, Nanos, MILLISECOND};
 
@@ -36,7 +36,7 @@ pub fn write_firefox(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut in_overview = schema("Mark", None);
     in_overview.locations |= fx::MarkerLocations::TIMELINE_OVERVIEW;
     let mark = fx.register_marker_type(in_overview);
-    let mut builder = Builder {
+    let mut builder = FirefoxBuilder {
         fx,
         profile,
         categories,
@@ -113,7 +113,7 @@ impl fx::Marker for Marker {
     }
 }
 
-struct Builder<'a> {
+struct FirefoxBuilder<'a> {
     fx: fx::Profile,
     profile: &'a Profile,
     /// Native, Java and kernel.
@@ -134,10 +134,11 @@ fn timestamp(time: Nanos, source: &Source) -> Timestamp {
     Timestamp::from_nanos_since_reference(time.saturating_sub(source.start))
 }
 
-impl Builder<'_> {
-    fn thread(&mut self, thread: Thread) -> fx::ThreadHandle {
-        let (catalog, zero) = (&self.profile.catalog, Timestamp::from_nanos_since_reference(0));
-        let Thread { pid, tid, .. } = thread;
+impl FirefoxBuilder<'_> {
+    fn thread(&mut self, thread: SampledThread) -> fx::ThreadHandle {
+        let catalog = &self.profile.catalog;
+        let zero = Timestamp::from_nanos_since_reference(0);
+        let SampledThread { pid, tid, .. } = thread;
         let process =
             *self.processes.entry(pid).or_insert_with(|| self.fx.add_process("", pid, zero));
         let handle = *self
@@ -193,7 +194,8 @@ impl Builder<'_> {
                 continue;
             }
             let thread = *named.entry(sample.thread).or_insert_with(|| self.thread(sample.thread));
-            let (stack, time) = (self.stack(thread, sample.stack), timestamp(sample.time, source));
+            let stack = self.stack(thread, sample.stack);
+            let time = timestamp(sample.time, source);
             if is_span {
                 let timing = MarkerTiming::Interval(
                     timestamp(sample.time.saturating_sub(sample.period), source),
@@ -236,7 +238,8 @@ impl Builder<'_> {
                 *self.gauges.entry(format!("Gauge in {}", gauge.unit())).or_insert_with_key(
                     |kind| self.fx.register_marker_type(schema(kind, Some(gauge.unit()))),
                 );
-            let (thread, name) = (self.device(), self.fx.intern_string(gauge.name()));
+            let thread = self.device();
+            let name = self.fx.intern_string(gauge.name());
             for (time, value) in readings {
                 self.fx.add_marker(
                     thread,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use elf::file::Class;
 
-use crate::analysis::catalog::{Address, FrameId, ImageId};
+use crate::analysis::catalog::{CodeAddress, FrameId, ImageId};
 use crate::analysis::profile::Profile;
 use crate::analysis::symbols::Symbols;
 use crate::model::{ErrorKind, Result, SECOND};
@@ -52,12 +52,13 @@ impl Gmon {
         let linked = |&frame: &FrameId| {
             let is_wanted = catalog.image_of(frame) == image && !catalog[frame].is_inlined;
             match catalog[frame].address.filter(|_| is_wanted)? {
-                Address::Linked(address) => Some(address),
+                CodeAddress::Linked(address) => Some(address),
                 offset => binary.as_ref()?.linked(offset),
             }
         };
 
-        let (mut bins, mut arcs) = (BTreeMap::<u64, f64>::new(), BTreeMap::<_, f64>::new());
+        let mut bins = BTreeMap::<u64, f64>::new();
+        let mut arcs = BTreeMap::<_, f64>::new();
         let period = (profile.total.weight as f64 / profile.total.samples as f64).max(1.0);
         let ticks_in_second = (SECOND as f64 / period).round().max(1.0);
         let tick = if profile.counts_time() { SECOND as f64 / ticks_in_second } else { period };

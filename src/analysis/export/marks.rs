@@ -23,7 +23,7 @@ impl MarkKind {
 }
 
 /// A moment, where `from` is `to`, or a span. Times are on the samples' clock.
-pub struct Mark {
+pub struct ExportedMark {
     pub kind: MarkKind,
     pub name: String,
     pub from: Nanos,
@@ -34,9 +34,9 @@ pub struct Mark {
 }
 
 /// In the order of their starts.
-pub fn marks(source: &Source) -> Vec<Mark> {
+pub fn marks(source: &Source) -> Vec<ExportedMark> {
     let Some(manifest) = &source.manifest else { return Vec::new() };
-    let triggers = manifest.triggers.iter().map(|it| Mark {
+    let triggers = manifest.triggers.iter().map(|it| ExportedMark {
         kind: MarkKind::Trigger,
         name: if it.tag().is_empty() {
             it.kind().into()
@@ -48,7 +48,7 @@ pub fn marks(source: &Source) -> Vec<Mark> {
         pid: it.pid(),
         tid: it.tid(),
     });
-    let markers = manifest.timeline.markers.iter().map(|it| Mark {
+    let markers = manifest.timeline.markers.iter().map(|it| ExportedMark {
         kind: MarkKind::Marker,
         name: it.name().into(),
         from: it.monotonic_ns(),
@@ -56,7 +56,7 @@ pub fn marks(source: &Source) -> Vec<Mark> {
         pid: it.pid(),
         tid: it.tid(),
     });
-    let gaps = manifest.gaps.iter().map(|it| Mark {
+    let gaps = manifest.gaps.iter().map(|it| ExportedMark {
         kind: MarkKind::Gap,
         name: format!("{} on CPU {}", it.cause(), it.cpu()),
         from: it.from_monotonic_ns(),

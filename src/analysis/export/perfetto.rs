@@ -39,14 +39,14 @@ pub fn check_one_boot(profile: &Profile) -> Result<()> {
 pub fn write_perfetto(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut sources: Vec<_> = profile.sources.iter().collect();
     sources.sort_by_key(|source| source.start);
-    let mut trace = Trace {
+    let mut trace = TraceWriter {
         out,
         catalog: &profile.catalog,
         clocks: Vec::new(),
         tracks: HashMap::new(),
         lanes: IntMap::default(),
         counts: IntMap::default(),
-        known: Known::default(),
+        known: InternedIds::default(),
         wakeups: HashSet::new(),
     };
     let mut first = Packet { sequence_flags: Some(STATE_CLEARED), ..Packet::new() };
@@ -75,13 +75,13 @@ enum TrackKey {
 
 /// What has been interned. An id is the catalog's index, plus one.
 #[derive(Default)]
-struct Known {
+struct InternedIds {
     stacks: IntSet<StackId>,
     functions: IntSet<FunctionId>,
     images: IntSet<u64>,
 }
 
-struct Trace<'a> {
+struct TraceWriter<'a> {
     out: &'a mut dyn Write,
     catalog: &'a Catalog,
     /// The current source's: at its start, and after each suspend or step.
@@ -91,7 +91,7 @@ struct Trace<'a> {
     lanes: IntMap<u64, Nanos>,
     /// Summed periods, by CPU.
     counts: IntMap<u32, u64>,
-    known: Known,
+    known: InternedIds,
     /// Each flow's thread and time. Two captures may hold the same one.
     wakeups: HashSet<(u32, Nanos)>,
 }
@@ -100,7 +100,7 @@ fn named(name: &str) -> TrackEvent {
     TrackEvent { name: Some(name.into()), ..TrackEvent::new() }
 }
 
-impl Trace<'_> {
+impl TraceWriter<'_> {
     /// Traces that follow each other are one trace, so each packet is written as it is made.
     fn write(&mut self, packet: Packet) -> io::Result<()> {
         let packets = vec![Packet { sequence: Some(1), ..packet }];
@@ -232,7 +232,8 @@ impl Trace<'_> {
             source.samples.iter().map(|it| ((it.thread.pid, it.thread.tid), it.thread)).collect();
         for ((pid, tid), thread) in threads {
             let name = |name| Some(String::from(&catalog[name]));
-            let (signed_pid, signed_tid) = (Some(pid as i32), Some(tid as i32));
+            let signed_pid = Some(pid as i32);
+            let signed_tid = Some(tid as i32);
             self.track(TrackKey::Process(pid), |track| {
                 track.process = Some(track::Process {
                     pid: signed_pid,
@@ -252,8 +253,9 @@ impl Trace<'_> {
             })?;
         }
         for sample in &source.samples {
-            let (event, pid, tid) =
-                (&source.events[sample.event], sample.thread.pid, sample.thread.tid);
+            let event = &source.events[sample.event];
+            let pid = sample.thread.pid;
+            let tid = sample.thread.tid;
             if is_span(event) {
                 let track = self.tracks[&TrackKey::Thread(pid, tid)];
                 let floor = self.lanes.get(&track).copied().unwrap_or(0);
@@ -287,7 +289,8 @@ impl Trace<'_> {
                 ..Default::default()
             };
             let interned = self.known.intern(sample.stack, catalog).into();
-            let (perf_sample, sequence_flags) = (Some(perf_sample).into(), Some(NEEDS_STATE));
+            let perf_sample = Some(perf_sample).into();
+            let sequence_flags = Some(NEEDS_STATE);
             self.write(Packet { perf_sample, interned, sequence_flags, ..self.at(sample.time) })?;
         }
         Ok(())
@@ -317,7 +320,7 @@ impl Trace<'_> {
     }
 }
 
-impl Known {
+impl InternedIds {
     /// Whatever of the stack is new.
     fn intern(&mut self, stack: StackId, catalog: &Catalog) -> Option<proto::Interned> {
         let mut new = self.stacks.insert(stack).then(proto::Interned::new)?;
@@ -329,7 +332,8 @@ impl Known {
         let mut frames = Vec::new();
         for function in catalog[stack].iter().rev().map(|&frame| catalog.function_of(frame)) {
             let image = catalog[function].image;
-            let (id, mapping) = (function.index() as u64 + 1, image.index() as u64 + 1);
+            let id = function.index() as u64 + 1;
+            let mapping = image.index() as u64 + 1;
             if self.images.insert(mapping) {
                 let build_id = catalog[image].build_id;
                 new.build_ids.push(text(mapping, build_id.as_ref().map_or(&[], |it| it.bytes())));

@@ -7,12 +7,12 @@ use flate2::write::GzEncoder;
 use protobuf::Message;
 
 use super::proto::pprof as proto;
-use crate::analysis::catalog::{Address, Catalog, FrameId, FunctionId, ImageId, NameId};
-use crate::analysis::profile::{Profile, Tally};
+use crate::analysis::catalog::{Catalog, CodeAddress, FrameId, FunctionId, ImageId, NameId};
+use crate::analysis::profile::{Profile, SampleSum};
 use crate::analysis::view::counts;
 use crate::model::{printable, IntMap};
 
-struct Builder<'a> {
+struct PprofBuilder<'a> {
     catalog: &'a Catalog,
     out: proto::Profile,
     strings: HashMap<String, i64>,
@@ -25,7 +25,8 @@ struct Builder<'a> {
 pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let catalog = &profile.catalog;
     let (message, strings, mappings, functions, locations) = Default::default();
-    let mut builder = Builder { catalog, out: message, strings, mappings, functions, locations };
+    let mut builder =
+        PprofBuilder { catalog, out: message, strings, mappings, functions, locations };
     builder.string("");
     let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
 
@@ -46,14 +47,15 @@ pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     if let Some((frames, _)) = profile.distinct_stacks().max_by_key(|(_, tally)| tally.weight) {
         builder.mapping(catalog.image_of(frames[0]));
     }
-    let mut sums = BTreeMap::<_, Tally>::new();
+    let mut sums = BTreeMap::<_, SampleSum>::new();
     for sum in profile.sources.iter().flat_map(|source| &source.sums) {
         sums.entry((sum.thread, sum.stack)).or_default().add(sum.tally);
     }
     for ((thread, stack), tally) in sums {
         let physical = catalog[stack].split_inclusive(|&frame| !catalog[frame].is_inlined);
         let locations = physical.map(|frames| builder.location(frames)).collect();
-        let (pid, tid) = (thread.pid.to_string(), thread.tid.to_string());
+        let pid = thread.pid.to_string();
+        let tid = thread.tid.to_string();
         let labels = [
             ("process", &catalog[thread.process_name]),
             ("thread", &catalog[thread.name]),
@@ -65,8 +67,8 @@ pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             text: builder.string(text),
             ..Default::default()
         };
-        let (labels, values) =
-            (labels.map(label).into(), [tally.samples, tally.weight].map(signed).into());
+        let labels = labels.map(label).into();
+        let values = [tally.samples, tally.weight].map(signed).into();
         builder.out.samples.push(proto::Sample { locations, values, labels, ..Default::default() });
     }
     let mut packed = GzEncoder::new(out, flate2::Compression::default());
@@ -74,7 +76,7 @@ pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     packed.try_finish()
 }
 
-impl Builder<'_> {
+impl PprofBuilder<'_> {
     /// pprof prints names to a terminal as they are.
     fn string(&mut self, text: &str) -> i64 {
         self.strings.get(text).copied().unwrap_or_else(|| {
@@ -94,7 +96,7 @@ impl Builder<'_> {
         }
         let id = self.out.locations.len() as u64 + 1;
         let address = match self.catalog[holder].address {
-            Some(Address::Linked(address)) => address,
+            Some(CodeAddress::Linked(address)) => address,
             _ => 0,
         };
         let mapping = self.mapping(self.catalog.image_of(holder));
@@ -115,7 +117,8 @@ impl Builder<'_> {
         if id == next {
             let build_id =
                 self.catalog[image].build_id.map(|it| it.to_string()).unwrap_or_default();
-            let (path, build_id) = (self.string(self.catalog.path(image)), self.string(&build_id));
+            let path = self.string(self.catalog.path(image));
+            let build_id = self.string(&build_id);
             self.out.mappings.push(proto::Mapping {
                 id,
                 end: u64::MAX,
@@ -129,8 +132,10 @@ impl Builder<'_> {
     }
 
     fn line(&mut self, frame: FrameId) -> proto::Line {
-        let (catalog, next) = (self.catalog, self.out.functions.len() as u64 + 1);
-        let (function, line) = (catalog.function_of(frame), catalog[frame].line);
+        let catalog = self.catalog;
+        let next = self.out.functions.len() as u64 + 1;
+        let function = catalog.function_of(frame);
+        let line = catalog[frame].line;
         let id = *self.functions.entry((function, line.map(|it| it.file))).or_insert(next);
         if id == next {
             let name = self.string(catalog.symbol(function));

@@ -32,7 +32,8 @@ pub fn write_differential_svg(
         true => after.sources.len() as f64 / before.sources.len() as f64,
         false => after.total.weight as f64 / before.total.weight.max(1) as f64,
     };
-    let (earlier, matcher) = (fold(before, spell_across_builds), Matcher::new(profiles));
+    let earlier = fold(before, spell_across_builds);
+    let matcher = Matcher::new(profiles);
     let lines = fold(after, spell_across_builds).into_iter().map(|(line, (weight, leaf))| {
         let was = match changed.contains(&matcher.subject(leaf, &after.catalog)) {
             true => earlier.get(&line).map_or(0, |(was, _)| (*was as f64 * scale) as u64),

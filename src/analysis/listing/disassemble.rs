@@ -13,9 +13,11 @@ const ARM_PAGE_BYTES: u64 = 4096;
 /// Each instruction's addresses and text. Together they cover the extent.
 pub fn disassemble(binary: &Binary, extent: Range<u64>) -> Option<Vec<(Range<u64>, String)>> {
     let elf = binary.code.as_ref()?;
-    let (arch, place) = (elf.arch()?, elf.rest_of_segment(extent.start)?);
+    let arch = elf.arch()?;
+    let place = elf.rest_of_segment(extent.start)?;
     let code = elf.read(place.offset, extent.end - extent.start)?;
-    let (mut address, mut instructions) = (extent.start, Vec::new());
+    let mut address = extent.start;
+    let mut instructions = Vec::new();
     while address < extent.end {
         let bytes = code.get((address - extent.start) as usize..)?;
         let (length, text) = decode(arch, bytes);

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use self::disassemble::disassemble;
 pub use self::source::SourceFile;
 use super::catalog::{Catalog, FrameId, FunctionId};
-use super::profile::{Profile, Tally};
+use super::profile::{Profile, SampleSum};
 use super::shares::Shares;
 use super::symbols::{Binary, Symbols};
 use crate::model::{printable_path, ErrorKind, Result, MB};
@@ -21,9 +21,9 @@ const MAX_FUNCTION_BYTES: u64 = MB;
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
     /// Those whose leaf is here.
-    pub own: Tally,
+    pub own: SampleSum,
     /// With those in a call, inlined or not, that is made here.
-    pub total: Tally,
+    pub total: SampleSum,
 }
 
 pub struct Instruction {
@@ -60,12 +60,13 @@ impl Listing {
 
     pub fn of_stacks<'a>(
         catalog: &Catalog,
-        all_stacks: impl Iterator<Item = (&'a [FrameId], Tally)>,
+        all_stacks: impl Iterator<Item = (&'a [FrameId], SampleSum)>,
         function: FunctionId,
         symbols: &Symbols,
         source_folders: &[PathBuf],
     ) -> Result<Self> {
-        let (image, name) = (catalog[function].image, catalog.symbol(function));
+        let image = catalog[function].image;
+        let name = catalog.symbol(function);
         let refuse = |why: String| {
             ErrorKind::NotFound
                 .because(format!("cannot list {name}: {} {why}", catalog.path(image)))
@@ -91,7 +92,8 @@ impl Listing {
         })?;
 
         // Each stack's addresses in the function. A leaf elsewhere is None.
-        let (mut stacks, mut sampled) = (Vec::new(), BTreeSet::new());
+        let mut stacks = Vec::new();
+        let mut sampled = BTreeSet::new();
         for (frames, tally) in all_stacks {
             let frames = frames.iter().map(|&frame| catalog[frame]).filter(|it| !it.is_inlined);
             let addresses: Vec<_> = frames

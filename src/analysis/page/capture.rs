@@ -13,7 +13,8 @@ use crate::model::{printable, printable_path, SECOND};
 
 /// `sources` is how many the page has.
 pub fn describe(source: &Source, sources: usize, unfiltered: &Profile) -> Value {
-    let (clock, absent) = (Clock(source.start), Manifest::new());
+    let clock = Clock(source.start);
+    let absent = Manifest::new();
     let manifest = source.manifest.as_ref().unwrap_or(&absent);
     let last_sample = source.samples.last().map_or(0, |sample| sample.time);
     let end = last_sample.max(source.start.saturating_add(manifest.duration_ns()));
@@ -39,7 +40,8 @@ fn trigger_name(trigger: &Trigger) -> String {
 }
 
 fn facts(manifest: &Manifest) -> Value {
-    let (device, settings) = (&manifest.device, &manifest.settings);
+    let device = &manifest.device;
+    let settings = &manifest.settings;
     let is_session = manifest.triggers.is_empty();
     let target = manifest.target.as_ref().map(|it| format!("{} ({})", it.name(), it.pid()));
     let machine = device.architecture.as_ref().zip(device.online_cpus);

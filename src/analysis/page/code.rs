@@ -10,7 +10,7 @@ use serde_json::{json, Value};
 
 use crate::analysis::catalog::{FrameId, FunctionId};
 use crate::analysis::listing::Listing;
-use crate::analysis::profile::{Profile, Tally};
+use crate::analysis::profile::{Profile, SampleSum};
 use crate::analysis::shares::Shares;
 use crate::analysis::symbols::Symbols;
 use crate::model::{printable, IntMap, Result};
@@ -21,26 +21,26 @@ const LISTED_BY_TOTAL: usize = 15;
 const WHOLE_INSTRUCTIONS: usize = 1000;
 const CONTEXT_INSTRUCTIONS: usize = 6;
 
-pub struct Code {
-    listings: Vec<(FunctionId, Result<Excerpt>)>,
+pub struct CodeListings {
+    listings: Vec<(FunctionId, Result<CodeExcerpt>)>,
     /// Each frame's place in its function's excerpt.
     instructions: IntMap<FrameId, usize>,
 }
 
-struct Excerpt {
+struct CodeExcerpt {
     listing: Listing,
     /// The indexes of the instructions that the page gets, in order.
     kept: Vec<usize>,
 }
 
-impl Code {
+impl CodeListings {
     pub fn of_hottest(profile: &Profile, symbols: &Symbols, source_folders: &[PathBuf]) -> Self {
         let catalog = &profile.catalog;
         let frames: Vec<_> = catalog.frames().collect();
         // Only the sampled places matter here, and there are far fewer of them than of stacks.
         let list = |function| {
             let own = frames.chunks(1).filter(|it| catalog.function_of(it[0]) == function);
-            let places = own.map(|frame| (frame, Tally::of(1)));
+            let places = own.map(|frame| (frame, SampleSum::of(1)));
             (function, Listing::of_stacks(catalog, places, function, symbols, source_folders))
         };
         let listings: Vec<_> = hottest(profile).into_par_iter().map(list).collect();
@@ -61,7 +61,7 @@ impl Code {
             let kept = surroundings(places.iter().map(|it| it.1), listing.instructions.len());
             let renumbered = |&(id, index)| (id, kept.partition_point(|&it| it < index));
             instructions.extend(places.iter().map(renumbered));
-            Excerpt { listing, kept }
+            CodeExcerpt { listing, kept }
         };
         let listings = listings.into_iter().map(|(it, listing)| (it, listing.map(&mut excerpt)));
         Self { listings: listings.collect(), instructions }
@@ -73,10 +73,10 @@ impl Code {
     }
 
     pub fn listings(&self, number_of: impl Fn(FunctionId) -> Option<u32>) -> Value {
-        let listing = |(function, excerpt): &(_, Result<Excerpt>)| {
+        let listing = |(function, excerpt): &(_, Result<CodeExcerpt>)| {
             let mut listing = excerpt.as_ref().map_or_else(
                 |why| json!({ "note": printable(&why.message), "lines": [], "instructions": [] }),
-                Excerpt::describe,
+                CodeExcerpt::describe,
             );
             listing["function"] = json!(number_of(*function));
             listing
@@ -109,7 +109,7 @@ fn surroundings(sampled: impl Iterator<Item = usize>, count: usize) -> Vec<usize
     sampled.flat_map(around).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-impl Excerpt {
+impl CodeExcerpt {
     fn describe(&self) -> Value {
         let Listing { files, instructions, .. } = &self.listing;
         let lines: Vec<_> =

@@ -4,11 +4,11 @@ use std::hash::Hash;
 
 use serde_json::{json, Value};
 
-use super::code::Code;
-use super::pack::Column;
+use super::code::CodeListings;
+use super::pack::PackedColumn;
 use crate::analysis::catalog::{Catalog, FunctionId, ImageId, StackId};
 use crate::analysis::profile::{is_timer, Profile, Source};
-use crate::analysis::read::Thread;
+use crate::analysis::read::SampledThread;
 use crate::explain::State;
 use crate::model::{printable, IntMap};
 
@@ -38,7 +38,7 @@ impl<T: Copy + Eq + Hash> Numbering<T> {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Node {
+struct StackNode {
     parent: u32,
     function: u32,
     is_inlined: bool,
@@ -50,26 +50,26 @@ pub struct Columns<'a> {
     events: Numbering<&'a str>,
     first_event: u32,
     /// With the index of its source.
-    threads: Numbering<(usize, Thread)>,
+    threads: Numbering<(usize, SampledThread)>,
     functions: Numbering<FunctionId>,
     /// Without the root, so a node's number is one more than here.
-    nodes: Numbering<Node>,
+    nodes: Numbering<StackNode>,
     leaves: IntMap<StackId, u32>,
     sample_count: usize,
     truncated_stacks: u64,
     /// In the order of `unpack.js`.
-    node_columns: [Column; 4],
-    sample_columns: [Column; 6],
+    node_columns: [PackedColumn; 4],
+    sample_columns: [PackedColumn; 6],
 }
 
 impl<'a> Columns<'a> {
-    pub fn of(profile: &'a Profile, code: &Code) -> Self {
+    pub fn of(profile: &'a Profile, code: &CodeListings) -> Self {
         let mut columns = Self::default();
         for (index, source) in profile.sources.iter().enumerate() {
             columns.add_source(index, source, profile, code);
         }
         columns.first_event = columns.events.number(&profile.event);
-        let nodes = [Node::default()].into_iter().chain(columns.nodes.items.iter().copied());
+        let nodes = [StackNode::default()].into_iter().chain(columns.nodes.items.iter().copied());
         for (number, it) in (0..).zip(nodes) {
             let values = [number - it.parent, it.function, it.is_inlined.into(), it.instruction];
             push_row(&mut columns.node_columns, values.map(u64::from));
@@ -77,7 +77,13 @@ impl<'a> Columns<'a> {
         columns
     }
 
-    fn add_source(&mut self, index: usize, source: &'a Source, profile: &'a Profile, code: &Code) {
+    fn add_source(
+        &mut self,
+        index: usize,
+        source: &'a Source,
+        profile: &'a Profile,
+        code: &CodeListings,
+    ) {
         // Files may spell the chosen event differently, as `cycles` and `cpu-cycles:u`.
         let name =
             |event| if event == source.event { &profile.event } else { &source.events[event] };
@@ -102,13 +108,13 @@ impl<'a> Columns<'a> {
         self.sample_count += source.samples.len();
     }
 
-    fn leaf(&mut self, stack: StackId, catalog: &Catalog, code: &Code) -> u32 {
+    fn leaf(&mut self, stack: StackId, catalog: &Catalog, code: &CodeListings) -> u32 {
         *self.leaves.entry(stack).or_insert_with(|| {
             catalog[stack].iter().rev().fold(0, |parent, &frame| {
                 let function = self.functions.number(catalog.function_of(frame));
-                let (is_inlined, instruction) =
-                    (catalog[frame].is_inlined, code.instruction(frame));
-                1 + self.nodes.number(Node { parent, function, is_inlined, instruction })
+                let is_inlined = catalog[frame].is_inlined;
+                let instruction = code.instruction(frame);
+                1 + self.nodes.number(StackNode { parent, function, is_inlined, instruction })
             })
         })
     }
@@ -129,11 +135,12 @@ impl<'a> Columns<'a> {
             let is_time = is_span || is_timer(name);
             json!({ "name": printable(name), "activity": activity, "isTime": is_time })
         };
-        let thread = |(capture, it): &(usize, Thread)| {
+        let thread = |(capture, it): &(usize, SampledThread)| {
             let [name, process] = [it.name, it.process_name].map(|name| printable(&catalog[name]));
             json!({ "capture": capture, "pid": it.pid, "tid": it.tid, "name": name, "process": process })
         };
-        let (functions, mut images) = (&self.functions.items, Numbering::<ImageId>::default());
+        let functions = &self.functions.items;
+        let mut images = Numbering::<ImageId>::default();
         let names: Value = functions.iter().map(|&it| printable(catalog.symbol(it))).collect();
         let owners: Value = functions.iter().map(|&it| images.number(catalog[it].image)).collect();
         json!({
@@ -148,11 +155,11 @@ impl<'a> Columns<'a> {
         })
     }
 
-    pub fn in_order(&self) -> impl Iterator<Item = &Column> {
+    pub fn in_order(&self) -> impl Iterator<Item = &PackedColumn> {
         self.node_columns.iter().chain(&self.sample_columns)
     }
 }
 
-fn push_row<const N: usize>(columns: &mut [Column; N], values: [u64; N]) {
+fn push_row<const N: usize>(columns: &mut [PackedColumn; N], values: [u64; N]) {
     columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
 }

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use serde_json::{json, Value};
 
-use self::code::Code;
+use self::code::CodeListings;
 use self::columns::Columns;
 use super::profile::{Profile, Source};
 use super::symbols::Symbols;
@@ -49,7 +49,7 @@ pub fn write_page(
     source_folders: &[PathBuf],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let code = Code::of_hottest(profile, symbols, source_folders);
+    let code = CodeListings::of_hottest(profile, symbols, source_folders);
     let columns = Columns::of(profile, &code);
     let capture = |source: &Source| capture::describe(source, profile.sources.len(), unfiltered);
     let skipped = profile.skipped.iter().map(|(_, why)| format!("skipped: {why}"));

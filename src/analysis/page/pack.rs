@@ -9,9 +9,9 @@ use serde_json::Value;
 const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 #[derive(Default)]
-pub struct Column(Vec<u8>);
+pub struct PackedColumn(Vec<u8>);
 
-impl Column {
+impl PackedColumn {
     pub fn push(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.0.push(value as u8 | 0x80);
@@ -21,7 +21,10 @@ impl Column {
     }
 }
 
-pub fn pack<'a>(header: &Value, columns: impl Iterator<Item = &'a Column>) -> io::Result<String> {
+pub fn pack<'a>(
+    header: &Value,
+    columns: impl Iterator<Item = &'a PackedColumn>,
+) -> io::Result<String> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(4));
     gzip.write_all(format!("{header}\n").as_bytes())?;
     for column in columns {

@@ -2,7 +2,7 @@
 
 use serde_json::{json, Value};
 
-use crate::analysis::export::marks::{marks, Mark};
+use crate::analysis::export::marks::{marks, ExportedMark};
 use crate::analysis::profile::Source;
 use crate::model::proto::manifest::{Gauge, Timeline};
 use crate::model::{printable, Nanos, MILLISECOND};
@@ -23,7 +23,7 @@ impl Clock {
 
 pub fn describe(source: &Source, timeline: &Timeline) -> Value {
     let clock = Clock(source.start);
-    let mark = |it: &Mark| {
+    let mark = |it: &ExportedMark| {
         let mut mark = clock.span(it.from, it.to);
         mark["name"] = json!(printable(&it.name));
         mark["kind"] = json!(it.kind.label());

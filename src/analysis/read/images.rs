@@ -11,7 +11,7 @@ use super::record::RawMapping;
 use super::symbols::{self, CatalogedSymbols};
 use super::{local, Parsed};
 use crate::analysis::build_id::BuildId;
-use crate::analysis::catalog::{self, Address, Catalog, Frame, FrameId, Function, ImageId};
+use crate::analysis::catalog::{self, Catalog, CodeAddress, Frame, FrameId, Function, ImageId};
 use crate::capture::format::TRUNCATED;
 use crate::image::KernelSymbols;
 use crate::image::Symbol;
@@ -23,15 +23,15 @@ const KERNEL: &[u8] = b"[kernel.kallsyms]";
 const MAX_CACHED_ADDRESSES: usize = 900_000;
 
 #[derive(Default)]
-struct Image {
+struct RecordedImage {
     symbols: Option<CatalogedSymbols>,
     build_id: Option<BuildId>,
     /// Set once the file on disk has been tried.
     is_rebuilt: Option<bool>,
 }
 
-pub struct Images {
-    by_path: HashMap<Box<[u8]>, Image>,
+pub struct RecordedImages {
+    by_path: HashMap<Box<[u8]>, RecordedImage>,
     kernel: AddressSpace,
     /// For the kernel's own code only: a module may since have moved.
     running_kernel: Option<(Range<u64>, KernelSymbols)>,
@@ -42,9 +42,9 @@ pub struct Images {
     keeps_addresses: bool,
 }
 
-impl Images {
+impl RecordedImages {
     pub(super) fn new(file: &PerfFile, keeps_addresses: bool) -> Parsed<Self> {
-        let mut by_path = HashMap::<Box<[u8]>, Image>::new();
+        let mut by_path = HashMap::<Box<[u8]>, RecordedImage>::new();
         for (path, table) in symbols::embedded(file)? {
             by_path.entry(path.into()).or_default().symbols = Some(table.into());
         }
@@ -62,10 +62,11 @@ impl Images {
     /// A JIT may list its functions in `perf-PID.map`, which no record maps: each function
     /// becomes a mapping of that process.
     pub fn listed_code(&self) -> IntMap<u32, AddressSpace> {
-        let listed = |path: &[u8], image: &Image| {
+        let listed = |path: &[u8], image: &RecordedImage| {
             let name = std::str::from_utf8(basename(path)).ok()?;
             let pid = name.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok()?;
-            let (mut space, file) = (AddressSpace::default(), Arc::new(MappedFile::named(path)));
+            let mut space = AddressSpace::default();
+            let file = Arc::new(MappedFile::named(path));
             for Range { start, end } in
                 image.symbols.as_ref()?.table.symbols().iter().map(Symbol::range)
             {
@@ -146,12 +147,14 @@ impl Images {
                 code.contains(&address).then(|| symbols.symbols_at(&[address]).pop())??;
             Some(catalog.name(demangle(&symbol.name)))
         });
-        let (is_named, offset) = (symbol.is_some(), mapping.file_offset(address));
+        let is_named = symbol.is_some();
+        let offset = mapping.file_offset(address);
         let symbol = symbol.unwrap_or_else(|| {
             catalog.name([basename(path), format!("[+{offset:x}]").as_bytes()].concat())
         });
         let known = self.by_path.get(path);
-        let (path, build_id) = (catalog.name(image_path(path)), known.and_then(|it| it.build_id));
+        let path = catalog.name(image_path(path));
+        let build_id = known.and_then(|it| it.build_id);
         let image = catalog.image(catalog::Image { path, build_id });
         if known.is_some_and(|it| it.is_rebuilt == Some(true)) {
             self.rebuilt.insert(image);
@@ -161,7 +164,7 @@ impl Images {
         let address = (self.keeps_addresses && !in_kernel).then(|| {
             let symbols = known.and_then(|it| it.symbols.as_ref());
             let linked = symbols.and_then(|it| it.table.placement.translate(mapping, address));
-            linked.map_or(Address::FileOffset(offset), Address::Linked)
+            linked.map_or(CodeAddress::FileOffset(offset), CodeAddress::Linked)
         });
         catalog.frame(Frame { address, ..Frame::of(function) })
     }
@@ -210,6 +213,7 @@ fn basename(path: &[u8]) -> &[u8] {
 }
 
 fn mapping(raw: &RawMapping) -> Mapping {
-    let (end, file) = (raw.start.saturating_add(raw.length), MappedFile::named(raw.path));
+    let end = raw.start.saturating_add(raw.length);
+    let file = MappedFile::named(raw.path);
     Mapping { start: raw.start, end, offset: raw.offset, file: Arc::new(file) }
 }

@@ -22,7 +22,7 @@ const INTERPRETER: [&str; 14] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum FrameRole {
     Java,
     Interpreter,
     Other,
@@ -38,25 +38,25 @@ pub fn is_java(image: &str) -> bool {
         || is_simpleperfs.iter().any(|part| image.contains(part))
 }
 
-fn role(frame: FrameId, catalog: &Catalog) -> Role {
+fn role(frame: FrameId, catalog: &Catalog) -> FrameRole {
     let symbol = catalog.symbol(catalog.function_of(frame));
     let image = catalog.path(catalog.image_of(frame));
     // A template's name comes after its return type.
     let name = ["void ", "bool "].iter().find_map(|it| symbol.strip_prefix(it)).unwrap_or(symbol);
     let is_libart = MappedFile::named(image.as_bytes()).is_libart();
     if is_libart && INTERPRETER.iter().any(|start| name.starts_with(start)) {
-        Role::Interpreter
+        FrameRole::Interpreter
     } else if is_java(image) {
-        Role::Java
+        FrameRole::Java
     } else {
-        Role::Other
+        FrameRole::Other
     }
 }
 
 pub struct Folder {
     /// Another recorder's own time by function stays as that recorder reports it.
     keeps_leaf: bool,
-    roles: IntMap<FrameId, Role>,
+    roles: IntMap<FrameId, FrameRole>,
 }
 
 impl Folder {
@@ -66,14 +66,16 @@ impl Folder {
 
     /// Removes each run of interpreter frames that has a Java frame at either end.
     pub fn fold(&mut self, frames: &mut Vec<FrameId>, catalog: &Catalog) {
-        let (mut kept, mut run, mut follows_java) = (0, 0, false);
+        let mut kept = 0;
+        let mut run = 0;
+        let mut follows_java = false;
         for index in 0..frames.len() {
             let frame = frames[index];
             match *self.roles.entry(frame).or_insert_with(|| role(frame, catalog)) {
-                Role::Interpreter if follows_java => continue,
-                Role::Interpreter => run += usize::from(index > 0 || !self.keeps_leaf),
-                Role::Java => (kept, run, follows_java) = (kept - run, 0, true),
-                Role::Other => (run, follows_java) = (0, false),
+                FrameRole::Interpreter if follows_java => continue,
+                FrameRole::Interpreter => run += usize::from(index > 0 || !self.keeps_leaf),
+                FrameRole::Java => (kept, run, follows_java) = (kept - run, 0, true),
+                FrameRole::Other => (run, follows_java) = (0, false),
             }
             frames[kept] = frame;
             kept += 1;
@@ -91,7 +93,8 @@ fn interpreter_frames_go_only_beside_java_and_the_runtimes_own_work_stays() {
         let mut frames: Vec<_> = (stack.split(' '))
             .map(|name| {
                 let image = if name.contains('.') { "/app/base.apk" } else { "/lib/libart.so" };
-                let (symbol, path) = (catalog.name(name), catalog.name(image));
+                let symbol = catalog.name(name);
+                let path = catalog.name(image);
                 let image = catalog.image(Image { path, build_id: None });
                 let function = catalog.function(Function { symbol, image, is_named: true });
                 catalog.frame(Frame::of(function))

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use linux_perf_data::UserRecordType;
 
-use super::{Fields, Flaw, Parsed};
+use super::{Flaw, Parsed, SampleFields};
 use crate::capture::format::{feature, HEADER_BYTES, MAGIC};
 
 const PIPE_HEADER_BYTES: u64 = 16;
@@ -23,34 +23,34 @@ pub struct EventEntry {
 }
 
 #[derive(Clone, Copy)]
-struct Section {
+struct FileSection {
     offset: u64,
     size: u64,
 }
 
-struct Source<'a> {
+struct FileBytes<'a> {
     file: &'a File,
     length: u64,
 }
 
-impl Source<'_> {
-    fn within(&self, section: Section) -> Parsed<Section> {
+impl FileBytes<'_> {
+    fn within(&self, section: FileSection) -> Parsed<FileSection> {
         let fits = section.offset.checked_add(section.size).is_some_and(|end| end <= self.length);
         fits.then_some(section).ok_or(Flaw::Cut)
     }
 
-    fn section(&self, fields: &mut Fields) -> Parsed<Section> {
+    fn section(&self, fields: &mut SampleFields) -> Parsed<FileSection> {
         let (offset, size) = fields.u64().zip(fields.u64()).ok_or(Flaw::Cut)?;
-        self.within(Section { offset, size })
+        self.within(FileSection { offset, size })
     }
 
     /// Sections do not overlap, so theirs is no more memory than the file's length.
-    fn claim(&self, claimed: &mut u64, section: Section) -> Parsed<Section> {
+    fn claim(&self, claimed: &mut u64, section: FileSection) -> Parsed<FileSection> {
         *claimed += section.size;
         (*claimed <= self.length).then_some(section).ok_or(Flaw::damaged("its sections overlap"))
     }
 
-    fn read(&self, section: Section) -> Parsed<Vec<u8>> {
+    fn read(&self, section: FileSection) -> Parsed<Vec<u8>> {
         let mut bytes = vec![0; self.within(section)?.size as usize];
         self.file.read_exact_at(&mut bytes, section.offset)?;
         Ok(bytes)
@@ -59,9 +59,9 @@ impl Source<'_> {
 
 /// Leaves the reader at the start.
 pub(super) fn check(reader: &mut BufReader<File>) -> Parsed<Vec<EventEntry>> {
-    let source = Source { file: reader.get_ref(), length: reader.get_ref().metadata()?.len() };
-    let header = source.read(Section { offset: 0, size: HEADER_BYTES.min(source.length) })?;
-    let mut header = Fields(&header);
+    let source = FileBytes { file: reader.get_ref(), length: reader.get_ref().metadata()?.len() };
+    let header = source.read(FileSection { offset: 0, size: HEADER_BYTES.min(source.length) })?;
+    let mut header = SampleFields(&header);
     if header.bytes(8) != Some(MAGIC) {
         return Err(Flaw::Foreign);
     }
@@ -89,12 +89,12 @@ pub(super) fn check(reader: &mut BufReader<File>) -> Parsed<Vec<EventEntry>> {
 
     let mut claimed = 0;
     let size = features.len() as u64 * SECTION_BYTES;
-    let table = source.read(Section { offset: data.offset + data.size, size })?;
-    let mut table = Fields(&table);
+    let table = source.read(FileSection { offset: data.offset + data.size, size })?;
+    let mut table = SampleFields(&table);
     for bit in features {
         let section = source.claim(&mut claimed, source.section(&mut table)?)?;
         if bit == feature::EVENT_NAMES {
-            check_event_names(Fields(&source.read(section)?))
+            check_event_names(SampleFields(&source.read(section)?))
                 .ok_or(Flaw::damaged("its event descriptions"))?;
         }
     }
@@ -104,10 +104,11 @@ pub(super) fn check(reader: &mut BufReader<File>) -> Parsed<Vec<EventEntry>> {
     }
     let mut events = Vec::new();
     for entry in source.read(attributes)?.chunks_exact(entry_bytes as usize) {
-        let ids = source.section(&mut Fields(&entry[entry.len() - SECTION_BYTES as usize..]))?;
+        let ids =
+            source.section(&mut SampleFields(&entry[entry.len() - SECTION_BYTES as usize..]))?;
         let ids = source.read(source.claim(&mut claimed, ids)?)?;
-        let mut ids = Fields(&ids);
-        let read_format = Fields(&entry[READ_FORMAT_OFFSET..]).u64().unwrap_or(0);
+        let mut ids = SampleFields(&ids);
+        let read_format = SampleFields(&entry[READ_FORMAT_OFFSET..]).u64().unwrap_or(0);
         events.push(EventEntry { ids: std::iter::from_fn(|| ids.u64()).collect(), read_format });
     }
 
@@ -116,18 +117,20 @@ pub(super) fn check(reader: &mut BufReader<File>) -> Parsed<Vec<EventEntry>> {
     Ok(events)
 }
 
-fn check_event_names(mut fields: Fields) -> Option<()> {
-    let (events, attribute_bytes) = (fields.u32()?, fields.u32()?);
+fn check_event_names(mut fields: SampleFields) -> Option<()> {
+    let events = fields.u32()?;
+    let attribute_bytes = fields.u32()?;
     for _ in 0..events {
         fields.bytes(attribute_bytes.into())?;
-        let (ids, name_bytes) = (fields.u32()?, fields.u32()?);
+        let ids = fields.u32()?;
+        let name_bytes = fields.u32()?;
         fields.bytes(u64::from(name_bytes) + u64::from(ids) * 8)?;
     }
     Some(())
 }
 
 /// The records must fill their section exactly.
-fn check_records(reader: &mut BufReader<File>, data: Section) -> Parsed<()> {
+fn check_records(reader: &mut BufReader<File>, data: FileSection) -> Parsed<()> {
     let is = |kind: u32, wanted: UserRecordType| kind == wanted.record_type().0;
     reader.seek(std::io::SeekFrom::Start(data.offset))?;
     let mut left = data.size;
@@ -135,7 +138,9 @@ fn check_records(reader: &mut BufReader<File>, data: Section) -> Parsed<()> {
         let mut word = [0; 8];
         reader.read_exact(&mut word)?;
         let header = u64::from_le_bytes(word);
-        let (kind, mut size, mut consumed) = (header as u32, header >> 48, RECORD_HEADER_BYTES);
+        let kind = header as u32;
+        let mut size = header >> 48;
+        let mut consumed = RECORD_HEADER_BYTES;
         if is(kind, UserRecordType::PERF_COMPRESSED) || is(kind, UserRecordType::PERF_COMPRESSED2) {
             return Err(Flaw::Unsupported("has compressed records; record without -z".into()));
         }

@@ -20,7 +20,7 @@ use protobuf::Message;
 pub use self::demangle::demangle;
 use self::events::Events;
 pub use self::images::rebuilt_note;
-use self::images::Images;
+use self::images::RecordedImages;
 pub use self::java::is_java;
 use self::java::Folder;
 pub use self::local::places;
@@ -32,7 +32,7 @@ use crate::model::{printable, printable_path, Error, ErrorKind, Nanos, Result, M
 
 /// A thread under the names that it and its process had at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Thread {
+pub struct SampledThread {
     pub pid: u32,
     pub tid: u32,
     pub name: NameId,
@@ -40,11 +40,11 @@ pub struct Thread {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Sample {
+pub struct FileSample {
     /// On the recording's clock, which is the monotonic one in a capture. Zero if it has none.
     pub time: Nanos,
     pub cpu: Option<u32>,
-    pub thread: Thread,
+    pub thread: SampledThread,
     /// An index into `Recording::events`.
     pub event: usize,
     /// How many events the sample stands for: nanoseconds, for `cpu-clock`.
@@ -126,7 +126,7 @@ impl From<std::io::Error> for Flaw {
 
 type Parsed<T> = std::result::Result<T, Flaw>;
 
-pub struct Recording {
+pub struct RecordedFile {
     path: PathBuf,
     reader: PerfFileReader<BufReader<File>>,
     events: Events,
@@ -137,7 +137,7 @@ pub struct Recording {
     pub keeps_addresses: bool,
 }
 
-impl Recording {
+impl RecordedFile {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             // Opening a pipe would wait for its writer, and it could not be read twice.
@@ -195,14 +195,15 @@ impl Recording {
         self,
         catalog: &mut Catalog,
         progress: &dyn Fn(u64),
-        mut visit: impl FnMut(Sample),
+        mut visit: impl FnMut(FileSample),
     ) -> Result<Summary> {
         let Self { path, reader, events, manifest, shows_art_frames, keeps_addresses } = self;
         let folder = (!shows_art_frames).then(|| Folder::new(manifest.is_none()));
         let PerfFileReader { mut perf_file, mut record_iter } = reader;
         let read = || {
-            let images = Images::new(&perf_file, keeps_addresses)?;
-            let (mut replay, mut untold) = (Replay::new(events, images, folder, catalog), 0);
+            let images = RecordedImages::new(&perf_file, keeps_addresses)?;
+            let mut replay = Replay::new(events, images, folder, catalog);
+            let mut untold = 0;
             while let Some(record) =
                 record_iter.next_record(&mut perf_file).map_err(Flaw::damaged)?
             {
@@ -235,9 +236,9 @@ fn manifest(file: &PerfFile) -> Parsed<Option<Manifest>> {
 
 /// Little-endian fields, taken from the front.
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a [u8]);
+struct SampleFields<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> SampleFields<'a> {
     fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         let taken;
         (taken, self.0) = self.0.split_at_checked(usize::try_from(count).ok()?)?;

@@ -8,7 +8,7 @@ use linux_perf_data::linux_perf_event_reader::{
     CpuMode, PerfEventAttr, ReadFormat, RecordType, SampleFormat, SamplingPolicy,
 };
 
-use super::Fields;
+use super::SampleFields;
 use crate::model::Nanos;
 
 /// simpleperf's protection bit for JIT code, whose symbols have run-time addresses.
@@ -23,7 +23,7 @@ pub struct Encoding {
 }
 
 pub enum Record<'a> {
-    Sample(RawSample<'a>),
+    Sample(StoredSample<'a>),
     Map(RawMapping<'a>),
     Name {
         pid: u32,
@@ -44,7 +44,7 @@ pub enum Record<'a> {
     Other,
 }
 
-pub struct RawSample<'a> {
+pub struct StoredSample<'a> {
     pub address: Option<u64>,
     pub in_kernel: bool,
     pub pid: u32,
@@ -76,7 +76,7 @@ pub fn decode<'a>(
     body: &'a [u8],
     encoding: &Encoding,
 ) -> Option<Record<'a>> {
-    let mut fields = Fields(body);
+    let mut fields = SampleFields(body);
     Some(match kind {
         RecordType::SAMPLE => Record::Sample(sample(fields, misc, encoding)?),
         RecordType::MMAP | RecordType::MMAP2 => Record::Map(mapping(fields, kind, misc)?),
@@ -105,23 +105,33 @@ fn in_kernel(misc: u16) -> bool {
     CpuMode::from_misc(misc) == CpuMode::Kernel
 }
 
-fn mapping(mut fields: Fields<'_>, kind: RecordType, misc: u16) -> Option<RawMapping<'_>> {
-    let (pid, _tid) = (fields.u32()?, fields.u32()?);
-    let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
-    let (mut build_id, mut is_jit) = (None, false);
+fn mapping(mut fields: SampleFields<'_>, kind: RecordType, misc: u16) -> Option<RawMapping<'_>> {
+    let pid = fields.u32()?;
+    let _tid = fields.u32()?;
+    let start = fields.u64()?;
+    let length = fields.u64()?;
+    let offset = fields.u64()?;
+    let mut build_id = None;
+    let mut is_jit = false;
     if kind == RecordType::MMAP2 {
         let identity = fields.bytes(24)?;
         if misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
             build_id = Some(identity[4..].get(..identity[0].into())?);
         }
-        let (protection, _flags) = (fields.u32()?, fields.u32()?);
+        let protection = fields.u32()?;
+        let _flags = fields.u32()?;
         is_jit = protection & PROT_JIT_SYMBOLS != 0;
     }
-    let (in_kernel, path) = (in_kernel(misc), fields.string());
+    let in_kernel = in_kernel(misc);
+    let path = fields.string();
     Some(RawMapping { pid, in_kernel, start, length, offset, path, build_id, is_jit })
 }
 
-fn sample<'a>(mut fields: Fields<'a>, misc: u16, encoding: &Encoding) -> Option<RawSample<'a>> {
+fn sample<'a>(
+    mut fields: SampleFields<'a>,
+    misc: u16,
+    encoding: &Encoding,
+) -> Option<StoredSample<'a>> {
     let Encoding { attribute, read_format } = encoding;
     let has = |field| attribute.sample_format.contains(field);
     let mut word = |field| if has(field) { fields.u64().map(Some) } else { Some(None) };
@@ -149,11 +159,13 @@ fn sample<'a>(mut fields: Fields<'a>, misc: u16, encoding: &Encoding) -> Option<
     // simpleperf keeps the format after unwinding, and zeroes the registers' ABI.
     let has_stack_copy = has(SampleFormat::REGS_USER | SampleFormat::STACK_USER)
         && (has(SampleFormat::BRANCH_STACK) || fields.u64()? != 0);
-    let (pid, tid, in_kernel) = (task as u32, (task >> 32) as u32, in_kernel(misc));
-    Some(RawSample { address, in_kernel, pid, tid, time, cpu, period, chain, has_stack_copy })
+    let pid = task as u32;
+    let tid = (task >> 32) as u32;
+    let in_kernel = in_kernel(misc);
+    Some(StoredSample { address, in_kernel, pid, tid, time, cpu, period, chain, has_stack_copy })
 }
 
-fn skip_counter_values(fields: &mut Fields, format: u64) -> Option<()> {
+fn skip_counter_values(fields: &mut SampleFields, format: u64) -> Option<()> {
     let words = |mask: u64| u64::from((format & mask).count_ones());
     let counters = if words(ReadFormat::GROUP.bits()) == 1 { fields.u64()? } else { 1 };
     let times = words((ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING).bits());

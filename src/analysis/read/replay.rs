@@ -4,17 +4,17 @@ use linux_perf_data::linux_perf_event_reader::constants::{PERF_CONTEXT_KERNEL, P
 use linux_perf_data::{PerfFileRecord, UserRecordType};
 
 use super::events::Events;
-use super::images::Images;
+use super::images::RecordedImages;
 use super::java::Folder;
-use super::record::{decode, RawSample, Record};
-use super::{Fields, Flaw, Parsed, Sample, Summary, Thread};
+use super::record::{decode, Record, StoredSample};
+use super::{FileSample, Flaw, Parsed, SampleFields, SampledThread, Summary};
 use crate::analysis::catalog::{Catalog, FrameId, NameId};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{AddressSpace, IntMap};
 
 pub struct Replay<'a> {
     events: Events,
-    images: Images,
+    images: RecordedImages,
     folder: Option<Folder>,
     /// Until then there is nothing to fold.
     has_mapped_art: bool,
@@ -25,7 +25,7 @@ pub struct Replay<'a> {
     thread_names: IntMap<u32, NameId>,
     frames: Vec<FrameId>,
     /// For a wall-clock event: each thread's last sample, whose period the next one decides.
-    held: IntMap<u32, Sample>,
+    held: IntMap<u32, FileSample>,
     samples: Vec<u64>,
     lost: u64,
     lost_in_all: u64,
@@ -35,7 +35,7 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(
         events: Events,
-        images: Images,
+        images: RecordedImages,
         folder: Option<Folder>,
         catalog: &'a mut Catalog,
     ) -> Self {
@@ -62,13 +62,13 @@ impl<'a> Replay<'a> {
     pub(super) fn apply(
         &mut self,
         record: PerfFileRecord,
-        visit: &mut impl FnMut(Sample),
+        visit: &mut impl FnMut(FileSample),
     ) -> Parsed<u64> {
         let record = match record {
             PerfFileRecord::EventRecord { record, .. } => record,
             PerfFileRecord::UserRecord(record) => {
                 if record.record_type == UserRecordType::SIMPLEPERF_EVENT_ID {
-                    self.add_event_ids(Fields(&record.data.as_slice()));
+                    self.add_event_ids(SampleFields(&record.data.as_slice()));
                 }
                 return Ok(0);
             }
@@ -107,30 +107,31 @@ impl<'a> Replay<'a> {
     }
 
     /// simpleperf lists the events that it opened after writing the header: a count, then pairs.
-    fn add_event_ids(&mut self, mut fields: Fields) {
+    fn add_event_ids(&mut self, mut fields: SampleFields) {
         fields.u64();
         while let Some((event, id)) = fields.u64().zip(fields.u64()) {
             self.events.add_id(id, event as usize);
         }
     }
 
-    fn sample(&mut self, raw: &RawSample, event: usize, visit: &mut impl FnMut(Sample)) {
+    fn sample(&mut self, raw: &StoredSample, event: usize, visit: &mut impl FnMut(FileSample)) {
         self.name_frames(raw);
         let name = |tid| self.thread_names.get(&tid).copied().unwrap_or(NameId::UNKNOWN);
-        let RawSample { pid, tid, time, cpu, period, .. } = *raw;
-        let thread = Thread { pid, tid, name: name(tid), process_name: name(pid) };
-        let (time, stack) = (time.unwrap_or(0), self.catalog.stack(&self.frames));
-        let sample = Sample { time, cpu, thread, event, period, stack };
+        let StoredSample { pid, tid, time, cpu, period, .. } = *raw;
+        let thread = SampledThread { pid, tid, name: name(tid), process_name: name(pid) };
+        let time = time.unwrap_or(0);
+        let stack = self.catalog.stack(&self.frames);
+        let sample = FileSample { time, cpu, thread, event, period, stack };
         if !self.events.wall_clock {
             self.samples[event] += 1;
             visit(sample);
         } else if let Some(last) = self.held.insert(tid, sample) {
             self.samples[0] += 1;
-            visit(Sample { event: 0, period: time.saturating_sub(last.time).max(1), ..last });
+            visit(FileSample { event: 0, period: time.saturating_sub(last.time).max(1), ..last });
         }
     }
 
-    fn name_frames(&mut self, raw: &RawSample) {
+    fn name_frames(&mut self, raw: &StoredSample) {
         let space = &*self.spaces.entry(raw.pid).or_default();
         let listed = self.listed_code.get(&raw.pid);
         let mut frame = |in_kernel: bool, address| {
@@ -140,9 +141,11 @@ impl<'a> Replay<'a> {
         self.frames.clear();
         self.frames.extend(raw.address.map(|address| frame(raw.in_kernel, address)));
 
-        let (mut chain, mut in_kernel) = (Fields(raw.chain), raw.in_kernel);
+        let mut chain = SampleFields(raw.chain);
+        let mut in_kernel = raw.in_kernel;
         // A context begins with the address at which it was interrupted. Callers follow.
-        let (mut is_first, mut is_caller) = (true, false);
+        let mut is_first = true;
+        let mut is_caller = false;
         while let Some(address) = chain.u64() {
             if address >= PERF_CONTEXT_MAX {
                 (in_kernel, is_caller) = (address == PERF_CONTEXT_KERNEL, false);

@@ -5,7 +5,7 @@ use linux_perf_data::{Feature, PerfFile, SimpleperfFileRecord, SimpleperfTypeSpe
 use protobuf::{Message, UnknownValueRef};
 
 use super::demangle::demangle;
-use super::{Fields, Flaw, Parsed};
+use super::{Flaw, Parsed, SampleFields};
 use crate::analysis::catalog::{Catalog, NameId};
 use crate::capture::format::feature;
 use crate::image::Symbol;
@@ -57,7 +57,8 @@ pub(super) fn embedded(file: &PerfFile) -> Parsed<Vec<(Vec<u8>, SymbolTable)>> {
         return Ok(images.into_iter().flatten().map(from_older_encoding).collect());
     };
     // The crate would refuse the whole section for one name that is not UTF-8.
-    let (mut fields, mut tables) = (Fields(section), Vec::new());
+    let mut fields = SampleFields(section);
+    let mut tables = Vec::new();
     while !fields.0.is_empty() {
         let bytes = fields.u32().and_then(|length| fields.bytes(length.into()));
         let image = bytes.and_then(|bytes| ImageSymbols::parse_from_bytes(bytes).ok());

@@ -8,7 +8,7 @@ use addr2line::Loader;
 use elf::abi::SHT_SYMTAB;
 
 use crate::analysis::build_id::BuildId;
-use crate::analysis::catalog::Address;
+use crate::analysis::catalog::CodeAddress;
 use crate::analysis::read::demangle;
 use crate::image::Elf;
 use crate::symbolize::SymbolTable;
@@ -17,7 +17,7 @@ use crate::symbolize::SymbolTable;
 const MAX_INLINE_DEPTH: usize = 256;
 
 /// A function, inlined or not, that an address is in, and how far it has got.
-pub struct Scope {
+pub struct InlineScope {
     pub name: Option<String>,
     /// A source file, and a line of it.
     pub line: Option<(String, u32)>,
@@ -45,16 +45,17 @@ impl Binary {
             .iter()
             .rev()
             .max_by_key(|(_, size, elf)| (elf.symbol_table(SHT_SYMTAB).is_some(), *size))?;
-        let (path, symbols) = (path.to_path_buf(), SymbolTable::of_elf(richest));
+        let path = path.to_path_buf();
+        let symbols = SymbolTable::of_elf(richest);
         let code =
             files.into_iter().map(|(.., elf)| elf).find(|elf| elf.section(".text").is_some());
         Some(Self { debug: Loader::new(&path).ok(), path, code, symbols })
     }
 
-    pub fn linked(&self, address: Address) -> Option<u64> {
+    pub fn linked(&self, address: CodeAddress) -> Option<u64> {
         match address {
-            Address::Linked(address) => Some(address),
-            Address::FileOffset(offset) => self.code.as_ref()?.layout.address_of(offset),
+            CodeAddress::Linked(address) => Some(address),
+            CodeAddress::FileOffset(offset) => self.code.as_ref()?.layout.address_of(offset),
         }
     }
 
@@ -65,19 +66,19 @@ impl Binary {
     }
 
     /// Innermost first. The last, which is always there, is the one that was not inlined.
-    pub fn scopes(&self, address: u64) -> Vec<Scope> {
+    pub fn scopes(&self, address: u64) -> Vec<InlineScope> {
         let mut frames = self.debug.as_ref().and_then(|debug| debug.find_frames(address).ok());
         let frames = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).take(MAX_INLINE_DEPTH);
-        let scope = |frame: addr2line::Frame<_>| Scope {
+        let scope = |frame: addr2line::Frame<_>| InlineScope {
             name: frame.function.and_then(|it| Some(demangle(it.raw_name().ok()?.as_bytes()))),
             line: frame
                 .location
                 .and_then(|it| Some((it.file?.into(), it.line.filter(|&it| it > 0)?))),
         };
         let mut scopes: Vec<_> = frames.map(scope).collect();
-        let outer = scopes.pop().unwrap_or(Scope { name: None, line: None });
+        let outer = scopes.pop().unwrap_or(InlineScope { name: None, line: None });
         let name = self.function_at(address).map(|(_, name)| name).or(outer.name);
-        scopes.push(Scope { name, ..outer });
+        scopes.push(InlineScope { name, ..outer });
         scopes
     }
 }

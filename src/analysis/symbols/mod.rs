@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-pub use self::binary::{Binary, Scope};
+pub use self::binary::{Binary, InlineScope};
 use self::folders::Folders;
 use self::r8::Mappings;
-use super::catalog::{Address, Catalog, Frame, FrameId, Function, ImageId, Line};
+use super::catalog::{Catalog, CodeAddress, Frame, FrameId, Function, ImageId, Line};
 use super::profile::Profile;
 use super::read::{is_java, places};
 use crate::model::{printable_path, Result};
@@ -28,7 +28,8 @@ pub struct Symbols {
 impl Symbols {
     /// Folders of unstripped binaries, and R8's mapping files.
     pub fn open(folders: &[PathBuf], mappings: &[PathBuf]) -> Result<Self> {
-        let (mappings, folders) = (Mappings::read(mappings)?, Folders::search(folders)?);
+        let mappings = Mappings::read(mappings)?;
+        let folders = Folders::search(folders)?;
         Ok(Self { folders, mappings, hides_inlined: false })
     }
 
@@ -96,8 +97,11 @@ impl Symbols {
     }
 
     /// For each image in the folders: its frames, their linked addresses, and what is there.
-    fn look_up(&self, catalog: &Catalog) -> BTreeMap<ImageId, Vec<(FrameId, u64, Vec<Scope>)>> {
-        let mut wanted = BTreeMap::<ImageId, Vec<(FrameId, Address)>>::new();
+    fn look_up(
+        &self,
+        catalog: &Catalog,
+    ) -> BTreeMap<ImageId, Vec<(FrameId, u64, Vec<InlineScope>)>> {
+        let mut wanted = BTreeMap::<ImageId, Vec<(FrameId, CodeAddress)>>::new();
         for frame in catalog.frames() {
             let image = catalog.image_of(frame);
             let is_there =
@@ -106,7 +110,7 @@ impl Symbols {
                 wanted.entry(image).or_default().push((frame, address));
             }
         }
-        let look_up = |(image, frames): (ImageId, Vec<(FrameId, Address)>)| {
+        let look_up = |(image, frames): (ImageId, Vec<(FrameId, CodeAddress)>)| {
             let binary = self.binary(image, catalog)?;
             let scopes = frames.into_iter().filter_map(|(frame, address)| {
                 binary.linked(address).map(|address| (frame, address, binary.scopes(address)))
@@ -120,7 +124,7 @@ impl Symbols {
         &self,
         frame: FrameId,
         address: u64,
-        scopes: &[Scope],
+        scopes: &[InlineScope],
         catalog: &mut Catalog,
     ) -> Vec<FrameId> {
         let recorded = catalog[catalog.function_of(frame)];
@@ -141,7 +145,7 @@ impl Symbols {
                 .line
                 .as_ref()
                 .map(|(file, number)| Line { file: catalog.name(file), number: *number });
-            let address = Some(Address::Linked(address));
+            let address = Some(CodeAddress::Linked(address));
             frames.push(catalog.frame(Frame { function, address, line, is_inlined }));
         }
         frames

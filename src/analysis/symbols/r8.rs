@@ -10,7 +10,7 @@ use crate::model::{printable_path, ErrorKind, Result, MB};
 const MAX_FILE_BYTES: u64 = 2048 * MB;
 
 #[derive(PartialEq)]
-struct Class {
+struct MappedClass {
     original: String,
     /// By short name. Overloads may share one, and a profile does not tell them apart.
     methods: HashMap<String, BTreeSet<String>>,
@@ -18,7 +18,7 @@ struct Class {
 
 /// By short name.
 #[derive(Default)]
-pub struct Mappings(HashMap<String, Class>);
+pub struct Mappings(HashMap<String, MappedClass>);
 
 impl Mappings {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
@@ -62,7 +62,7 @@ impl Mappings {
         let mut classes = HashMap::new();
         while let Some(record) = records.next() {
             let ProguardRecord::Class { original, obfuscated } = record else { continue };
-            let mut class = Class { original: original.into(), methods: HashMap::new() };
+            let mut class = MappedClass { original: original.into(), methods: HashMap::new() };
             while let Some(record) =
                 records.next_if(|it| matches!(it, ProguardRecord::Method { .. }))
             {

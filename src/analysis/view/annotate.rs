@@ -10,7 +10,7 @@ use super::write_json;
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::filter::Pattern;
 use crate::analysis::listing::{Hits, Listing, SourceFile};
-use crate::analysis::profile::{Profile, Tally};
+use crate::analysis::profile::{Profile, SampleSum};
 use crate::model::{printable, printable_path, Error, ErrorKind, IntMap, Result};
 
 const HITS: [Column; 4] = [
@@ -24,7 +24,8 @@ const SUGGESTIONS: usize = 3;
 /// The functions that match, or that one was inlined into. The most sampled comes first.
 pub fn functions_to_list(profile: &Profile, pattern: &Pattern) -> Result<Vec<FunctionId>> {
     let catalog = &profile.catalog;
-    let (mut matches, mut holders) = (IntMap::default(), IntMap::<FunctionId, u64>::default());
+    let mut matches = IntMap::default();
+    let mut holders = IntMap::<FunctionId, u64>::default();
     for (frames, tally) in profile.distinct_stacks() {
         for physical in frames.split_inclusive(|&frame| !catalog[frame].is_inlined) {
             let mut functions = physical.iter().map(|&frame| catalog.function_of(frame));
@@ -45,7 +46,8 @@ pub fn functions_to_list(profile: &Profile, pattern: &Pattern) -> Result<Vec<Fun
 }
 
 fn no_such_function(profile: &Profile, pattern: &Pattern, sampled: &[FunctionId]) -> Error {
-    let (catalog, wanted) = (&profile.catalog, pattern.text.to_lowercase());
+    let catalog = &profile.catalog;
+    let wanted = pattern.text.to_lowercase();
     let names = sampled.iter().map(|&function| catalog.symbol(function));
     let mut near: Vec<_> = names.filter(|name| name.to_lowercase().contains(&wanted)).collect();
     near.sort_by_key(|name| (name.len(), *name));
@@ -65,12 +67,12 @@ fn no_such_function(profile: &Profile, pattern: &Pattern, sampled: &[FunctionId]
 
 /// Shares are of the function's total. Text leaves a line with no samples blank.
 fn hit_cells(hits: Hits, listing: &Listing) -> Vec<Cell<'static>> {
-    let share = |part: Tally| {
+    let share = |part: SampleSum| {
         Cell::Percent(100.0 * part.weight as f64 / listing.hits.total.weight.max(1) as f64)
     };
     let parts = [hits.own, hits.total];
     let cells = parts.map(share).into_iter().chain(parts.map(|it| Cell::Count(it.samples)));
-    let blank = |(cell, part): (Cell<'static>, Tally)| {
+    let blank = |(cell, part): (Cell<'static>, SampleSum)| {
         if part.samples == 0 {
             cell.shown_as(String::new())
         } else {
@@ -98,7 +100,8 @@ fn source_table<'a>(file: &'a SourceFile, listing: &Listing) -> Table<'a> {
 fn instruction_table(listing: &Listing) -> Table<'_> {
     let mut last_line = None;
     let rows = listing.instructions.iter().map(|instruction| {
-        let (address, line) = (instruction.addresses.start, instruction.lines.first());
+        let address = instruction.addresses.start;
+        let line = instruction.lines.first();
         let mut row = hit_cells(instruction.hits, listing);
         row.push(Cell::Count(address).shown_as(format!("{address:x}")));
         let is_new = std::mem::replace(&mut last_line, line) != line;

@@ -7,19 +7,19 @@ use serde_json::json;
 use super::heading::{heading_json, write_heading};
 use super::table::{Cell, Column, Style, Table};
 use super::write_json;
-use crate::analysis::diff::{Change, Compared};
+use crate::analysis::diff::{Compared, ShareChange};
 use crate::analysis::profile::Profile;
 
-pub struct Comparison<'a> {
+pub struct DiffView<'a> {
     /// Before and after.
     pub profiles: [&'a Profile; 2],
     pub compared: Compared,
-    pub changes: &'a [Change<'a>],
+    pub changes: &'a [ShareChange<'a>],
     /// Lists the changes within the noise too.
     pub shows_all: bool,
 }
 
-impl Comparison<'_> {
+impl DiffView<'_> {
     pub fn write(&self, style: Style, max_rows: usize, out: &mut dyn Write) -> io::Result<()> {
         let (table, [before, after]) = (self.table(max_rows), self.profiles);
         let significant = self.changes.iter().filter(|it| it.exceeds_noise()).count();

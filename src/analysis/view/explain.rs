@@ -127,6 +127,7 @@ fn link_json(link: &Link) -> Value {
         "path_is_at_wakeup": link.is_at_wakeup,
         "unended": link.is_unended,
         "ms": millis(link.time),
+        "waiting_for_cpu_ms": millis(link.waited_for_cpu),
     })
 }
 

@@ -51,7 +51,8 @@ fn weight<'a>(profile: &Profile, weight: u64) -> Cell<'a> {
 }
 
 fn flat<'a>(profile: &'a Profile, ranked: &[(FunctionId, Shares)]) -> Table<'a> {
-    let (labels, mut cumulative) = (Labels::new(&profile.catalog), 0u64);
+    let labels = Labels::new(&profile.catalog);
+    let mut cumulative = 0u64;
     let row = |&(function, Shares { own, total, .. }): &(FunctionId, Shares)| {
         cumulative = cumulative.saturating_add(own.weight);
         let weights = [cumulative, own.weight, total.weight].map(|it| weight(profile, it));
@@ -90,13 +91,15 @@ fn graph<'a>(
     }
 
     let indexes: IntMap<_, u64> = ranked.iter().map(|(function, _)| *function).zip(1..).collect();
-    let (labels, mut rows) = (Labels::new(catalog), Vec::new());
+    let labels = Labels::new(catalog);
+    let mut rows = Vec::new();
     for (entry, &(function, shares)) in (1..).zip(ranked).take(max_entries) {
         let mut add = |relation: &'static str, &(function, shares): &(FunctionId, Shares)| {
             let Shares { own, total, .. } = shares;
             let is_primary = relation == "self";
             let index = indexes.get(&function).copied().unwrap_or(0);
-            let (entry, share) = (Cell::Count(entry), Cell::Percent(profile.percent(total)));
+            let entry = Cell::Count(entry);
+            let share = Cell::Percent(profile.percent(total));
             let mut row = match is_primary {
                 true => vec![entry.shown_as(format!("[{index}]")), share],
                 false => vec![entry.shown_as(String::new()), share.shown_as(String::new())],

@@ -78,7 +78,8 @@ pub fn omissions(profile: &Profile) -> Vec<String> {
 }
 
 pub fn counts(profile: &Profile) -> String {
-    let (samples, lost) = (profile.total.samples, profile.lost_samples);
+    let samples = profile.total.samples;
+    let lost = profile.lost_samples;
     let share = |part: u64, whole: u64| match part {
         0 => "0".into(),
         _ => format!("{part} ({:.1}%)", 100.0 * part as f64 / whole as f64),

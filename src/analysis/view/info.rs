@@ -10,7 +10,7 @@ use serde_json::{json, Value};
 
 use super::write_json;
 use crate::analysis::catalog::Catalog;
-use crate::analysis::read::{rebuilt_note, Recording, Summary};
+use crate::analysis::read::{rebuilt_note, RecordedFile, Summary};
 use crate::model::proto::manifest::{Manifest, Timeline};
 use crate::model::{printable, IntMap, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
 
@@ -27,7 +27,7 @@ pub struct Info {
 
 impl Info {
     pub fn load(path: &Path) -> Result<Self> {
-        let recording = Recording::open(path)?;
+        let recording = RecordedFile::open(path)?;
         let mut made_out = Manifest::new();
         let (architecture, kernel_release) = recording.machine();
         let device = made_out.device.mut_or_insert_default();
@@ -35,8 +35,10 @@ impl Info {
         device.kernel_release = kernel_release.map(str::to_owned);
 
         let [mut processes, mut threads, mut cpus] = <[IntSet<u32>; 3]>::default();
-        let (mut first, mut last) = (Nanos::MAX, 0);
-        let (mut catalog, mut stacks) = (Catalog::new(), IntMap::<_, u64>::default());
+        let mut first = Nanos::MAX;
+        let mut last = 0;
+        let mut catalog = Catalog::new();
+        let mut stacks = IntMap::<_, u64>::default();
         let mut summary = recording.read(&mut catalog, &drop, |sample| {
             processes.insert(sample.thread.pid);
             threads.insert(sample.thread.tid);
@@ -131,7 +133,10 @@ fn write_timeline(timeline: &Timeline, start: Nanos, out: &mut dyn Write) -> io:
         polls.last().zip(polls.first()).map_or(0, |(last, first)| last.saturating_sub(*first));
     write_line(2, "polls", &format!("{} in {}", polls.len(), time(span)), out)?;
     for gauge in &timeline.gauges {
-        let (mut least, mut most, mut sum, mut weights) = (f32::MAX, f32::MIN, 0.0, 0.0);
+        let mut least = f32::MAX;
+        let mut most = f32::MIN;
+        let mut sum = 0.0;
+        let mut weights = 0.0;
         let values = (gauge.first_poll() as usize..polls.len()).zip(&gauge.values);
         for (poll, &value) in values.filter(|(_, value)| value.is_finite()) {
             // Polls are further apart in history than after its trigger.
@@ -139,7 +144,8 @@ fn write_timeline(timeline: &Timeline, start: Nanos, out: &mut dyn Write) -> io:
             (least, most) = (least.min(value), most.max(value));
             (sum, weights) = (sum + f64::from(value) * weight, weights + weight);
         }
-        let (digits, unit) = (if gauge.unit() == "V" { 3 } else { 1 }, printable(gauge.unit()));
+        let digits = if gauge.unit() == "V" { 3 } else { 1 };
+        let unit = printable(gauge.unit());
         let text = match sum / weights {
             _ if least > most => "never read".into(),
             _ if least == most => format!("{least:.digits$} {unit}"),
@@ -149,7 +155,8 @@ fn write_timeline(timeline: &Timeline, start: Nanos, out: &mut dyn Write) -> io:
     }
     for marker in timeline.markers.iter().take(LISTED_MARKERS) {
         let sign = if marker.monotonic_ns() < start { "-" } else { "" };
-        let (name, at) = (printable(marker.name()), time(marker.monotonic_ns().abs_diff(start)));
+        let name = printable(marker.name());
+        let at = time(marker.monotonic_ns().abs_diff(start));
         let lasted = marker.duration_ns.filter(|&nanos| nanos > 0);
         let lasted = lasted.map(|nanos| format!(" for {}", time(nanos))).unwrap_or_default();
         write_line(2, "marker", &format!("{name}, at {sign}{at}{lasted}"), out)?;

@@ -13,7 +13,7 @@ mod tree;
 use std::io::{self, Write};
 
 pub use annotate::{functions_to_list, write_listings};
-pub use diff::Comparison;
+pub use diff::DiffView;
 pub use explain::write_explanations;
 pub use gprof::Gprof;
 pub use heading::{counts, omissions, write_report};

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::table::{line_cells, Cell, Column, Labels, Table, FUNCTION_COLUMNS, IMAGE_COLUMNS};
 use crate::analysis::catalog::{Catalog, FrameId, FunctionId, ImageId, Line, NameId};
 use crate::analysis::profile::{is_span, Profile};
-use crate::analysis::read::Thread;
+use crate::analysis::read::SampledThread;
 use crate::analysis::shares::Shares;
 use crate::explain::{own_function, Function};
 
@@ -31,7 +31,7 @@ pub enum Key {
 
 /// A part is set if the keys ask for it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Subject {
+struct RowSubject {
     pid: Option<u32>,
     tid: Option<u32>,
     process: Option<NameId>,
@@ -60,24 +60,26 @@ pub fn by_keys<'a>(
 ) -> Table<'a> {
     let catalog = &profile.catalog;
     let has = |any: &[Key]| any.iter().any(|key| keys.contains(key));
-    let (has_pid, has_tid) = (has(&[Key::Process, Key::Thread]), has(&[Key::Thread]));
-    let (has_process, has_thread) =
-        (has_pid || has(&[Key::ProcessName]), has_tid || has(&[Key::ThreadName]));
-    let (has_line, has_image) = (has(&[Key::Line]), has(&[Key::Image]));
+    let has_pid = has(&[Key::Process, Key::Thread]);
+    let has_tid = has(&[Key::Thread]);
+    let has_process = has_pid || has(&[Key::ProcessName]);
+    let has_thread = has_tid || has(&[Key::ThreadName]);
+    let has_line = has(&[Key::Line]);
+    let has_image = has(&[Key::Image]);
     let has_function = has_line || has(&[Key::Symbol]);
 
-    let of_frame = |task: Subject, frame: FrameId| Subject {
+    let of_frame = |task: RowSubject, frame: FrameId| RowSubject {
         image: (has_image && !has_function).then(|| catalog.image_of(frame)),
         function: has_function.then(|| catalog.function_of(frame)),
         line: catalog[frame].line.filter(|_| has_line),
         ..task
     };
-    let of_thread = |it: Thread| Subject {
+    let of_thread = |it: SampledThread| RowSubject {
         pid: has_pid.then_some(it.pid),
         tid: has_tid.then_some(it.tid),
         process: has_process.then_some(it.process_name),
         thread: has_thread.then_some(it.name),
-        ..Subject::default()
+        ..RowSubject::default()
     };
     // Every wait ends in the scheduler, so its time is the own time of the function that waited.
     let is_wait = is_span(&profile.event);
@@ -92,7 +94,7 @@ pub fn by_keys<'a>(
         }))
     } else {
         Shares::of(profile.distinct_stacks().map(|(frames, tally)| {
-            (from_own(frames).map(|it| of_frame(Subject::default(), it)), tally)
+            (from_own(frames).map(|it| of_frame(RowSubject::default(), it)), tally)
         }))
     };
 
@@ -117,7 +119,7 @@ pub fn by_keys<'a>(
     });
 
     let labels = Labels::new(catalog);
-    let cells = |it: Subject| {
+    let cells = |it: RowSubject| {
         let ids = [it.pid, it.tid].into_iter().flatten().map(|id| Cell::Count(id.into()));
         let names = [it.process, it.thread].into_iter().flatten().map(|id| catalog[id].into());
         let image = it.image.into_iter().flat_map(|image| labels.image(image, true));

@@ -119,7 +119,8 @@ impl<'a> Labels<'a> {
 
     /// For `IMAGE_COLUMNS`.
     pub fn image(&self, image: ImageId, shows_path: bool) -> [Cell<'a>; 2] {
-        let (path, name) = (self.catalog.path(image), self.catalog.file_name(image));
+        let path = self.catalog.path(image);
+        let name = self.catalog.file_name(image);
         let build_id = self.catalog[image].build_id.map(|id| id.to_string());
         let mut label = if shows_path { path } else { name }.to_owned();
         if let Some(id) = build_id.as_ref().filter(|_| self.builds[name] > 1) {

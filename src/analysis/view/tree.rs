@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::table::{Cell, Labels, Table, FUNCTION_COLUMNS};
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::filter::Pattern;
-use crate::analysis::profile::{Profile, Tally};
+use crate::analysis::profile::{Profile, SampleSum};
 use crate::model::IntMap;
 
 /// Deeper rows give their depth as a number, so that a line stays on the screen.
@@ -26,15 +26,15 @@ struct Path {
     functions: Vec<FunctionId>,
     /// The index of the function that was running, if it is among them.
     leaf: Option<usize>,
-    tally: Tally,
+    tally: SampleSum,
 }
 
-struct Branch<'a> {
+struct TreeBranch<'a> {
     function: FunctionId,
     depth: usize,
     parent: Option<usize>,
     paths: Vec<&'a Path>,
-    total: Tally,
+    total: SampleSum,
 }
 
 impl Tree {
@@ -46,17 +46,20 @@ impl Tree {
         max_rows: usize,
         min_percent: f64,
     ) -> Table<'a> {
-        let (paths, labels) = (self.paths(profile, roots), Labels::new(&profile.catalog));
-        let (mut rows, mut hidden, mut is_pruned) = (Vec::new(), 0, false);
+        let paths = self.paths(profile, roots);
+        let labels = Labels::new(&profile.catalog);
+        let mut rows = Vec::new();
+        let mut hidden = 0;
+        let mut is_pruned = false;
         // Only the branches that are shown are ever built.
         let mut waiting = branches(profile, paths.iter(), 0, None);
-        while let Some(Branch { function, depth, parent, paths, total }) = waiting.pop() {
+        while let Some(TreeBranch { function, depth, parent, paths, total }) = waiting.pop() {
             if profile.percent(total) < min_percent {
                 is_pruned = true;
                 continue;
             }
             let id = rows.len();
-            let own: Tally =
+            let own: SampleSum =
                 paths.iter().filter(|it| it.leaf == Some(depth)).map(|it| it.tally).sum();
             waiting.extend(branches(profile, paths.into_iter(), depth + 1, Some(id)));
             if id == max_rows {
@@ -90,8 +93,9 @@ impl Tree {
     }
 
     fn paths(self, profile: &Profile, roots: &[Pattern]) -> Vec<Path> {
-        let (catalog, mut is_root) = (&profile.catalog, IntMap::default());
-        let path = |(frames, tally): (&[_], Tally)| {
+        let catalog = &profile.catalog;
+        let mut is_root = IntMap::default();
+        let path = |(frames, tally): (&[_], SampleSum)| {
             let mut functions: Vec<_> = frames.iter().map(|&it| catalog.function_of(it)).collect();
             if self == Self::Callees {
                 functions.reverse();
@@ -117,12 +121,17 @@ fn branches<'a>(
     paths: impl Iterator<Item = &'a Path>,
     depth: usize,
     parent: Option<usize>,
-) -> Vec<Branch<'a>> {
-    let mut groups = IntMap::<FunctionId, Branch>::default();
+) -> Vec<TreeBranch<'a>> {
+    let mut groups = IntMap::<FunctionId, TreeBranch>::default();
     for path in paths {
         let Some(&function) = path.functions.get(depth) else { continue };
-        let empty =
-            || Branch { function, depth, parent, paths: Vec::new(), total: Tally::default() };
+        let empty = || TreeBranch {
+            function,
+            depth,
+            parent,
+            paths: Vec::new(),
+            total: SampleSum::default(),
+        };
         let branch = groups.entry(function).or_insert_with(empty);
         branch.paths.push(path);
         branch.total.add(path.tally);

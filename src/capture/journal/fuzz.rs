@@ -10,8 +10,8 @@ use std::os::unix::fs::FileExt;
 
 /// A fuzzer could never guess a checksum, so they are put right, for data that is all zeros.
 fn with_checksums(journal: &[u8]) -> Vec<u8> {
-    let (mut mended, mut rest) =
-        (vec![0; FIRST_ENTRY as usize], journal.get(FIRST_ENTRY as usize..));
+    let mut mended = vec![0; FIRST_ENTRY as usize];
+    let mut rest = journal.get(FIRST_ENTRY as usize..);
     let mut next = || {
         let length = u32::from_le_bytes(*rest?.first_chunk()?) as usize;
         let (body, after) = rest?.get(ENTRY_HEAD_BYTES..)?.split_at_checked(length)?;

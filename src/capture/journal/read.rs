@@ -1,11 +1,11 @@
 //! What can be saved of a capture that was never finished.
 
-use super::timeline::Joiner;
+use super::timeline::TimelineJoiner;
 use super::{ENTRY_HEAD_BYTES, FIRST_ENTRY};
 use crate::capture::inventory::{NewImage, News};
 use crate::capture::names::NameSource;
 use crate::capture::{EventInfo, Inventory, Layout, Names};
-use crate::image::{self, Elf, PerfMap, Source, Symbol};
+use crate::image::{self, Elf, ImageSource, PerfMap, Symbol};
 use crate::model::proto::journal::{Function, SampledFile, Step, StoredEvent};
 use crate::model::proto::manifest::{Counts, Manifest};
 use crate::model::{checksum, Contents, MappedFile, Mapping, Nanos, StopReason, MB};
@@ -58,9 +58,12 @@ impl Salvage {
             files: HashMap::new(),
             kernel_functions: Vec::new(),
         };
-        let (mut progress, mut counts, mut until) = (Manifest::new(), Vec::new(), 0);
-        let mut timeline =
-            Joiner::new(Manifest::parse_from_bytes(&opening).ok()?.settings.max_file_bytes());
+        let mut progress = Manifest::new();
+        let mut counts = Vec::new();
+        let mut until = 0;
+        let mut timeline = TimelineJoiner::new(
+            Manifest::parse_from_bytes(&opening).ok()?.settings.max_file_bytes(),
+        );
         for mut step in steps {
             if read_checked(data, salvage.data_end, step.data_bytes(), step.data_checksum())
                 .is_none()
@@ -168,7 +171,8 @@ impl Survivors<'_> {
         }
         let is_it = |elf: &Elf| elf.build_id == file.build_id() && is_same(elf.fingerprint());
         let vdso = mapping.file.is_vdso().then(|| memory::vdso().ok()).flatten();
-        let found = vdso.map(Source::Memory).into_iter().chain(image::namesakes(*pid, mapping));
+        let found =
+            vdso.map(ImageSource::Memory).into_iter().chain(image::namesakes(*pid, mapping));
         let mut found = found.filter_map(|source| Elf::mapped_by(mapping, source));
         found.find(is_it).map(|elf| NameHolder::Elf(Arc::new(elf)))
     }
@@ -229,7 +233,9 @@ fn image(file: &SampledFile) -> NewImage {
         _ => Contents::Code,
     };
     let mapped = MappedFile { inode: file.inode(), contents, ..MappedFile::named(file.path()) };
-    let (start, end, offset) = (file.start(), file.end(), file.offset());
+    let start = file.start();
+    let end = file.end();
+    let offset = file.offset();
     let mapping = Mapping { start, end, offset, file: Arc::new(mapped) };
     NewImage { name: file.name().into(), pid: file.pid(), mapping }
 }

@@ -8,14 +8,14 @@ use std::collections::VecDeque;
 
 const MAX_GAUGES: usize = 1024;
 
-pub(super) struct Joiner {
+pub(super) struct TimelineJoiner {
     parts: VecDeque<Timeline>,
     room: u64,
     bytes: u64,
     dropped_markers: u64,
 }
 
-impl Joiner {
+impl TimelineJoiner {
     /// It keeps to what a capture of this size leaves for a timeline.
     pub fn new(max_file_bytes: u64) -> Self {
         let room = timeline_share(max_file_bytes);
@@ -39,7 +39,8 @@ impl Joiner {
             Timeline { dropped_markers: Some(dropped).filter(|&it| it > 0), ..Timeline::new() };
         let mut values_left = self.room as usize / size_of::<f32>();
         for part in self.parts {
-            let (known, last) = (whole.polls_monotonic_ns.len(), whole.polls_monotonic_ns.last());
+            let known = whole.polls_monotonic_ns.len();
+            let last = whole.polls_monotonic_ns.last();
             let repeated =
                 part.polls_monotonic_ns.iter().take_while(|&it| Some(it) <= last).count();
             let new_polls = &part.polls_monotonic_ns[repeated..];
@@ -95,7 +96,7 @@ fn each_value_stays_with_its_poll() {
         let gauges = gauges.iter().map(gauge).collect();
         Timeline { polls_monotonic_ns: polls.into(), gauges, ..Timeline::new() }
     };
-    let mut joiner = Joiner::new(u64::MAX);
+    let mut joiner = TimelineJoiner::new(u64::MAX);
     joiner.add(part(&[1, 2], &[("level", 0, &[1.0, 2.0])]));
     joiner.add(part(&[2, 3, 4], &[("level", 0, &[2.0, 3.0, 4.0]), ("rate", 1, &[30.0, 40.0])]));
     let whole =

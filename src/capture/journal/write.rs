@@ -70,7 +70,8 @@ impl Journal {
 }
 
 pub(super) fn entry(step: &Step) -> io::Result<Vec<u8>> {
-    let (body, mut entry) = (step.write_to_bytes()?, Vec::new());
+    let body = step.write_to_bytes()?;
+    let mut entry = Vec::new();
     entry.u32(body.len() as u32);
     entry.u64(checksum(&body));
     entry.extend(body);

@@ -40,7 +40,8 @@ impl Adb {
 
     fn shell(&self, script: &str, out: Sink, err: &mut dyn Write) -> Outcome {
         let mut child = self.command(script).spawn().map_err(faults::cannot_start)?;
-        let (output, remarks) = (child.stdout.take(), child.stderr.take());
+        let output = child.stdout.take();
+        let remarks = child.stderr.take();
         let listener = std::thread::Builder::new().spawn(move || {
             let mut said = Vec::new();
             if let Some(mut remarks) = remarks {
@@ -54,7 +55,8 @@ impl Adb {
             // adbd then hangs up on the command.
             let _ = child.kill();
         }
-        let (status, said) = (child.wait()?, listener.join().unwrap_or_default());
+        let status = child.wait()?;
+        let said = listener.join().unwrap_or_default();
         let held = held?;
         if let Some(fault) = faults::recognise(status.code(), &held, &said, self.serial.as_deref())
         {
@@ -103,7 +105,8 @@ impl Adb {
 
     /// Returns a way to stop the session that these words will start, for a verb that prints no id.
     pub fn stopper(&self, words: &mut Words) -> impl FnOnce() + Send {
-        let (adb, tag) = (self.clone(), words.unique_tag());
+        let adb = self.clone();
+        let tag = words.unique_tag();
         move || {
             // It may not have begun yet. If it never does, its own command says why.
             while let Ok(sessions) = adb.sessions() {
@@ -125,7 +128,9 @@ pub fn parse(answer: &[u8]) -> io::Result<Value> {
 
 /// `cmd` reports a failed call on standard output. Returns the last piece if it may be that.
 fn pass_on(output: impl Read, out: Sink) -> io::Result<Vec<u8>> {
-    let (mut output, mut held, mut piece) = (BufReader::new(output), Vec::new(), Vec::new());
+    let mut output = BufReader::new(output);
+    let mut held = Vec::new();
+    let mut piece = Vec::new();
     while output.by_ref().take(MAX_PIECE_BYTES).read_until(b'\n', &mut piece)? > 0 {
         if !held.is_empty() {
             out(&std::mem::take(&mut held))?;

@@ -2,8 +2,8 @@
 
 use super::{on_signals, Adb, Words};
 use crate::cli::output::Output;
-use crate::cli::progress::Progress;
-use crate::cli::pull::Source;
+use crate::cli::progress::ProgressLine;
+use crate::cli::pull::CaptureSource;
 use crate::commands::{Failure, Outcome};
 use crate::sys::signal::StopSignals;
 use std::io;
@@ -27,7 +27,7 @@ pub fn record(adb: &Adb, signals: StopSignals, output: Output) -> Outcome {
     let fetched = wait(adb, id, &interrupted).and_then(|()| {
         // It says how the session ended, and returns once the capture can be opened.
         adb.copy(&["stop", &id.to_string()], &mut io::sink())?;
-        let source = Source::Adb(adb.clone());
+        let source = CaptureSource::Adb(adb.clone());
         let listed = source.list()?.into_iter().find(|capture| capture.id == id);
         let gone = format!("capture {id} is gone from the device; raise store.quota_mb");
         let capture = listed.ok_or(Failure::Refused(gone))?;
@@ -41,7 +41,7 @@ pub fn record(adb: &Adb, signals: StopSignals, output: Output) -> Outcome {
 
 /// Until the session ends, or a signal comes.
 fn wait(adb: &Adb, id: i64, interrupted: &Receiver<()>) -> Outcome {
-    let progress = Progress::new(false)?;
+    let progress = ProgressLine::new(false)?;
     while let Some(session) = adb.sessions()?.into_iter().find(|it| it["id"] == id) {
         let [elapsed, duration, samples] =
             ["elapsed_ms", "duration_ms", "samples"].map(|key| session[key].as_u64().unwrap_or(0));

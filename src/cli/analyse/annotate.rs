@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::input::{spinner, successes, warn, Detail, Reading, DEFAULT_FILE};
+use super::input::{spinner, successes, warn, Detail, InputOptions, DEFAULT_FILE};
 use crate::analysis::view::{functions_to_list, write_listings};
 use crate::analysis::{Listing, Pattern};
 use crate::cli::output::Destination;
@@ -19,23 +19,23 @@ pub struct Annotate {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    sources: Sources,
+    sources: SourceOptions,
     /// Captures or folders [default: perf.data], and last the function, as `report` spells it. Its
     /// parameters may be left out, and * stands for anything
     #[arg(required = true, value_name = "FILE... SYMBOL")]
     words: Vec<PathBuf>,
     #[command(flatten)]
-    reading: Reading,
+    reading: InputOptions,
 }
 
 #[derive(clap::Args)]
-pub struct Sources {
+pub struct SourceOptions {
     /// Find source files under this folder [default: $ANDROID_BUILD_TOP]
     #[arg(long, value_name = "DIR")]
     source: Vec<PathBuf>,
 }
 
-impl Sources {
+impl SourceOptions {
     pub fn folders(&self) -> Outcome<Vec<PathBuf>> {
         if let Some(wrong) = self.source.iter().find(|folder| !folder.is_dir()) {
             return Err(Failure::Refused(format!(
@@ -61,7 +61,8 @@ impl Annotate {
         if files.is_empty() {
             files.push(DEFAULT_FILE.into());
         }
-        let (folders, symbols) = (sources.folders()?, reading.naming.symbols()?);
+        let folders = sources.folders()?;
+        let symbols = reading.naming.symbols()?;
         let profile = reading.load(&files, &symbols, Detail { addresses: true, samples: false })?;
         let functions = functions_to_list(&profile, &function)?;
         if functions.len() > MAX_FUNCTIONS {

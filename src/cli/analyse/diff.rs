@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::input::{warn, Detail, Reading};
-use super::layout::{percentage, Layout};
+use super::input::{warn, Detail, InputOptions};
+use super::layout::{percentage, TableLayout};
 use crate::analysis::diff::{Compared, Matcher, Method};
 use crate::analysis::export::write_differential_svg;
-use crate::analysis::view::{omissions, Comparison, Style};
+use crate::analysis::view::{omissions, DiffView, Style};
 use crate::analysis::Profile;
 use crate::cli::output::Destination;
 
@@ -49,9 +49,9 @@ pub struct Diff {
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
     #[command(flatten)]
-    layout: Layout,
+    layout: TableLayout,
     #[command(flatten)]
-    reading: Reading,
+    reading: InputOptions,
 }
 
 impl Diff {
@@ -91,7 +91,7 @@ impl Diff {
             profiles.into_iter().flat_map(omissions).for_each(warn);
         }
         let comparison =
-            Comparison { profiles, compared: self.sort, changes: &changes, shows_all: self.all };
+            DiffView { profiles, compared: self.sort, changes: &changes, shows_all: self.all };
         Destination::STDOUT.write(|out| comparison.write(style, self.layout.max_rows(), out))?;
 
         let limit = self.threshold.unwrap_or(f64::INFINITY);
@@ -99,7 +99,8 @@ impl Diff {
         else {
             return Ok(ExitCode::SUCCESS);
         };
-        let (name, points) = (worst.subject.0, worst.points());
+        let name = worst.subject.0;
+        let points = worst.points();
         warn(format!("{name} grew by {points:.2} points, over the threshold of {limit}"));
         Ok(OVER_THRESHOLD.into())
     }

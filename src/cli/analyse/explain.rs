@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::input::{reading_bar, successes, warn, Naming};
 use crate::analysis::view::write_explanations;
-use crate::analysis::{captures_in, Explained, Filter, Request};
+use crate::analysis::{captures_in, Explained, Filter, LoadRequest};
 use crate::cli::output::Destination;
 use crate::commands::Outcome;
 
@@ -24,9 +24,10 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Outcome {
-        let (files, symbols) = (captures_in(&self.files)?, self.naming.symbols()?);
+        let files = captures_in(&self.files)?;
+        let symbols = self.naming.symbols()?;
         let bar = reading_bar(&files);
-        let request = Request {
+        let request = LoadRequest {
             event: None,
             filter: &Filter::default(),
             symbols: &symbols,

@@ -13,7 +13,7 @@ use crate::commands::{Failure, Outcome};
 pub struct Export {
     /// The format to write
     #[arg(long, value_enum)]
-    format: Format,
+    format: ExportFormat,
     /// Write here instead of to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -22,7 +22,7 @@ pub struct Export {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum ExportFormat {
     /// One line a stack, for flame graph tools: `thread;root;...;leaf WEIGHT`
     Folded,
     /// For `go tool pprof`
@@ -44,32 +44,35 @@ impl Export {
         let (format, Input { files, reading }) = (self.format, &self.input);
         let output = Destination::new(self.output.as_deref())?;
         let refuse = |why: &str| Err(Failure::Refused(why.into()));
-        let is_binary = matches!(format, Format::Pprof | Format::Perfetto | Format::Gmon);
+        let is_binary =
+            matches!(format, ExportFormat::Pprof | ExportFormat::Perfetto | ExportFormat::Gmon);
         if is_binary && output.path().is_none() && io::stdout().is_terminal() {
             return refuse("this format is binary; give -o FILE");
         }
         let detail = Detail {
-            addresses: format == Format::Gmon,
-            samples: matches!(format, Format::Firefox | Format::Perfetto),
+            addresses: format == ExportFormat::Gmon,
+            samples: matches!(format, ExportFormat::Firefox | ExportFormat::Perfetto),
         };
         let symbols = reading.naming.symbols()?;
         let profile = reading.load(files, &symbols, detail)?;
-        if let (Format::Svg | Format::Gmon, Some(why)) = (format, &profile.empty_reason) {
+        if let (ExportFormat::Svg | ExportFormat::Gmon, Some(why)) = (format, &profile.empty_reason)
+        {
             return refuse(&format!("there are no samples to export: {why}"));
         }
         omissions(&profile).into_iter().for_each(warn);
         let write = match format {
-            Format::Folded => export::write_folded,
-            Format::Pprof => export::write_pprof,
-            Format::Firefox => export::write_firefox,
-            Format::Svg => export::write_svg,
-            Format::Perfetto => {
+            ExportFormat::Folded => export::write_folded,
+            ExportFormat::Pprof => export::write_pprof,
+            ExportFormat::Firefox => export::write_firefox,
+            ExportFormat::Svg => export::write_svg,
+            ExportFormat::Perfetto => {
                 export::check_one_boot(&profile)?;
                 export::write_perfetto
             }
-            Format::Gmon => {
+            ExportFormat::Gmon => {
                 let gmon = Gmon::of(&profile, &symbols)?;
-                let (path, percent) = (&gmon.path, gmon.percent);
+                let path = &gmon.path;
+                let percent = gmon.percent;
                 warn(format!(
                     "this is the profile of {path}, which has {percent:.1}% of the samples"
                 ));

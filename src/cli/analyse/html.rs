@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::annotate::Sources;
+use super::annotate::SourceOptions;
 use super::input::{spinner, warn, Detail, Input};
 use crate::analysis::view::omissions;
 use crate::analysis::{write_page, Filter};
@@ -16,7 +16,7 @@ pub struct Html {
     #[arg(short, long, value_name = "PAGE", default_value = "report.html")]
     output: PathBuf,
     #[command(flatten)]
-    sources: Sources,
+    sources: SourceOptions,
     #[command(flatten)]
     input: Input,
 }
@@ -24,7 +24,8 @@ pub struct Html {
 impl Html {
     pub fn run(self) -> Outcome {
         let Input { files, mut reading } = self.input;
-        let (output, folders) = (Destination::new(Some(&self.output))?, self.sources.folders()?);
+        let output = Destination::new(Some(&self.output))?;
+        let folders = self.sources.folders()?;
         let symbols = reading.naming.symbols()?;
         let profile = reading.load(&files, &symbols, Detail { addresses: true, samples: true })?;
         omissions(&profile).into_iter().for_each(warn);

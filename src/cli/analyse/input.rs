@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::analysis::{captures_in, Filter, Profile, Request, Symbols};
+use crate::analysis::{captures_in, Filter, LoadRequest, Profile, Symbols};
 use crate::model::{printable, Error, Result};
 
 /// What `record` writes unless it is told otherwise.
@@ -26,11 +26,11 @@ pub struct Input {
     #[arg(default_value = DEFAULT_FILE, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: InputOptions,
 }
 
 #[derive(clap::Args)]
-pub struct Reading {
+pub struct InputOptions {
     /// The event to read, or wall-clock for time on and off a CPU [default: the first file's first]
     #[arg(short, long, value_name = "NAME")]
     pub event: Option<String>,
@@ -69,12 +69,12 @@ impl Naming {
     }
 }
 
-impl Reading {
+impl InputOptions {
     /// Names each file that is skipped.
     pub fn load(&self, paths: &[PathBuf], symbols: &Symbols, detail: Detail) -> Result<Profile> {
         let files = captures_in(paths)?;
         let bar = reading_bar(&files);
-        let request = Request {
+        let request = LoadRequest {
             event: self.event.as_deref(),
             filter: &self.filter,
             symbols,

@@ -5,7 +5,7 @@ use crate::analysis::view::Style;
 const DEFAULT_TEXT_ROWS: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Layout {
+pub struct TableLayout {
     /// Print at most this many rows, or all for 0 [default: 20, or all with --json or --csv]
     #[arg(long, value_name = "ROWS")]
     pub limit: Option<usize>,
@@ -17,7 +17,7 @@ pub struct Layout {
     csv: bool,
 }
 
-impl Layout {
+impl TableLayout {
     pub fn style(&self) -> Style {
         match (self.json, self.csv) {
             (true, _) => Style::Json,

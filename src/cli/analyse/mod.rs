@@ -28,7 +28,7 @@ pub enum AnalysisVerb {
         json: bool,
     },
     /// List the hottest functions, images, threads or processes, or print a call tree
-    Report(report::Report),
+    Report(report::ReportVerb),
     /// Say what the stalled thread did, against its own normal. Several captures are grouped by cause
     Explain(explain::Explain),
     /// Write one page with the explanation, a timeline, a flame graph, tables and code

@@ -1,7 +1,7 @@
 //! `profiler report`.
 
 use super::input::{warn, Detail, Input};
-use super::layout::{percentage, Layout};
+use super::layout::{percentage, TableLayout};
 use crate::analysis::view::{by_keys, omissions, write_report, Gprof, Key, Style, Tree};
 use crate::cli::output::Destination;
 use crate::commands::{Failure, Outcome};
@@ -10,7 +10,7 @@ use crate::commands::{Failure, Outcome};
 const DEFAULT_MIN_PERCENT: f64 = 1.0;
 
 #[derive(clap::Args)]
-pub struct Report {
+pub struct ReportVerb {
     /// What a row is. Several keys may be given, with commas
     #[arg(long, value_enum, value_name = "KEY", value_delimiter = ',', default_value = "symbol")]
     sort: Vec<Key>,
@@ -24,12 +24,12 @@ pub struct Report {
     #[arg(long, value_name = "PERCENT", value_parser = percentage, alias = "percent-limit")]
     min_percent: Option<f64>,
     #[command(flatten)]
-    layout: Layout,
+    layout: TableLayout,
     #[command(flatten)]
     input: Input,
 }
 
-impl Report {
+impl ReportVerb {
     pub fn run(self) -> Outcome {
         let Input { files, reading } = &self.input;
         let symbols = reading.naming.symbols()?;
@@ -39,7 +39,8 @@ impl Report {
             ));
         }
         let profile = reading.load(files, &symbols, Detail::default())?;
-        let (style, rows) = (self.layout.style(), self.layout.max_rows());
+        let style = self.layout.style();
+        let rows = self.layout.max_rows();
         let least = self.min_percent.unwrap_or(0.0);
         let table = match (self.tree, self.gprof) {
             (Some(tree), _) => {

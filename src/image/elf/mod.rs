@@ -8,7 +8,7 @@ pub use symbols::all_symbols;
 pub use symbols::{exported, functions, symbols_at, Symbol};
 pub use xz::Xz;
 
-use super::source::Source;
+use super::source::ImageSource;
 use super::zip;
 use crate::model::{Arch, Mapping, KB, MB};
 use elf::abi;
@@ -35,12 +35,12 @@ const PAGE_BYTES: u64 = 4 * KB;
 const MAX_SEARCHED_PAGES: u64 = 4096;
 
 /// The part of a source from where an image starts.
-struct Window {
-    source: Source,
+struct FileWindow {
+    source: ImageSource,
     start: u64,
 }
 
-impl Window {
+impl FileWindow {
     fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         self.source.read(self.start.checked_add(offset)?, length)
     }
@@ -74,9 +74,9 @@ impl Section {
 
 /// The executable segments, lowest first. In an archive, their offsets count from its start.
 #[derive(Clone, Debug, Default)]
-pub struct Layout(Vec<Section>);
+pub struct ElfLayout(Vec<Section>);
 
-impl Layout {
+impl ElfLayout {
     /// The address that the file gives to the code at a file offset.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         self.0.iter().find_map(|segment| {
@@ -91,12 +91,12 @@ impl Layout {
 }
 
 pub struct Elf {
-    source: Window,
+    source: FileWindow,
     header: FileHeader<LittleEndian>,
     segments: Vec<ProgramHeader>,
     sections: Vec<SectionHeader>,
     section_names: Vec<u8>,
-    pub layout: Layout,
+    pub layout: ElfLayout,
     pub build_id: Vec<u8>,
     /// Its name in its archive.
     pub entry_name: Option<Vec<u8>>,
@@ -104,15 +104,15 @@ pub struct Elf {
 
 impl Elf {
     pub fn from_file(file: File) -> Option<Self> {
-        Self::parse(Source::from_file(file)?, 0)
+        Self::parse(ImageSource::from_file(file)?, 0)
     }
 
     pub fn from_memory(bytes: Vec<u8>) -> Option<Self> {
-        Self::parse(Source::Memory(bytes), 0)
+        Self::parse(ImageSource::Memory(bytes), 0)
     }
 
     /// The file itself, or the library that a mapping shows of an archive.
-    pub fn mapped_by(mapping: &Mapping, file: Source) -> Option<Self> {
+    pub fn mapped_by(mapping: &Mapping, file: ImageSource) -> Option<Self> {
         if !mapping.file.is_archived_code() {
             return Self::parse(file, 0);
         }
@@ -121,7 +121,7 @@ impl Elf {
             let mut pages = (0..=mapping.offset / PAGE_BYTES).rev().take(MAX_SEARCHED_PAGES as _);
             let is_elf = |page: &u64| file.read(page * PAGE_BYTES, 4) == Some(abi::ELFMAGIC.into());
             let start = pages.find(is_elf)? * PAGE_BYTES;
-            Some(zip::Entry { name: format!("{start:#x}").into(), start })
+            Some(zip::ZipEntry { name: format!("{start:#x}").into(), start })
         })?;
         entry.name.truncate(MAX_ENTRY_NAME_BYTES);
         Some(Self { entry_name: Some(entry.name), ..Self::parse(file, entry.start)? })
@@ -130,11 +130,14 @@ impl Elf {
     /// The image in `.gnu_debugdata`, with the symbols and tables that were stripped from this one.
     pub fn mini_debug_info(&self, max_bytes: u64) -> Option<Self> {
         let packed = self.section(".gnu_debugdata").filter(|it| it.size <= MAX_PACKED_BYTES)?;
-        Self::parse(Source::Xz(Xz::open(self.read(packed.offset, packed.size)?, max_bytes)?), 0)
+        Self::parse(
+            ImageSource::Xz(Xz::open(self.read(packed.offset, packed.size)?, max_bytes)?),
+            0,
+        )
     }
 
-    fn parse(source: Source, start: u64) -> Option<Self> {
-        let source = Window { source, start };
+    fn parse(source: ImageSource, start: u64) -> Option<Self> {
+        let source = FileWindow { source, start };
         let head = source.read(0, 64)?;
         let (ident, tail) = head.split_at(abi::EI_NIDENT);
         let header = FileHeader::parse_tail(parse_ident(ident).ok()?, tail).ok()?;
@@ -165,7 +168,7 @@ impl Elf {
             segments,
             sections,
             section_names: section_names.unwrap_or_default(),
-            layout: Layout(code),
+            layout: ElfLayout(code),
             build_id: build_id.unwrap_or_default(),
             entry_name: None,
         })
@@ -201,8 +204,8 @@ impl Elf {
     /// The whole image, if it was never a file.
     pub fn memory(&self) -> Option<&[u8]> {
         match &self.source.source {
-            Source::Memory(bytes) => Some(bytes),
-            Source::File { .. } | Source::Xz(_) => None,
+            ImageSource::Memory(bytes) => Some(bytes),
+            ImageSource::File { .. } | ImageSource::Xz(_) => None,
         }
     }
 
@@ -260,7 +263,7 @@ impl Elf {
     }
 }
 
-fn build_id(source: &Window, class: Class, notes: &ProgramHeader) -> Option<Vec<u8>> {
+fn build_id(source: &FileWindow, class: Class, notes: &ProgramHeader) -> Option<Vec<u8>> {
     let bytes = source.read_small(notes.p_offset, notes.p_filesz)?;
     let align = if notes.p_align == 8 { 8 } else { 4 };
     NoteIterator::new(LittleEndian, class, align, &bytes).find_map(|note| match note {

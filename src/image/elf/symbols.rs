@@ -122,7 +122,8 @@ fn visit_all(
 ) -> Option<()> {
     let read = |part: Section| elf.read(part.offset, part.size.min(MAX_WHOLE_BYTES));
     let (table, names) = elf.symbol_table(kind)?;
-    let (table, names) = (read(table)?, read(names)?);
+    let table = read(table)?;
+    let names = read(names)?;
     SymbolTable::new(LittleEndian, elf.class(), &table).iter().try_for_each(|symbol| {
         let name = names.get(symbol.st_name as usize..)?;
         visit(symbol, name[..name.len().min(MAX_NAME_BYTES as _)].split(|&byte| byte == 0).next()?)
@@ -143,7 +144,8 @@ pub fn exported<const N: usize>(elf: &Elf, names: [&str; N]) -> Option<[Option<u
 
 /// All those of a JIT's file, in address order.
 pub fn functions(elf: &Elf) -> Option<Vec<Symbol>> {
-    let (mut found, mut room) = (Vec::new(), MAX_WHOLE_BYTES as usize);
+    let mut found = Vec::new();
+    let mut room = MAX_WHOLE_BYTES as usize;
     visit_all(elf, abi::SHT_SYMTAB, |symbol, name| {
         room = room.checked_sub(name.len())?;
         if symbol.st_symtype() == abi::STT_FUNC && symbol.st_size > 0 {

@@ -24,10 +24,10 @@ struct Block {
 pub struct Xz {
     packed: Vec<u8>,
     blocks: Vec<Block>,
-    work: Mutex<Work>,
+    work: Mutex<XzWork>,
 }
 
-struct Work {
+struct XzWork {
     /// Blocks by their numbers, oldest first.
     cache: Vec<(usize, Vec<u8>)>,
     /// How much more may be unpacked. Honest tables need each block about once.
@@ -42,14 +42,16 @@ impl Xz {
             .then_some(())?;
         let mut at = footer.checked_sub(4 * (packed.u32_at(footer + 4)? + 1))? + 1;
         let count = packed.varint(&mut at).filter(|&count| count <= MAX_BLOCKS)?;
-        let (mut blocks, mut from, mut size) = (Vec::new(), HEADER_BYTES, 0);
+        let mut blocks = Vec::new();
+        let mut from = HEADER_BYTES;
+        let mut size = 0;
         for _ in 0..count {
             let packed_bytes = packed.varint(&mut at)? as usize;
             let bytes = packed.varint(&mut at).filter(|&bytes| bytes <= MAX_BLOCK_BYTES)?;
             blocks.push(Block { packed: from..from + packed_bytes, plain: size..size + bytes });
             (from, size) = (from + packed_bytes.next_multiple_of(4), size + bytes);
         }
-        let work = Mutex::new(Work { cache: Vec::new(), allowance: 4 * size });
+        let work = Mutex::new(XzWork { cache: Vec::new(), allowance: 4 * size });
         (size <= max_bytes).then_some(Self { packed, blocks, work })
     }
 
@@ -58,7 +60,8 @@ impl Xz {
     }
 
     pub fn read(&self, start: u64, end: u64) -> Option<Vec<u8>> {
-        let (mut bytes, mut work) = (Vec::with_capacity((end - start) as usize), lock(&self.work));
+        let mut bytes = Vec::with_capacity((end - start) as usize);
+        let mut work = lock(&self.work);
         let first = self.blocks.partition_point(|block| block.plain.end <= start);
         let blocks = (first..).zip(&self.blocks[first..]);
         for (number, block) in blocks.take_while(|(_, block)| block.plain.start < end) {
@@ -84,7 +87,8 @@ impl Xz {
 /// The block's checksum is not verified: its reader trusts none of the bytes anyway.
 fn unpack(block: &[u8], bytes: u64) -> Option<Vec<u8>> {
     let (header, data) = block.split_at_checked(4 * (usize::from(*block.first()?) + 1))?;
-    let (flags, mut at) = (header[1], 2);
+    let flags = header[1];
+    let mut at = 2;
     // Two sizes may come before the filters, of which LZMA2 must be the only one.
     for _ in 0..(flags >> 6).count_ones() {
         header.varint(&mut at)?;

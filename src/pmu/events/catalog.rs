@@ -10,13 +10,13 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 
 /// Reads sysfs only for a name that needs it.
-pub struct Catalog {
+pub struct EventCatalog {
     sysfs: PathBuf,
     arch: Arch,
     units: OnceCell<Vec<Unit>>,
 }
 
-pub struct Listed {
+pub struct ListedEvent {
     pub name: String,
     pub kind: &'static str,
     pub description: String,
@@ -27,7 +27,7 @@ pub fn folded(name: &str) -> String {
     name.trim().to_ascii_lowercase().replace('_', "-")
 }
 
-impl Catalog {
+impl EventCatalog {
     pub fn of_device() -> Self {
         Self::new("/sys".into(), Arch::NATIVE)
     }
@@ -103,14 +103,14 @@ impl Catalog {
     }
 
     /// Those that the kernel accepts, tracepoints apart.
-    pub fn supported(&self) -> Vec<Listed> {
+    pub fn supported(&self) -> Vec<ListedEvent> {
         self.list(&trial::opens)
     }
 
-    pub fn list(&self, opens: &dyn Fn(&Event) -> bool) -> Vec<Listed> {
+    pub fn list(&self, opens: &dyn Fn(&Event) -> bool) -> Vec<ListedEvent> {
         let generic = generic::all().into_iter().filter(|generic| opens(&generic.event));
         let mut listed: Vec<_> = generic
-            .map(|it| Listed {
+            .map(|it| ListedEvent {
                 name: it.event.name.into(),
                 kind: it.kind,
                 description: it.description,
@@ -128,12 +128,12 @@ impl Catalog {
                     None => ("pmu", format!("An event of the PMU {}", unit.name)),
                 };
                 if listed.iter().all(|known| known.name != name) {
-                    listed.push(Listed { name, kind, description });
+                    listed.push(ListedEvent { name, kind, description });
                 }
             }
         }
         let unconfirmed = self.unconfirmed().filter(|_| opens(&Event::CYCLES));
-        listed.extend(unconfirmed.map(|(_, (name, description))| Listed {
+        listed.extend(unconfirmed.map(|(_, (name, description))| ListedEvent {
             name: name.into(),
             kind: "arm-unconfirmed",
             description: description.into(),

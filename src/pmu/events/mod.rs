@@ -8,7 +8,7 @@ mod parse;
 pub mod ratio;
 mod units;
 
-pub use catalog::Catalog;
+pub use catalog::EventCatalog;
 pub use event::Event;
 pub use ratio::Ratio;
 pub use units::names_in;

@@ -1,6 +1,6 @@
 //! Lists of events, as perf and simpleperf spell them.
 
-use super::catalog::{folded, Catalog};
+use super::catalog::{folded, EventCatalog};
 use super::event::{Code, Event};
 use super::{arm, generic};
 use crate::model::{Error, ErrorKind, Result};
@@ -11,7 +11,8 @@ const MAX_LIST_BYTES: usize = 2048;
 
 /// Splits at the commas that are outside `{…}` and `/…/`.
 fn split(list: &str) -> Vec<&str> {
-    let (mut in_braces, mut in_slashes) = (false, false);
+    let mut in_braces = false;
+    let mut in_slashes = false;
     let is_separator = |c| {
         in_braces = (in_braces || c == '{') && c != '}';
         in_slashes ^= c == '/';
@@ -30,7 +31,7 @@ fn take_modes(item: &str) -> (&str, &str) {
     }
 }
 
-impl Catalog {
+impl EventCatalog {
     /// Takes names, `rHEX`, `PMU/TERMS/` and `SYSTEM:TRACEPOINT`, each with `:u` or `:k`, and
     /// groups of them in braces. Letter case does not matter.
     pub fn parse(&self, list: &str) -> Result<Vec<Event>> {
@@ -168,7 +169,7 @@ mod tests {
     use crate::model::Arch;
 
     /// Little and big cores with separate PMUs, as the kernel's arm_pmu driver lays them out.
-    fn big_little() -> (tempfile::TempDir, Catalog) {
+    fn big_little() -> (tempfile::TempDir, EventCatalog) {
         let sysfs = tempfile::tempdir().unwrap();
         let pmus = "bus/event_source/devices";
         for (path, text) in [
@@ -188,7 +189,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, format!("{text}\n")).unwrap();
         }
-        let catalog = Catalog::new(sysfs.path().into(), Arch::Arm64);
+        let catalog = EventCatalog::new(sysfs.path().into(), Arch::Arm64);
         (sysfs, catalog)
     }
 
@@ -244,7 +245,7 @@ mod tests {
 
     #[test]
     fn arm_events_keep_their_numbers_where_sysfs_is_closed() {
-        let catalog = Catalog::new("/nonexistent".into(), Arch::Arm64);
+        let catalog = EventCatalog::new("/nonexistent".into(), Arch::Arm64);
         for (name, number) in
             [("inst_retired", 0x08), ("raw-stall-backend", 0x24), ("stall_slot", 0x3f)]
         {

@@ -36,10 +36,11 @@ impl Anomalies {
         sessions: Arc<Sessions>,
         on_captured: OnCaptured,
     ) -> Result<Self> {
-        let (system, gate) = (access.requester(access.system()), || access.gate(access.system()));
+        let system = access.requester(access.system());
+        let gate = || access.gate(access.system());
         let history = History::start(config, &sessions, system, &gate)?;
-        let (rules, max_file_bytes) =
-            (config.triggers.rules.clone(), config.limits.file_kb.default * KB);
+        let rules = config.triggers.rules.clone();
+        let max_file_bytes = config.limits.file_kb.default * KB;
         let screen = history.screen();
         let incidents = Incidents::start(
             rules,
@@ -49,7 +50,8 @@ impl Anomalies {
             max_file_bytes,
             on_captured,
         )?;
-        let (heard, own) = (incidents.clone(), access.clone());
+        let heard = incidents.clone();
+        let own = access.clone();
         let submit = move |trigger: Trigger| {
             let reader = reader_for(&trigger, &heard.history, &own);
             // `status` counts what is suppressed.
@@ -126,7 +128,8 @@ impl Anomalies {
 
     /// The part of the status that is about history and triggers.
     pub fn status(&self, caller: Caller) -> ServiceStatus {
-        let (history, viewer) = (&self.incidents.history, self.access.requester(caller));
+        let history = &self.incidents.history;
+        let viewer = self.access.requester(caller);
         let count = |(TriggerClass { kind, outcome }, count)| TriggerCount {
             kind,
             outcome: outcome.into(),

@@ -4,7 +4,7 @@ use crate::model::{ErrorKind, Result, MILLISECOND};
 use crate::platform::binder::{
     CountConfig, CountReport, CountRow, CounterCluster, EventInfo, EventList,
 };
-use crate::pmu::{Catalog, Count, Overview};
+use crate::pmu::{Count, EventCatalog, Overview};
 use crate::service::parcels::signed;
 use crate::session::{Breakdown, Page, Row};
 
@@ -69,7 +69,7 @@ pub fn report(Page { manifest, events, first_row, rows, is_last }: Page) -> Coun
 }
 
 pub fn events(Overview { census, in_use, lenders, on_loan }: Overview) -> EventList {
-    let catalog = Catalog::of_device();
+    let catalog = EventCatalog::of_device();
     let mut clusters: Vec<CounterCluster> = Vec::new();
     for (cpu, stock) in census {
         let used =

@@ -3,7 +3,7 @@
 use crate::model::{ErrorKind, Nanos, Result, MILLISECOND};
 use crate::platform::binder::{LiveFrame, LiveFunction};
 use crate::service::parcels::signed;
-use crate::session::{Feed, Next, Request};
+use crate::session::{LiveFeed, Next, Request};
 
 /// Returns the interval.
 pub fn check(request: &Request, interval_millis: i32) -> Result<Nanos> {
@@ -17,7 +17,7 @@ pub fn check(request: &Request, interval_millis: i32) -> Result<Nanos> {
     Err(ErrorKind::InvalidArgument.because(refusal))
 }
 
-pub fn frame_after(feed: &Feed, number: i64) -> LiveFrame {
+pub fn frame_after(feed: &LiveFeed, number: i64) -> LiveFrame {
     let empty = LiveFrame { event: feed.manifest.settings.event().into(), ..Default::default() };
     match feed.after(number.try_into().unwrap_or(0)) {
         Next::NotYet => empty,

@@ -60,7 +60,8 @@ impl Markers {
             return Err(ErrorKind::PermissionDenied.because("it may mark only its own processes"));
         }
         let is_thread = tid != 0 && (is_platforms || procfs::has_thread(pid, tid));
-        let (pid, tid) = ((pid != 0).then_some(pid), is_thread.then_some(tid));
+        let pid = (pid != 0).then_some(pid);
+        let tid = is_thread.then_some(tid);
         Ok(Mark { name, began, lasted, pid, tid, uid, is_platforms })
     }
 

@@ -22,7 +22,7 @@ use crate::platform::binder::{
 };
 use crate::platform::diagnosis::Diagnosis;
 use crate::process::MapSources;
-use crate::session::{Ending, Feed, Page, Request};
+use crate::session::{Ending, LiveFeed, Page, Request};
 use crate::store::Stored;
 use crate::sys::{clock, procfs};
 use std::fs::File;
@@ -93,7 +93,7 @@ impl Service {
             .filter(|page| caller.may_see(&page.manifest))
     }
 
-    fn feed(&self, caller: Caller, id: i64) -> Option<Arc<Feed>> {
+    fn feed(&self, caller: Caller, id: i64) -> Option<Arc<LiveFeed>> {
         self.shared.sessions.feeds.get(id).filter(|feed| caller.may_see(&feed.manifest))
     }
 
@@ -106,7 +106,8 @@ impl Service {
         let Shared { sessions, config: settings, .. } = &*self.shared;
         let request = self.request(caller, config)?;
         config::check_for_sampling(&request)?;
-        let (to_dropbox, requester) = (settings.store.dropbox, request.requester);
+        let to_dropbox = settings.store.dropbox;
+        let requester = request.requester;
         let on_finished = move |ending: &Ending| announce(ending, to_dropbox, requester, callback);
         sessions.record(request, Box::new(on_finished))
     }
@@ -150,7 +151,8 @@ impl Service {
     fn status(&self, caller: Caller) -> ServiceStatus {
         let Shared { sessions, started, warnings, .. } = &*self.shared;
         let (running, recent) = sessions.snapshot();
-        let (captures, usage) = (self.visible_captures(caller), sessions.store.usage());
+        let captures = self.visible_captures(caller);
+        let usage = sessions.store.usage();
         let follower = sessions.sources.follower.as_ref().map(|follower| follower.status());
         let not_following = follower.as_ref().and_then(|follower| follower.fault.as_ref());
         let pid = std::process::id();
@@ -293,8 +295,8 @@ impl IProfilerService for Service {
         breakdown: &CountConfig,
     ) -> binder::Result<i64> {
         self.answer("startCounting", |caller| {
-            let (breakdown, request) =
-                (counting::breakdown(breakdown)?, self.request(caller, config)?);
+            let breakdown = counting::breakdown(breakdown)?;
+            let request = self.request(caller, config)?;
             if request.target.is_none() {
                 caller.may_count_cpus()?;
             }

@@ -2,7 +2,7 @@
 
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Nanos};
-use crate::pmu::{Count, Site};
+use crate::pmu::{Count, MeterSite};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
@@ -16,7 +16,7 @@ const PAGE_ROWS: usize = 128;
 pub struct Row {
     /// From the session's start. None for the whole session.
     pub interval_end: Option<Nanos>,
-    pub site: Site,
+    pub site: MeterSite,
     pub pid: u32,
     pub name: Vec<u8>,
     /// Each event's count, and its estimate for the whole time.
@@ -53,7 +53,8 @@ impl Results {
     }
 
     pub fn end(&self, manifest: Manifest, rows: Vec<Row>) {
-        let (mut sessions, id) = (lock(&self.0), manifest.session_id());
+        let mut sessions = lock(&self.0);
+        let id = manifest.session_id();
         let ended: Vec<_> =
             sessions.iter().filter(|(_, all)| all.is_last).map(|(&id, _)| id).collect();
         for old in ended.iter().rev().skip(REMEMBERED_SESSIONS - 1) {

@@ -5,7 +5,7 @@ use super::Breakdown;
 use crate::model::{Error, ErrorKind, GapCause, IntSet, Nanos, Result};
 use crate::perf::Gap;
 use crate::platform::advice::Advice;
-use crate::pmu::{trial, Catalog, Count, Event, Meter, Site};
+use crate::pmu::{trial, Count, Event, EventCatalog, Meter, MeterSite};
 use crate::sampler::{probe, Plan};
 use crate::sys::memory::{raise_limit, Resource};
 use crate::sys::perf::flag;
@@ -20,13 +20,13 @@ const MAX_ATTACHES: usize = 4;
 /// A thread takes its name soon after it starts.
 const NAME_READS: u8 = 5;
 
-struct Thread {
+struct MeteredThread {
     pid: u32,
     name: Vec<u8>,
     name_reads: u8,
 }
 
-struct Entry {
+struct MeterEntry {
     meter: Meter,
     at_last_interval: Vec<Count>,
 }
@@ -39,8 +39,8 @@ pub struct Meters {
     flags: u64,
     /// Where a thread needs a meter: on each CPU, or one for all.
     thread_cpus: Vec<Option<u32>>,
-    entries: Vec<Entry>,
-    threads: BTreeMap<u32, Thread>,
+    entries: Vec<MeterEntry>,
+    threads: BTreeMap<u32, MeteredThread>,
     live_threads: IntSet<u32>,
     /// The CPUs with no live meter, and since when.
     dark: BTreeMap<u32, Nanos>,
@@ -51,7 +51,7 @@ pub struct Meters {
 }
 
 /// The index of the event that would not open, and why.
-type OpenFault = (usize, io::Error);
+type MeterFault = (usize, io::Error);
 
 fn offline_until_now(cpu: u32, from: Nanos) -> Gap {
     Gap { cause: GapCause::CpuOffline, cpu, from, to: clock::monotonic() }
@@ -66,7 +66,7 @@ impl Meters {
         // The kernel gives an event that names no CPU to one PMU, and it counts only on that one.
         let by_cpu = breakdown.per_core
             || (plan.events.iter().any(|event| event.needs_counter)
-                && !Catalog::of_device().has_one_core_unit());
+                && !EventCatalog::of_device().has_one_core_unit());
         let present = cpu::present().map_err(|error| Error::exhausted("a list of CPUs", error))?;
         let column = |asked: &Event| plan.events.iter().position(|event| event.name == asked.name);
         let mut meters = Self {
@@ -99,12 +99,12 @@ impl Meters {
         self.flags & flag::EXCLUDE_KERNEL == 0
     }
 
-    fn add(&mut self, site: Site, flags: u64) -> std::result::Result<(), OpenFault> {
+    fn add(&mut self, site: MeterSite, flags: u64) -> std::result::Result<(), MeterFault> {
         if self.entries.len() >= MAX_METERS {
             return Err((0, io::Error::from_raw_os_error(libc::EMFILE)));
         }
         let meter = Meter::open(&self.plan.events, site, self.flags | flags)?;
-        self.entries.push(Entry {
+        self.entries.push(MeterEntry {
             meter,
             at_last_interval: vec![Count::default(); self.plan.events.len()],
         });
@@ -113,7 +113,7 @@ impl Meters {
 
     fn attach_to_cpus(&mut self) -> Result<()> {
         for cpu in cpu::online().unwrap_or_default() {
-            match self.add(Site { tid: None, cpu: Some(cpu) }, 0) {
+            match self.add(MeterSite { tid: None, cpu: Some(cpu) }, 0) {
                 Err((_, error)) if error.raw_os_error() == Some(libc::ENODEV) => {}
                 added => added.map_err(|fault| self.explain(fault))?,
             }
@@ -141,10 +141,10 @@ impl Meters {
         Ok(())
     }
 
-    fn attach(&mut self, pid: u32, tid: u32, flags: u64) -> std::result::Result<(), OpenFault> {
+    fn attach(&mut self, pid: u32, tid: u32, flags: u64) -> std::result::Result<(), MeterFault> {
         self.live_threads.insert(tid);
         for cpu in self.thread_cpus.clone() {
-            match self.add(Site { tid: Some(tid), cpu }, flags) {
+            match self.add(MeterSite { tid: Some(tid), cpu }, flags) {
                 // Whatever the error, a thread that has exited needs no events.
                 Err((_, error))
                     if error.raw_os_error() == Some(libc::ESRCH)
@@ -155,7 +155,7 @@ impl Meters {
                 added => added?,
             }
             let name = procfs::thread_name(pid, tid).unwrap_or_default();
-            self.threads.insert(tid, Thread { pid, name, name_reads: 0 });
+            self.threads.insert(tid, MeteredThread { pid, name, name_reads: 0 });
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ impl Meters {
         threads
     }
 
-    fn explain(&self, (index, error): OpenFault) -> Error {
+    fn explain(&self, (index, error): MeterFault) -> Error {
         let event = &self.plan.events[index];
         let name = &event.name;
         match error.raw_os_error() {
@@ -224,7 +224,8 @@ impl Meters {
             threads.get(tid).is_some_and(|thread| procfs::thread_name(thread.pid, *tid).is_ok())
         };
         self.live_threads.retain(|tid| alive.contains(tid) || exists(tid));
-        for Entry { meter, .. } in self.entries.iter_mut().filter(|entry| !entry.meter.is_closed())
+        for MeterEntry { meter, .. } in
+            self.entries.iter_mut().filter(|entry| !entry.meter.is_closed())
         {
             if meter.site.tid.is_some_and(|tid| !self.live_threads.contains(&tid)) {
                 meter.close();
@@ -255,7 +256,8 @@ impl Meters {
     fn follow_cpus(&mut self) {
         let last_check = std::mem::replace(&mut self.checked_at, clock::monotonic());
         let mut lit = IntSet::default();
-        for Entry { meter, .. } in self.entries.iter_mut().filter(|entry| !entry.meter.is_closed())
+        for MeterEntry { meter, .. } in
+            self.entries.iter_mut().filter(|entry| !entry.meter.is_closed())
         {
             match (meter.site.cpu, meter.died_at()) {
                 (Some(cpu), Some(died)) => {
@@ -267,7 +269,7 @@ impl Meters {
         }
         for cpu in cpu::online().unwrap_or_default().into_iter().filter(|cpu| !lit.contains(cpu)) {
             let from = *self.dark.entry(cpu).or_insert(last_check);
-            if self.add(Site { tid: None, cpu: Some(cpu) }, 0).is_ok() {
+            if self.add(MeterSite { tid: None, cpu: Some(cpu) }, 0).is_ok() {
                 self.dark.remove(&cpu);
                 self.gaps.push(offline_until_now(cpu, from));
             }
@@ -287,9 +289,9 @@ impl Meters {
     /// The totals, then each place where anything ran: since the last interval, or else in all.
     pub fn rows(&mut self, interval_end: Option<Nanos>) -> Vec<Row> {
         let Breakdown { per_thread, per_core, .. } = self.breakdown;
-        let everywhere = Site { tid: None, cpu: None };
+        let everywhere = MeterSite { tid: None, cpu: None };
         let mut places = BTreeMap::from([(everywhere, Vec::new())]);
-        for Entry { meter, at_last_interval } in &mut self.entries {
+        for MeterEntry { meter, at_last_interval } in &mut self.entries {
             let mut counts = meter.read();
             if interval_end.is_some() {
                 let before = std::mem::replace(at_last_interval, counts.clone());
@@ -298,7 +300,7 @@ impl Meters {
                     .zip(before)
                     .for_each(|(count, before)| *count = count.since(before));
             }
-            let place = Site {
+            let place = MeterSite {
                 tid: meter.site.tid.filter(|_| per_thread),
                 cpu: meter.site.cpu.filter(|_| per_core),
             };
@@ -310,7 +312,7 @@ impl Meters {
         if per_thread {
             self.read_names(u8::MAX);
         }
-        let row = |(site, parts): (Site, Vec<Vec<Count>>)| {
+        let row = |(site, parts): (MeterSite, Vec<Vec<Count>>)| {
             let total = |event: usize| {
                 let parts: Vec<_> = parts.iter().map(|counts| counts[event]).collect();
                 (parts.iter().copied().fold(Count::default(), Count::plus), Count::estimate(&parts))

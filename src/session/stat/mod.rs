@@ -5,13 +5,13 @@ mod meters;
 
 pub use counts::{Page, Results, Row};
 
-use super::lifecycle::{Step, Work};
+use super::lifecycle::{NextStep, Work};
 use super::registry::{Endings, Session};
 use super::{manifest, Request, Sessions};
 use crate::model::proto::manifest::{Manifest, Settings};
 use crate::model::{Nanos, Result, StopReason, MILLISECOND};
 use crate::platform::advice::Advice;
-use crate::pmu::{trial, Catalog, Claim, Event, Purpose};
+use crate::pmu::{trial, Claim, Event, EventCatalog, Purpose};
 use crate::sys::{clock, wait};
 use meters::Meters;
 use std::os::fd::BorrowedFd;
@@ -53,7 +53,7 @@ pub struct Counted {
 }
 
 impl Work for Counting {
-    fn step(&mut self, now: Nanos) -> Step {
+    fn step(&mut self, now: Nanos) -> NextStep {
         if let Some(interval) = self.interval.filter(|_| now >= self.interval_end) {
             let elapsed = now - self.began;
             let rows = self.meters.rows(Some(elapsed));
@@ -66,7 +66,7 @@ impl Work for Counting {
             let done = clock::monotonic();
             self.upkeep_due = done + self.upkeep.max(4 * (done - now).min(SYSTEM_UPKEEP));
         }
-        Step::Continue(self.interval_end.min(self.upkeep_due))
+        NextStep::Continue(self.interval_end.min(self.upkeep_due))
     }
 
     fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {
@@ -125,7 +125,7 @@ impl Counting {
     ) -> Result<Self> {
         let mut events = request.plan.events.clone();
         if events.is_empty() {
-            events = Catalog::of_device().parse(DEFAULT_EVENTS)?;
+            events = EventCatalog::of_device().parse(DEFAULT_EVENTS)?;
             events.retain(|event| !event.needs_counter || trial::opens(event));
         }
         let id = sessions.store.take_id()?;

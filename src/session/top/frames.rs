@@ -55,7 +55,8 @@ impl Batch {
     /// Ends this one and begins the next. `lost` is the session's whole count.
     pub fn take(&mut self, now: Nanos, lost: u64) -> Self {
         (self.to, self.lost) = (now, lost);
-        let (samples_before, next) = (self.samples_so_far(), Self::new(now, self.max_bytes));
+        let samples_before = self.samples_so_far();
+        let next = Self::new(now, self.max_bytes);
         std::mem::replace(self, Self { samples_before, lost_before: lost, ..next })
     }
 }
@@ -69,7 +70,7 @@ pub struct Hot {
 }
 
 #[derive(Default)]
-pub struct Frame {
+pub struct IntervalFrame {
     pub number: u64,
     pub duration: Nanos,
     pub samples: u64,
@@ -78,7 +79,7 @@ pub struct Frame {
     pub functions: Vec<Hot>,
 }
 
-impl Frame {
+impl IntervalFrame {
     pub fn of(batch: &Batch, symbolizer: &mut Symbolizer, images: &Images) -> Self {
         #[derive(Default)]
         struct Sum {
@@ -126,7 +127,7 @@ impl Frame {
     }
 }
 
-pub struct Feed {
+pub struct LiveFeed {
     /// As it was when sampling began.
     pub manifest: Manifest,
     state: Mutex<FeedState>,
@@ -134,32 +135,32 @@ pub struct Feed {
 
 #[derive(Default)]
 struct FeedState {
-    frames: VecDeque<Arc<Frame>>,
+    frames: VecDeque<Arc<IntervalFrame>>,
     asked_at: Nanos,
     rested_at: Nanos,
     ending: Option<Arc<Manifest>>,
 }
 
 pub enum Next {
-    Frame(Arc<Frame>),
+    Frame(Arc<IntervalFrame>),
     NotYet,
     Ended(Arc<Manifest>),
 }
 
-impl Feed {
+impl LiveFeed {
     pub fn new(manifest: Manifest) -> Arc<Self> {
         let state = FeedState { asked_at: clock::monotonic(), ..FeedState::default() };
         Arc::new(Self { manifest, state: state.into() })
     }
 
     /// The oldest makes way, which shows in the numbers.
-    pub fn push(&self, frame: Frame, rest: Nanos) {
+    pub fn push(&self, frame: IntervalFrame, rest: Nanos) {
         let mut state = lock(&self.state);
         state.rested_at = clock::monotonic() + rest;
         let frames = &mut state.frames;
         let number = frames.back().map_or(0, |last| last.number) + 1;
         frames.retain(|old| number - old.number < UNREAD_FRAMES as u64);
-        frames.push_back(Arc::new(Frame { number, ..frame }));
+        frames.push_back(Arc::new(IntervalFrame { number, ..frame }));
     }
 
     pub fn end(&self, manifest: Manifest) {
@@ -186,10 +187,10 @@ impl Feed {
 
 /// Those of the running sessions, and of the last that ended.
 #[derive(Default)]
-pub struct Feeds(Mutex<Vec<Arc<Feed>>>);
+pub struct LiveFeeds(Mutex<Vec<Arc<LiveFeed>>>);
 
-impl Feeds {
-    pub fn add(&self, feed: Arc<Feed>) {
+impl LiveFeeds {
+    pub fn add(&self, feed: Arc<LiveFeed>) {
         let mut feeds = lock(&self.0);
         // While a session runs, it holds its feed too.
         let mut ended = feeds.iter().filter(|feed| Arc::strong_count(feed) == 1).count();
@@ -201,7 +202,7 @@ impl Feeds {
         feeds.push(feed);
     }
 
-    pub fn get(&self, id: i64) -> Option<Arc<Feed>> {
+    pub fn get(&self, id: i64) -> Option<Arc<LiveFeed>> {
         lock(&self.0).iter().find(|feed| feed.manifest.session_id() == id).cloned()
     }
 }

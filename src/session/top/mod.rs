@@ -2,10 +2,10 @@
 
 mod frames;
 
-pub use frames::{Feed, Feeds, Next};
+pub use frames::{LiveFeed, LiveFeeds, Next};
 
-use super::lifecycle::{Step, Work};
-use super::manifest::{self, Outcome};
+use super::lifecycle::{NextStep, Work};
+use super::manifest::{self, SessionOutcome};
 use super::registry::{Endings, Progress, Session};
 use super::sampling::Sampling;
 use super::{Request, Sessions};
@@ -16,7 +16,7 @@ use crate::model::{Nanos, Result, StopReason, MILLISECOND, SECOND};
 use crate::symbolize::Symbolizer;
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::thread;
-use frames::{Batch, Frame};
+use frames::{Batch, IntervalFrame};
 use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{sync_channel, Receiver, SyncSender, TrySendError};
 use std::sync::Arc;
@@ -35,13 +35,13 @@ pub struct Live {
     batch: Batch,
     frame_due: Nanos,
     progress: Arc<Progress>,
-    feed: Arc<Feed>,
+    feed: Arc<LiveFeed>,
     batches: SyncSender<Batch>,
     namer: std::thread::JoinHandle<()>,
 }
 
 pub struct Shown {
-    feed: Arc<Feed>,
+    feed: Arc<LiveFeed>,
     manifest: Manifest,
 }
 
@@ -54,7 +54,7 @@ impl Live {
         let id = sessions.store.take_id()?;
         let manifest = manifest::at_start(id, request, &sampling.sampler.setup);
 
-        let feed = Feed::new(manifest.clone());
+        let feed = LiveFeed::new(manifest.clone());
         let (batches, received) = sync_channel(0);
         let namer = Namer {
             images: sampling.images.clone(),
@@ -80,7 +80,7 @@ impl Live {
 }
 
 impl Work for Live {
-    fn step(&mut self, now: Nanos) -> Step {
+    fn step(&mut self, now: Nanos) -> NextStep {
         self.sampling.sampler.drain(&mut |sample| self.batch.push(sample));
         let lost = self.sampling.sampler.tally.lost_samples;
         self.frame_due = self.frame_due.max(self.feed.rested_at());
@@ -96,8 +96,8 @@ impl Work for Live {
         self.sampling.account.charge();
         let lease_end = self.feed.asked_at() + LEASE;
         match now < lease_end {
-            true => Step::Continue(self.frame_due.min(lease_end)),
-            false => Step::Break(StopReason::Interrupted),
+            true => NextStep::Continue(self.frame_due.min(lease_end)),
+            false => NextStep::Break(StopReason::Interrupted),
         }
     }
 
@@ -138,7 +138,7 @@ impl Session for Live {
         drop(batches);
         let _ = namer.join();
         let target = request.target.as_deref();
-        Outcome { reason, setup: &setup, tally: &tally, counts: &counts, target }
+        SessionOutcome { reason, setup: &setup, tally: &tally, counts: &counts, target }
             .write_to(&mut manifest);
         Shown { feed, manifest }
     }
@@ -155,7 +155,7 @@ impl Session for Live {
 /// Reading symbols waits on the disk, so it has a thread of its own.
 struct Namer {
     images: Arc<Images>,
-    feed: Arc<Feed>,
+    feed: Arc<LiveFeed>,
     account: CpuAccount,
 }
 
@@ -165,7 +165,7 @@ impl Namer {
         let mut symbolizer = Symbolizer::default();
         for batch in batches {
             let before = clock::thread_cpu_time();
-            let frame = Frame::of(&batch, &mut symbolizer, &self.images);
+            let frame = IntervalFrame::of(&batch, &mut symbolizer, &self.images);
             self.feed.push(frame, NAMING_REST * (clock::thread_cpu_time() - before));
             self.account.charge();
         }

@@ -1,4 +1,4 @@
-use super::rig::{cfi, inside, Library, Thread, CODE, FUNCTION_BYTES, ROOT, SP};
+use super::rig::{cfi, inside, Library, RigThread, CODE, FUNCTION_BYTES, ROOT, SP};
 use crate::model::{Arch, Cut};
 
 const FP: u8 = 29;
@@ -20,7 +20,7 @@ fn library() -> Library {
         .function(DYNAMIC, &[&cfi::cfa(FP, 32), &record])
 }
 
-fn thread() -> Thread {
+fn thread() -> RigThread {
     library().load()
 }
 
@@ -54,7 +54,8 @@ fn a_prologue_that_has_saved_nothing_yet_is_a_leaf() {
 #[test]
 fn pointer_authentication_codes_are_stripped() {
     let signed = |address: u64| address | (0x5b << 48);
-    let (pc, link) = (signed(inside(LEAF)), signed(inside(FRAMED)));
+    let pc = signed(inside(LEAF));
+    let link = signed(inside(FRAMED));
     let found = thread().functions(pc, &[(LR, link)], &[0, signed(ROOT), 0, 0]);
     assert_eq!(found, (vec![LEAF, FRAMED, 1], None));
 }
@@ -110,7 +111,8 @@ fn an_interpreters_frame_is_followed_by_its_dex_pc() {
     let dex_pc = b"\x16\x00\x09\x0cDEX1\x13\x92\x16\x00";
     let saved = [cfi::saved(22, 4), cfi::saved(25, 3), cfi::saved(LR, 1)].concat();
     let mut thread = library().function(NTERP, &[&frame, dex_pc, &saved]).load();
-    let (inner, outer) = (0x5000_0010, 0x5000_0020);
+    let inner = 0x5000_0010;
+    let outer = 0x5000_0020;
     let stack = [SP + 8, outer, SP + 48, 0, inside(NTERP), SP + 48, 0, 0, 0, ROOT];
     let stack = thread.walk(inside(NTERP), &[(22, inner | (0xb4 << 56)), (25, SP + 8)], &stack);
     assert_eq!(stack.user, [inside(NTERP), inner, inside(NTERP) - 4, outer, ROOT - 4]);

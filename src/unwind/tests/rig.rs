@@ -90,13 +90,14 @@ impl Library {
         self
     }
 
-    pub fn load(self) -> Thread {
+    pub fn load(self) -> RigThread {
         let Self { arch, eh_frame, elf } = self;
         let elf = Elf::from_memory(elf.section(".eh_frame", 0, &eh_frame).build()).unwrap();
-        let (mut space, file) = (AddressSpace::default(), Arc::new(MappedFile::named(b"lib")));
+        let mut space = AddressSpace::default();
+        let file = Arc::new(MappedFile::named(b"lib"));
         space.insert(Mapping { start: CODE, end: CODE + SEGMENT_BYTES, offset: 0, file });
         let walker = Walker::new(arch, if arch == Arch::Arm64 { ADDRESS_MASK } else { u64::MAX });
-        Thread { arch, walker, space, tables: Tables::load(&elf, 1 << 20).unwrap() }
+        RigThread { arch, walker, space, tables: Tables::load(&elf, 1 << 20).unwrap() }
     }
 }
 
@@ -106,20 +107,21 @@ impl TableSource for Tables {
     }
 }
 
-pub struct Thread {
+pub struct RigThread {
     arch: Arch,
     walker: Walker,
     pub space: AddressSpace,
     pub tables: Tables,
 }
 
-impl Thread {
+impl RigThread {
     /// The stack starts at `SP`, where the stack pointer is.
     pub fn walk(&mut self, pc: u64, others: &[(u8, u64)], stack: &[u64]) -> Stack {
         let mut registers = Registers { pc, known: u32::MAX, ..Registers::default() };
         registers.set(Abi::of(self.arch).sp, SP);
         others.iter().for_each(|&(number, value)| registers.set(number, value));
-        let (bytes, mut out) = (words(stack), Stack::default());
+        let bytes = words(stack);
+        let mut out = Stack::default();
         let copy = StackCopy::new(SP, &bytes);
         self.walker.walk(&registers, copy, &self.space, &mut self.tables, &mut out).unwrap();
         out

@@ -1,4 +1,4 @@
-use super::rig::{cfi, inside, Library, Thread, CODE, FUNCTION_BYTES, ROOT, SP};
+use super::rig::{cfi, inside, Library, RigThread, CODE, FUNCTION_BYTES, ROOT, SP};
 use crate::model::{Arch, Cut};
 
 const RBX: u8 = 3;
@@ -23,7 +23,7 @@ pub fn library() -> Library {
         .trampoline(TRAMPOLINE, &[&cfi::cfa_is(&[0x77, 0, 0x06]), &context])
 }
 
-fn thread() -> Thread {
+fn thread() -> RigThread {
     library().load()
 }
 
@@ -50,7 +50,8 @@ fn an_epilogue_keeps_the_register_that_it_has_popped() {
 
 #[test]
 fn a_signal_at_a_functions_first_instruction_is_not_charged_to_the_one_before() {
-    let (trampoline, first) = (inside(TRAMPOLINE), CODE + LEAF * FUNCTION_BYTES);
+    let trampoline = inside(TRAMPOLINE);
+    let first = CODE + LEAF * FUNCTION_BYTES;
     let stack = thread().walk(inside(LEAF), &[], &[trampoline, SP + 32, first, 0, ROOT]);
     assert_eq!((stack.user, stack.cut), (vec![inside(LEAF), trampoline, first, ROOT - 1], None));
 }

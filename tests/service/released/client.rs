@@ -30,7 +30,8 @@ impl IProfilerCallback for Callback {
 #[test]
 fn it_can_call_every_method() {
     let daemon = Release::all().next().unwrap().daemon();
-    let (connection, app) = (daemon.client(), Process::start(Path::new("sleep"), &["600"]));
+    let connection = daemon.client();
+    let app = Process::start(Path::new("sleep"), &["600"]);
     let service: Strong<dyn IProfilerService> =
         FromIBinder::try_from(connection.service.as_binder()).unwrap();
     let (pid, (sender, endings)) = (app.pid(), channel());

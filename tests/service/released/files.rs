@@ -16,7 +16,8 @@ fn each_capture_gives_the_answers_that_it_gave_at_its_release() {
     for release in Release::all() {
         let mut compared = 0;
         for answer in entries(&release.0.join("answers")) {
-            let (name, then) = (answer.file_name().unwrap(), fs::read_to_string(&answer).unwrap());
+            let name = answer.file_name().unwrap();
+            let then = fs::read_to_string(&answer).unwrap();
             let name = name.to_str().unwrap();
             let run = |id, words: &[&str]| {
                 let file = format!("data/captures/{id}.perf.data");
@@ -24,6 +25,19 @@ fn each_capture_gives_the_answers_that_it_gave_at_its_release() {
             };
             match name.split('.').collect::<Vec<_>>()[..] {
                 [id, "folded"] => assert_eq!(run(id, &["export", "--format", "folded"]).out, then),
+                [id, "explain", "json"] => {
+                    let mut now = run(id, &["explain", "--json"]).json();
+                    let then_json: serde_json::Value = serde_json::from_str(&then).unwrap();
+                    let [verdict, first_words] =
+                        [&now, &then_json].map(|it| &it["captures"][0]["verdict"]);
+                    // A verdict is for people, and may say more than it did.
+                    assert!(
+                        verdict.as_str().unwrap().starts_with(first_words.as_str().unwrap()),
+                        "{verdict}"
+                    );
+                    now["captures"][0]["verdict"] = first_words.clone();
+                    assert_kept(name, &then, &now, Compare::Values)
+                }
                 [id, verb, "json"] => {
                     assert_kept(name, &then, &run(id, &[verb, "--json"]).json(), Compare::Values)
                 }
@@ -97,7 +111,8 @@ struct Honoured {
 fn honoured(release: &Release, scratch: Scratch) -> Honoured {
     fs::create_dir_all(scratch.path(LENDER).parent().unwrap()).unwrap();
     scratch.write(LENDER, "performance");
-    let (config, sysfs) = (release.text_for(&scratch, "config.textproto"), scratch.path("sys"));
+    let config = release.text_for(&scratch, "config.textproto");
+    let sysfs = scratch.path("sys");
     let app = Process::start(&scratch.janky("janky"), &[]);
     let daemon = Daemon::start_in(scratch, &config, &["--device-sysfs", sysfs.to_str().unwrap()]);
     let next_id = daemon.verb(&["start", "-p", &app.pid().to_string()]).ok().out;

@@ -13,7 +13,8 @@ fn declarations(text: &str) -> Vec<String> {
     let text = blocks.fold(first, |code, block| code + block.split_once("*/").unwrap().1);
     let words = text.lines().flat_map(|line| line.split("//").next().unwrap().split_whitespace());
     let code = words.collect::<Vec<_>>().join(" ").replace("{}", "[]");
-    let (mut holders, mut found) = (Vec::new(), Vec::new());
+    let mut holders = Vec::new();
+    let mut found = Vec::new();
     for part in code.split_inclusive([';', '{', '}']).map(str::trim) {
         match part.chars().last() {
             Some('{') => holders.push(part),

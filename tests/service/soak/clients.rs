@@ -45,8 +45,10 @@ pub fn finish(mut child: Child, kill_after: Option<Duration>) -> Output {
 impl Soak {
     pub(super) fn request(&self, random: &mut fastrand::Rng) {
         let words: Vec<_> = random.choice(REQUESTS).unwrap().split(' ').collect();
-        let (verb, daemon) = (words[0], self.daemon.read().unwrap());
-        let (mut command, life) = (daemon.verb(&words), self.life.load(SeqCst));
+        let verb = words[0];
+        let daemon = self.daemon.read().unwrap();
+        let mut command = daemon.verb(&words);
+        let life = self.life.load(SeqCst);
         drop(daemon);
         let pid = self.targets.lock().unwrap()[random.usize(..TARGETS)].pid();
         command.args(["-p", &pid.to_string()]);

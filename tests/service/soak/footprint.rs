@@ -65,7 +65,8 @@ impl Footprint {
 
     /// Once it has stopped changing, and is no more than the `first`. Events close in the background.
     pub fn settled(daemon: &Daemon, first: Option<&Self>) -> Self {
-        let (began, mut last) = (Instant::now(), Self::of(daemon));
+        let began = Instant::now();
+        let mut last = Self::of(daemon);
         loop {
             let now = Self::of(daemon);
             let is_still = (now.descriptors, now.threads) == (last.descriptors, last.threads);

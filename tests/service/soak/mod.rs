@@ -104,7 +104,8 @@ impl Soak {
         let mut slowest = Duration::ZERO;
         while !is_over() {
             std::thread::sleep(WATCHING);
-            let (daemon, asked) = (self.daemon.read().unwrap(), Instant::now());
+            let daemon = self.daemon.read().unwrap();
+            let asked = Instant::now();
             let answer = clients::finish(clients::spawn(daemon.verb(&["status"])), None);
             assert!(answer.status.success(), "status: {answer:?}\n{}", daemon.log());
             slowest = slowest.max(asked.elapsed());
@@ -140,7 +141,8 @@ impl Soak {
 
     /// Waits for the sessions of killed clients too, and checks every capture.
     fn come_to_rest(&self) {
-        let (daemon, mut ledger) = (self.daemon.read().unwrap(), self.ledger.lock().unwrap());
+        let daemon = self.daemon.read().unwrap();
+        let mut ledger = self.ledger.lock().unwrap();
         self.set_watch(&daemon, "unwatch");
         eventually("every session end, and every promised capture", || {
             let is_idle = daemon.client().service.getStatus().unwrap().sessions.is_empty();
@@ -152,7 +154,9 @@ impl Soak {
 }
 
 fn run(plan: Plan) {
-    let (soak, began, mut first) = (Soak::new(), Instant::now(), None);
+    let soak = Soak::new();
+    let began = Instant::now();
+    let mut first = None;
     println!("Seed {}. At rest after each round:", plan.seed);
     for round in 0..plan.rounds {
         let slowest = soak.round(&plan, round);

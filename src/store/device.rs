@@ -1,8 +1,8 @@
 //! This device, as a capture's manifest describes it.
 
-use super::properties;
 use crate::model::proto::manifest as proto;
 use crate::model::Arch;
+use crate::platform::properties;
 use crate::sys::{cpu, procfs};
 
 pub fn describe() -> proto::Device {
