@@ -124,8 +124,9 @@ const PROXIES: &[&str] = &["$Stub$Proxy.", "$Stub.onTransact"];
 
 /// The first that any system frame at the leaf shows counts.
 const SIGNS: &[(Wait, &[&str])] = &[
-    (Wait::Frozen, &["do_freezer_trap", "refrigerator"]),
     (Wait::Stopped, &["do_signal_stop", "ptrace_stop"]),
+    // The freezer's own function is often inlined.
+    (Wait::Frozen, &["do_freezer_trap", "refrigerator", "get_signal"]),
     (Wait::GarbageCollection, &["art::gc::", "WaitForGcToComplete", "CollectGarbage"]),
     (Wait::PageFault, &["page_fault", "handle_mm_fault", "do_mem_abort"]),
     (Wait::Binder, &["binder_", "IPCThreadState", "BinderProxy", "BpBinder", "binder::"]),

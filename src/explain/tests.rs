@@ -2,11 +2,18 @@
 
 use super::*;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{MILLISECOND, SECOND};
+use crate::model::{Sleep, SleepState, Waker, WakerKind, MILLISECOND, SECOND};
 
 const MS: Nanos = MILLISECOND;
 const IDLE: &str = "main wait_for_vsync libc:nanosleep";
 const DRAW: &str = "main frame draw";
+
+/// `IMAGE@NAME`, or `libc:NAME`, or a name in the app.
+fn function(frame: &str) -> Function {
+    let in_libc = frame.strip_prefix("libc:").map(|name| ("/lib/libc.so.6", name));
+    let (image, name) = in_libc.or(frame.split_once('@')).unwrap_or(("/app", frame));
+    Function { name: name.into(), image: image.into() }
+}
 
 struct Script(Vec<Moment>, Nanos);
 
@@ -16,12 +23,8 @@ impl Script {
     }
 
     fn add(&mut self, state: State, frames: &str, millis: u64) {
-        let function = |frame: &str| match frame.strip_prefix("libc:") {
-            Some(name) => Function { name: name.into(), image: "/lib/libc.so.6".into() },
-            None => Function { name: frame.into(), image: "/app".into() },
-        };
-        let (stack, name): (Arc<[_]>, Arc<str>) =
-            (frames.split(' ').map(function).collect(), "app".into());
+        let stack: Arc<[_]> = frames.split(' ').map(function).collect();
+        let name: Arc<str> = "app".into();
         let length = if state == State::Running { MS } else { millis * MS };
         for _ in 0..millis * MS / length {
             self.1 += length;
@@ -196,4 +199,99 @@ fn a_frame_that_is_reported_late_is_looked_for_by_its_length() {
 fn of_an_interactions_frames_the_longest_is_explained() {
     let frames = [20, 90, 30].map(|millis| missed_frame(millis, SECOND));
     assert_eq!(main_trigger(&frames), Some(&frames[1]));
+}
+
+#[test]
+fn a_wait_is_called_by_its_name_and_placed_in_the_programs_own_function() {
+    use SleepState::*;
+    let java_call = "com.app.Store.load android.content.IProvider$Stub$Proxy.query \
+                     android.os.BinderProxy.transact boot.oat@art_jni_trampoline \
+                     libandroid_runtime.so@libandroid_runtime.so[+1a2b] \
+                     libbinder.so@android::IPCThreadState::talkWithDriver libc:ioctl";
+    let native_call = "compose libgui.so@android::gui::BpSurfaceComposer::apply(int) \
+                       libbinder.so@android::IPCThreadState::waitForResponse libc:ioctl";
+    let monitor = "com.app.Cache.get libart.so@art::Monitor::Lock libart.so@art::ConditionVariable::Wait libc:syscall";
+    let collection = "com.app.Json.parse libart.so@art::gc::Heap::WaitForGcToComplete \
+                      libart.so@art::ConditionVariable::Wait libc:syscall";
+    let frozen = "draw libc:nanosleep [kernel.kallsyms]@get_signal [kernel.kallsyms]@schedule";
+    let fault = "blit [kernel.kallsyms]@exc_page_fault [kernel.kallsyms]@filemap_fault";
+    for (frames, state, wait, place) in [
+        (java_call, Interruptible, Wait::Binder, "com.app.Store.load"),
+        (native_call, Interruptible, Wait::Binder, "compose"),
+        (monitor, Interruptible, Wait::Lock, "com.app.Cache.get"),
+        (collection, Interruptible, Wait::GarbageCollection, "com.app.Json.parse"),
+        (frozen, Interruptible, Wait::Frozen, "draw"),
+        ("draw libc:nanosleep", Stopped, Wait::Stopped, "draw"),
+        (fault, Uninterruptible, Wait::PageFault, "blit"),
+        ("blit libc:memcpy", Uninterruptible, Wait::PageFault, "blit"),
+        ("load libc:read", Uninterruptible, Wait::Io, "load"),
+        ("load libc:read", Interruptible, Wait::Poll, "load"),
+        (
+            "app::get std::sys::sync::mutex::futex::Mutex::lock_contended libc:syscall",
+            Interruptible,
+            Wait::Lock,
+            "app::get",
+        ),
+    ] {
+        let stack: Vec<_> = frames.split_whitespace().map(function).collect();
+        assert_eq!(frames::wait_of(&stack, state), wait, "{frames}");
+        assert_eq!(&*stack[frames::own_function(&stack).unwrap()].name, place);
+    }
+}
+
+/// The main thread waits for 300 ms, while thread 8 computes, and a waker of this kind ends the wait
+/// there.
+fn explain_beside_a_busy_thread(frames: &str, state: SleepState, kind: WakerKind) -> Explanation {
+    let mut main = Script(Vec::new(), 1000 * MS);
+    main.frames(50);
+    let mut busy = Script(Vec::new(), main.1);
+    main.add(State::Asleep, frames, 300);
+    busy.add(State::Running, "worker crunch", 300);
+    let span = Span::ending_at(main.1, 300 * MS);
+    main.frames(5);
+    main.0.extend(busy.0.into_iter().map(|moment| Moment { tid: 8, ..moment }));
+    main.0.sort_by_key(|moment| moment.time);
+
+    let waker = Waker { kind, pid: 7, tid: 8 };
+    let sleep = Sleep { pid: 7, tid: 7, span, state, waker, is_snapshot: false };
+    let manifest =
+        Manifest { sleeps: vec![(&sleep).into()], traced_tids: vec![7], ..Manifest::default() };
+    let trigger = Trigger {
+        kind: Some("jank".into()),
+        pid: Some(7),
+        lasted_ns: Some(span.length()),
+        ended_monotonic_ns: Some(span.to),
+        ..Trigger::default()
+    };
+    explain(&trigger, 7, &Evidence::new(&manifest, main.0))
+}
+
+#[test]
+fn only_a_thread_that_was_waited_for_is_blamed() {
+    use SleepState::*;
+    for (frames, state, waker, root_tid) in [
+        ("main get libc:pthread_mutex_lock", Interruptible, WakerKind::Thread, 8),
+        ("main nap libc:nanosleep", Interruptible, WakerKind::Thread, 7),
+        ("main get libc:recv", Interruptible, WakerKind::Interrupt, 7),
+        ("main get libc:recv", Interruptible, WakerKind::SoftInterrupt, 7),
+        ("main save libc:fsync", Uninterruptible, WakerKind::Thread, 7),
+    ] {
+        let explanation = explain_beside_a_busy_thread(frames, state, waker);
+        assert_eq!(explanation.own.tid, 7);
+        assert_eq!(explanation.root().unwrap().tid, root_tid, "{}", explanation.verdict());
+    }
+}
+
+#[test]
+fn the_headline_of_io_on_a_busy_machine_agrees_with_the_split() {
+    let explanation = explain_stall(true, |timeline| {
+        for _ in 0..10 {
+            timeline.add(State::Asleep, "main frame save libc:fsync", 8);
+            timeline.add(State::Runnable, "main frame save libc:fsync", 32);
+        }
+    });
+    assert_eq!(
+        explanation.verdict(),
+        "app waited for a CPU for 320 ms of a 400 ms stall; it also waited for file I/O in save for 80 ms"
+    );
 }

@@ -5,7 +5,7 @@ use crate::model::{printable, Nanos, MILLISECOND};
 
 /// These keep a full store's list within one transaction.
 const MAX_NAME_CHARS: usize = 120;
-const MAX_VERDICT_CHARS: usize = 500;
+const MAX_VERDICT_CHARS: usize = 400;
 /// Of a longer chain, a verdict has the first links and the root.
 const MAX_TOLD_LINKS: usize = 4;
 /// A lesser cause is in the verdict if it has one part in this many of the stall.
