@@ -16,9 +16,9 @@ pub struct PrivateTracefs(OwnedFd);
 impl PrivateTracefs {
     /// Needs CAP_SYS_ADMIN.
     pub fn mount() -> io::Result<Self> {
+        let name = c"tracefs".as_ptr();
         // SAFETY: the name ends in a zero, and the call returns a new descriptor.
-        let opened =
-            unsafe { own(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), FSOPEN_CLOEXEC)) }?;
+        let opened = unsafe { own(libc::syscall(libc::SYS_fsopen, name, FSOPEN_CLOEXEC)) }?;
         let context = libc::c_long::from(opened.as_raw_fd());
         let nothing = null::<u8>();
         // SAFETY: this command reads no key and no value. If it fails, so does the next call.
