@@ -9,7 +9,7 @@ use crate::process::{MapSources, Subject};
 use crate::sampler::HistoryEvent;
 use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
-use crate::sys::{procfs, tasks};
+use crate::sys::procfs::{self, tasks};
 use crate::unwind::Registers;
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -1,32 +1,30 @@
 //! Plain types that every floor shares.
 
+mod code;
 mod device;
 mod error;
-mod file;
 mod hash;
 mod kept;
 pub mod proto;
 mod sample;
-mod sleep;
-mod space;
-mod span;
 mod spelled;
 mod stop;
 mod text;
+mod time;
 mod trigger;
 
+pub use code::file::{Contents, MappedFile};
+pub use code::space::{untagged, AddressSpace, ImageKey, Mapping};
 pub use device::{Build, Tier};
 pub use error::{Error, ErrorKind, Result};
-pub use file::{Contents, MappedFile};
 pub use hash::{checksum, IntHasher, IntMap, IntSet};
 pub use kept::{Keeper, Kept};
 pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
-pub use sleep::{Sleep, SleepState, Waker, WakerKind};
-pub use space::{untagged, AddressSpace, ImageKey, Mapping};
-pub use span::{GapCause, Span};
 pub(crate) use spelled::spelled;
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
+pub use time::sleep::{Sleep, SleepState, Waker, WakerKind};
+pub use time::span::{GapCause, Span};
 pub use trigger::{Length, Trigger, TriggerSource};
 
 /// A time or a span, on the monotonic clock unless its name says otherwise.

@@ -3,9 +3,9 @@
 
 use super::Feed;
 use crate::model::{printable_path, ErrorKind, Result, SleepState};
+use crate::sys::perf::tracefs::PrivateTracefs;
 use crate::sys::perf::{field, flag, Attr, TYPE_TRACEPOINT};
 use crate::sys::procfs;
-use crate::sys::tracefs::PrivateTracefs;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};

@@ -3,8 +3,8 @@
 use super::feeds::ALERT_PERIOD;
 use super::habits::SiteId;
 use super::log::{Logs, Occasion, ThreadLog};
+use super::records::Records;
 use super::states::{stretches, Phase, Stretch};
-use super::tracer::Records;
 use crate::model::{
     Cut, IntMap, IntSet, Keeper, Kept, Nanos, Sample, Sleep, SleepState, Span, Stack, Tick, Waker,
     WakerKind, MILLISECOND, SECOND,

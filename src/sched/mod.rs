@@ -9,6 +9,7 @@ mod assemble;
 mod feeds;
 mod habits;
 mod log;
+mod records;
 mod states;
 mod tracer;
 mod unwinding;

@@ -2,18 +2,15 @@
 
 use super::alert::Alerts;
 use super::assemble::{Assembly, Trace};
-use super::feeds::{Channels, ALERT_CALL_GRAPH, CALM_CALL_GRAPH, STATE_RECORD_BYTES, SWITCH_FEED};
+use super::feeds::{Channels, ALERT_CALL_GRAPH, CALM_CALL_GRAPH, STATE_RECORD_BYTES};
 use super::habits::SiteId;
-use super::log::{Logs, Occasion, SchedMark, Transition, SAME_MOMENT};
+use super::log::{Logs, Occasion, SAME_MOMENT};
+use super::records::Records;
 use super::unwinding::Unwinding;
 use super::watcher::{Finding, Watcher, ALERT_AFTER};
-use crate::model::{
-    Gate, IntMap, Nanos, Result, Sample, Span, Waker, WakerKind, KB, MILLISECOND, SECOND,
-};
-use crate::perf::tracepoints::{Leaving, Tracepoints};
-use crate::perf::{
-    read_in_order, refusal, Changes, Losses, OpenFault, RawSample, Reach, RingEntry, Tally,
-};
+use crate::model::{Gate, IntMap, Nanos, Result, Span, KB, MILLISECOND, SECOND};
+use crate::perf::tracepoints::Tracepoints;
+use crate::perf::{read_in_order, refusal, Changes, Losses, OpenFault, Reach, RingEntry, Tally};
 use crate::process::{MapSources, Scope};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::cpu::CpuChanges;
@@ -25,8 +22,6 @@ const CHANGE_RING_BYTES: u64 = 256 * KB;
 const UPKEEP: Nanos = SECOND;
 const TABLE_POLL: Nanos = 4 * MILLISECOND;
 const TABLE_PATIENCE: Nanos = SECOND;
-/// The waker of a shorter sleep is not worth unwinding.
-const MIN_FOLLOWED_SLEEP: Nanos = 2 * MILLISECOND;
 /// What the kernel spends on a record during an alert, in the time of other threads.
 const STATE_COST: Nanos = 500;
 const STACK_COST: Nanos = 5000;
@@ -41,13 +36,6 @@ pub struct TracerSetting {
     pub length: Nanos,
     /// Shorter ones are not reported.
     pub min_stall: Nanos,
-}
-
-/// All that is known, apart from the events that it comes from.
-pub(super) struct Records {
-    pub watchers: IntMap<u32, Watcher>,
-    pub watched: Logs,
-    pub others: Logs,
 }
 
 pub struct Tracer {
@@ -69,68 +57,6 @@ pub struct Tracer {
     alert_loading_paid: Nanos,
     upkeep_due: Nanos,
     resumes: CpuChanges,
-}
-
-impl Records {
-    fn is_watched(&self, tid: u32) -> bool {
-        self.watchers.get(&tid).is_some_and(Watcher::is_on)
-    }
-
-    fn shoot(&mut self, sample: &Sample) {
-        match self.is_watched(sample.tick.tid) {
-            true => self.watched.shoot(sample),
-            false => self.others.shoot(sample),
-        }
-    }
-
-    /// Each thread is marked by one set of events, though an alert's see them all.
-    fn mark(&mut self, raw: &RawSample, is_calm: bool, points: &Tracepoints) {
-        let mut mark = |tid, transition| {
-            let mark = SchedMark { time: raw.tick.time, cpu: raw.tick.cpu, transition };
-            match (self.is_watched(tid), is_calm) {
-                (true, true) => self.watched.mark(tid, mark),
-                (false, false) if tid != 0 => self.others.mark(tid, mark),
-                _ => {}
-            }
-        };
-        if raw.tick.event == SWITCH_FEED {
-            let Some(switch) = points.context_switch(raw.payload) else { return };
-            mark(switch.from_tid, Transition::Off(switch.leaving));
-            mark(switch.to_tid, Transition::On);
-        } else if let Some(wakeup) = points.wakeup(raw.payload) {
-            let in_thread = |kind| Waker { kind, pid: raw.tick.pid, tid: raw.tick.tid };
-            let waker = if wakeup.in_hard_interrupt || raw.tick.pid == 0 {
-                WakerKind::Interrupt.into()
-            } else if raw.is_of_kernel_thread() {
-                WakerKind::KernelThread.into()
-            } else if wakeup.in_soft_interrupt {
-                in_thread(WakerKind::SoftInterrupt)
-            } else {
-                in_thread(WakerKind::Thread)
-            };
-            mark(wakeup.tid, Transition::Woken(waker));
-        }
-    }
-
-    /// Whether a wakeup of this watched thread ends a sleep that may be part of a stall.
-    fn is_worth_following(&self, tid: u32, now: Nanos) -> Option<bool> {
-        let log = self.watched.threads.get(&tid)?;
-        let is_off =
-            |mark: &&SchedMark| matches!(mark.transition, Transition::Off(Leaving::Asleep(_)));
-        let off = log.marks.iter().rev().take(2).find(is_off)?;
-        let site = log.shot_at(off.time, Occasion::Leaving).map(|shot| SiteId::of(&shot.stack));
-        let habits = &self.watchers.get(&tid)?.habits;
-        Some(now >= off.time + MIN_FOLLOWED_SLEEP && !site.is_some_and(|it| habits.is_usual(it)))
-    }
-
-    fn add_gap(&mut self, gap: Span, is_calm: bool) {
-        if is_calm {
-            self.watched.add_gap(gap);
-            self.watchers.values_mut().for_each(|watcher| watcher.lose_track(gap.to));
-        } else {
-            self.others.add_gap(gap);
-        }
-    }
 }
 
 impl Tracer {

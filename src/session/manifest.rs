@@ -9,7 +9,7 @@ use crate::platform::advice::Advice;
 use crate::process::Target;
 use crate::sampler::Setup;
 use crate::sys::clock;
-use crate::sys::clock_log::{ClockLog, ClockReading};
+use crate::sys::clock::changes::{ClockLog, ClockReading};
 
 pub const REQUEST_TRIGGER: &str = "request";
 

@@ -1,6 +1,6 @@
 //! Which CPUs there are, and when that may have changed.
 
-use super::clock_log::ClockLog;
+use super::clock::changes::ClockLog;
 use super::{clock, wait};
 use crate::model::{Nanos, SECOND};
 use nix::sched::{sched_setaffinity, CpuSet};

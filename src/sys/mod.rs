@@ -1,7 +1,6 @@
 //! The kernel's interfaces, behind safe functions.
 
 pub mod clock;
-pub mod clock_log;
 pub mod cpu;
 pub mod disk;
 #[cfg(feature = "host")]
@@ -9,11 +8,8 @@ pub mod launch;
 pub mod memory;
 pub mod perf;
 pub mod procfs;
-pub mod ring;
 pub mod signal;
-pub mod tasks;
 #[cfg(feature = "host")]
 pub mod terminal;
 pub mod thread;
-pub mod tracefs;
 pub mod wait;

@@ -4,7 +4,7 @@ use super::log_entry::{self, LogReport, Now, SYSTEM_UID};
 use super::{OnAppInFront, Outlet};
 use crate::model::{printable_path, Nanos, Trigger, SECOND};
 use crate::platform::screen::Screen;
-use crate::sys::clock_log::ClockLog;
+use crate::sys::clock::changes::ClockLog;
 use crate::sys::{clock, procfs, wait};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};

@@ -84,7 +84,11 @@ impl Info {
         }
         let mut manifest = self.manifest.clone();
         let timeline = manifest.timeline.take();
+        let sleeps = std::mem::take(&mut manifest.sleeps).len();
         write_message(0, &manifest, out)?;
+        if sleeps > 0 {
+            write_line(0, "sleeps", &format!("{sleeps}, in --json"), out)?;
+        }
         if let Some(timeline) = timeline {
             write_timeline(&timeline, manifest.start.monotonic_ns(), out)?;
         }

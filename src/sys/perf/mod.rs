@@ -1,5 +1,8 @@
 //! `perf_event_open`, and the numbers of its interface.
 
+pub mod ring;
+pub mod tracefs;
+
 use super::clock;
 use crate::model::Nanos;
 use std::ffi::CString;

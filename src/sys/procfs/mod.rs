@@ -1,5 +1,7 @@
 //! What /proc says of processes and of the kernel. Any of it may be refused, or vanish.
 
+pub mod tasks;
+
 use crate::model::{AddressSpace, Contents, MappedFile, Mapping, Nanos, ProcessId, Tier, SECOND};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};

@@ -1,6 +1,6 @@
 //! A stretch of time.
 
-use super::{spelled, Nanos};
+use crate::model::{spelled, Nanos};
 
 spelled! {
     /// Why nothing was recorded for a span.

@@ -1,6 +1,6 @@
 //! What a mapping shows.
 
-use super::Nanos;
+use crate::model::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Contents {

@@ -1,7 +1,7 @@
 //! One sleep of one thread, and what ended it.
 
-use super::proto::manifest as proto;
-use super::{spelled, Span};
+use crate::model::proto::manifest as proto;
+use crate::model::{spelled, Span};
 
 spelled! {
     #[derive(Default)]

@@ -1,5 +1,7 @@
 //! Clocks.
 
+pub mod changes;
+
 use crate::model::Nanos;
 use nix::time::{clock_gettime, ClockId};
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! How the wall clock has stood to the monotonic one. A suspend or a step moves it, and logcat's
 //! times with it.
 
-use super::clock;
 use crate::model::{lock, Nanos, MILLISECOND};
+use crate::sys::clock;
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
 

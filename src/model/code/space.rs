@@ -1,6 +1,6 @@
 //! A process's mappings of code and bytecode, shared in chunks with its forked children.
 
-use super::{Contents, MappedFile, Nanos};
+use crate::model::{Contents, MappedFile, Nanos};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 

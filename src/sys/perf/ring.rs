@@ -1,6 +1,6 @@
 //! The ring into which the kernel writes an event's records.
 
-use super::perf::PerfEvent;
+use crate::sys::perf::PerfEvent;
 use nix::sys::mman::{mmap, munmap, MapFlags, ProtFlags};
 use std::ffi::c_void;
 use std::io;
@@ -34,7 +34,7 @@ impl Ring {
     }
 
     fn map_with(event: &PerfEvent, data_bytes: u64, access: ProtFlags) -> io::Result<Self> {
-        let page_bytes = super::memory::page_bytes() as usize;
+        let page_bytes = crate::sys::memory::page_bytes() as usize;
         let data_bytes = data_bytes as usize;
         let length =
             NonZeroUsize::new(page_bytes + data_bytes).ok_or(io::ErrorKind::InvalidInput)?;

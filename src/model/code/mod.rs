@@ -1,0 +1,4 @@
+//! Files of code, and where processes have them mapped.
+
+pub mod file;
+pub mod space;

@@ -1,0 +1,4 @@
+//! Stretches of time, and threads' sleeps.
+
+pub mod sleep;
+pub mod span;

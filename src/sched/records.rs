@@ -1,0 +1,80 @@
+//! What the tracer has heard: the watched threads' logs, and those of all others during alerts.
+
+use super::feeds::SWITCH_FEED;
+use super::habits::SiteId;
+use super::log::{Logs, Occasion, SchedMark, Transition};
+use super::watcher::Watcher;
+use crate::model::{IntMap, Nanos, Sample, Span, Waker, WakerKind, MILLISECOND};
+use crate::perf::tracepoints::{Leaving, Tracepoints};
+use crate::perf::RawSample;
+
+/// The waker of a shorter sleep is not worth unwinding.
+const MIN_FOLLOWED_SLEEP: Nanos = 2 * MILLISECOND;
+
+pub struct Records {
+    pub watchers: IntMap<u32, Watcher>,
+    pub watched: Logs,
+    pub others: Logs,
+}
+
+impl Records {
+    pub fn is_watched(&self, tid: u32) -> bool {
+        self.watchers.get(&tid).is_some_and(Watcher::is_on)
+    }
+
+    pub fn shoot(&mut self, sample: &Sample) {
+        match self.is_watched(sample.tick.tid) {
+            true => self.watched.shoot(sample),
+            false => self.others.shoot(sample),
+        }
+    }
+
+    /// Each thread is marked by one set of events, though an alert's see them all.
+    pub fn mark(&mut self, raw: &RawSample, is_calm: bool, points: &Tracepoints) {
+        let mut mark = |tid, transition| {
+            let mark = SchedMark { time: raw.tick.time, cpu: raw.tick.cpu, transition };
+            match (self.is_watched(tid), is_calm) {
+                (true, true) => self.watched.mark(tid, mark),
+                (false, false) if tid != 0 => self.others.mark(tid, mark),
+                _ => {}
+            }
+        };
+        if raw.tick.event == SWITCH_FEED {
+            let Some(switch) = points.context_switch(raw.payload) else { return };
+            mark(switch.from_tid, Transition::Off(switch.leaving));
+            mark(switch.to_tid, Transition::On);
+        } else if let Some(wakeup) = points.wakeup(raw.payload) {
+            let in_thread = |kind| Waker { kind, pid: raw.tick.pid, tid: raw.tick.tid };
+            let waker = if wakeup.in_hard_interrupt || raw.tick.pid == 0 {
+                WakerKind::Interrupt.into()
+            } else if raw.is_of_kernel_thread() {
+                WakerKind::KernelThread.into()
+            } else if wakeup.in_soft_interrupt {
+                in_thread(WakerKind::SoftInterrupt)
+            } else {
+                in_thread(WakerKind::Thread)
+            };
+            mark(wakeup.tid, Transition::Woken(waker));
+        }
+    }
+
+    /// Whether a wakeup of this watched thread ends a sleep that may be part of a stall.
+    pub fn is_worth_following(&self, tid: u32, now: Nanos) -> Option<bool> {
+        let log = self.watched.threads.get(&tid)?;
+        let is_off =
+            |mark: &&SchedMark| matches!(mark.transition, Transition::Off(Leaving::Asleep(_)));
+        let off = log.marks.iter().rev().take(2).find(is_off)?;
+        let site = log.shot_at(off.time, Occasion::Leaving).map(|shot| SiteId::of(&shot.stack));
+        let habits = &self.watchers.get(&tid)?.habits;
+        Some(now >= off.time + MIN_FOLLOWED_SLEEP && !site.is_some_and(|it| habits.is_usual(it)))
+    }
+
+    pub fn add_gap(&mut self, gap: Span, is_calm: bool) {
+        if is_calm {
+            self.watched.add_gap(gap);
+            self.watchers.values_mut().for_each(|watcher| watcher.lose_track(gap.to));
+        } else {
+            self.others.add_gap(gap);
+        }
+    }
+}
