@@ -235,8 +235,13 @@ pub fn by_preference(samples: &[Kept]) -> Vec<usize> {
     let sampled =
         |events: &[HistoryEvent]| events.iter().map(|&it| it as usize).filter(has).collect();
     let mut events: Vec<_> = sampled(&[Running, Counter]);
+    // System-wide history is on the timer until it has its counter, and that moment says little.
+    let count =
+        |event: HistoryEvent| samples.iter().filter(|kept| kept.tick.event == event as u8).count();
     if events.is_empty() {
         events.push(Running as usize);
+    } else if count(Asleep) == 0 && count(Running) < count(Counter) / 10 {
+        events.reverse();
     }
     [events, sampled(&[Asleep, Runnable, Wakeup])].concat()
 }
