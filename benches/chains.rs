@@ -11,6 +11,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Barrier;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -149,30 +150,45 @@ fn calm(scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The fastest tenth of a ping-pong between two threads on one CPU, in microseconds.
-fn context_switch() -> Result<f64> {
+/// The fastest tenth of a ping-pong between two threads on one CPU, in microseconds. Both threads
+/// are older than whatever `begin` starts.
+fn context_switch(begin: impl FnOnce() -> Result<()>) -> Result<f64> {
     const ROUNDS: usize = 200;
     const TRIPS: u32 = 100;
-    let pin = || {
-        let tid = nix::unistd::gettid().to_string();
-        Command::new("taskset").args(["-pc", "0", &tid]).output()
-    };
     let (mut near, mut far) = UnixStream::pair()?;
-    let player = move || -> std::io::Result<Vec<f64>> {
-        pin()?;
-        std::thread::spawn(move || {
-            while far.read(&mut [0]).is_ok_and(|it| it > 0) && far.write(&[0]).is_ok() {}
-        });
-        let round = |_| {
-            let began = Instant::now();
-            (0..TRIPS)
-                .try_for_each(|_| near.write_all(&[0]).and_then(|()| near.read_exact(&mut [0])))?;
-            Ok(began.elapsed().as_secs_f64() * 1e6 / f64::from(2 * TRIPS))
-        };
-        (0..ROUNDS).map(round).collect()
+    let gate = &Barrier::new(3);
+    let take_place = || {
+        let tid = nix::unistd::gettid().to_string();
+        let pinned = Command::new("taskset").args(["-pc", "0", &tid]).output();
+        gate.wait();
+        gate.wait();
+        pinned.map(drop)
     };
-    let mut rounds =
-        std::thread::spawn(player).join().map_err(|_| "the ping-pong has failed")??;
+    let mut rounds = std::thread::scope(|scope| -> Result<Vec<f64>> {
+        scope.spawn(move || {
+            take_place()?;
+            while far.read(&mut [0])? > 0 {
+                far.write_all(&[0])?;
+            }
+            std::io::Result::Ok(())
+        });
+        let player = scope.spawn(move || {
+            take_place()?;
+            let round = |_| {
+                let began = Instant::now();
+                (0..TRIPS).try_for_each(|_| {
+                    near.write_all(&[0]).and_then(|()| near.read_exact(&mut [0]))
+                })?;
+                Ok(began.elapsed().as_secs_f64() * 1e6 / f64::from(2 * TRIPS))
+            };
+            (0..ROUNDS).map(round).collect::<std::io::Result<_>>()
+        });
+        gate.wait();
+        let begun = begin();
+        gate.wait();
+        begun?;
+        Ok(player.join().map_err(|_| "the ping-pong has failed")??)
+    })?;
     rounds.sort_by(f64::total_cmp);
     Ok(rounds[..ROUNDS / 10].iter().sum::<f64>() / (ROUNDS / 10) as f64)
 }
@@ -185,14 +201,15 @@ fn bystander(scratch: &Path) -> Result<()> {
     let mut of_watches = Vec::new();
     let mut of_recording = Vec::new();
     for _ in 0..11 {
-        let watched = context_switch()?;
+        let watched = context_switch(|| Ok(()))?;
         apps.iter().try_for_each(|app| service.unwatch(&app.config()))?;
         sleep(2 * SECOND);
-        let alone = context_switch()?;
+        let alone = context_switch(|| Ok(()))?;
         let config =
             SessionConfig { pid: apps[0].config().pid, offCpu: true, ..Default::default() };
-        let id = service.start(&config, None)?;
-        of_recording.push(context_switch()? - alone);
+        let mut id = 0;
+        let recorded = context_switch(|| Ok(service.start(&config, None).map(|it| id = it)?))?;
+        of_recording.push(recorded - alone);
         service.stop(id)?;
         of_watches.push(watched - alone);
         apps.iter().try_for_each(|app| service.watch(&app.config()))?;
@@ -220,7 +237,10 @@ fn alerts(scratch: &Path) -> Result<()> {
             let began = Instant::now();
             std::thread::scope(|scope| {
                 scope.spawn(|| {
-                    while has_flood && began.elapsed() < 60 * SECOND && context_switch().is_ok() {}
+                    while has_flood
+                        && began.elapsed() < 60 * SECOND
+                        && context_switch(|| Ok(())).is_ok()
+                    {}
                 });
                 while outcome.is_ok() && began.elapsed() < 60 * SECOND {
                     outcome = app.stall("lock_call", 300).map(drop);

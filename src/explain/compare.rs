@@ -99,8 +99,11 @@ impl<'a> Comparison<'a> {
         }
         let most = excesses.values().copied().fold(0.0, f64::max);
         let excess_of = |function: &Function| excesses.get(function).copied().unwrap_or(0.0);
+        let is_heavy = |function: &Function| most > 0.0 && excess_of(function) >= PATH_SHARE * most;
+        // The daemon calls all of a file's unnamed frames after the file, so they may be any function.
+        let has_names = excesses.keys().any(|function| function.is_named() && is_heavy(function));
         let is_unusual =
-            |function: &Function| most > 0.0 && excess_of(function) >= PATH_SHARE * most;
+            |function: &Function| is_heavy(function) && (function.is_named() || !has_names);
         let depth = |stack: &[Function]| stack.iter().filter(|it| is_unusual(it)).count();
         let deepest = by_stack.values().map(|(stack, _)| depth(stack)).max().unwrap_or(0);
         let heaviest = self.heaviest_stack(|step| wanted(step) && depth(&step.stack) == deepest);

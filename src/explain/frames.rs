@@ -173,7 +173,7 @@ impl Function {
     }
 
     /// A frame with no symbol is called after its file, on the host with an offset.
-    fn is_named(&self) -> bool {
+    pub(super) fn is_named(&self) -> bool {
         let after_file = self.name.strip_prefix(self.file());
         !self.is_marker()
             && !after_file.is_some_and(|rest| rest.is_empty() || rest.starts_with("[+"))

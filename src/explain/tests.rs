@@ -295,3 +295,12 @@ fn the_headline_of_io_on_a_busy_machine_agrees_with_the_split() {
         "app waited for a CPU for 320 ms of a 400 ms stall; it also waited for file I/O in save for 80 ms"
     );
 }
+
+#[test]
+fn a_rare_callee_among_unnamed_frames_is_not_taken_for_the_cause() {
+    let explanation = explain_stall(true, |timeline| {
+        timeline.add(State::Running, "main run_script app app", 200);
+        timeline.add(State::Running, "main run_script app app count_steps app", 4);
+    });
+    assert_eq!(explanation.cause_text(), "ran in run_script");
+}
