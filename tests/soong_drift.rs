@@ -24,7 +24,7 @@ const PLATFORM_CRATES: &[(&str, &str, &str)] = &[
          time uio user",
     ),
     ("protobuf", "libprotobuf", "default"),
-    ("rustc-demangle", "librustc_demangle", ""),
+    ("rustc-demangle", "librustc_demangle", "default"),
     ("serde_json", "libserde_json", "default std"),
     ("tempfile", "libtempfile", "default"),
 ];
