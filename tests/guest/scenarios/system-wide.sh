@@ -13,7 +13,8 @@ run_on_cpu_1() {
 cp -a /system/bin/split /system/bin/vold
 mv /vendor/bin/split /vendor/bin/vendor_hal
 start_daemon
-begin_session -a
+# At the default rate and stack size, an emulated daemon on a busy host loses most samples.
+begin_session -a -f 199 --call-graph dwarf,8192
 spawn audioserver vold 900
 vold=$pid
 
