@@ -1,11 +1,12 @@
 //! The last seconds of what threads did, in bounded memory.
 
-use crate::model::{IntMap, Keeper, Kept, Nanos, Sample, Span, Waker, MB, MILLISECOND};
+use crate::model::{IntMap, Keeper, Kept, Nanos, Sample, Span, Tick, Waker, MB, MILLISECOND};
 use crate::perf::tracepoints::Leaving;
 use std::collections::VecDeque;
 
 const MAX_BYTES: usize = 12 * MB as usize;
 const MAX_GAPS: usize = 64;
+const USUAL_TICK: Nanos = 4 * MILLISECOND;
 /// Two events that one tracepoint fired are at most this far apart.
 pub const SAME_MOMENT: Nanos = MILLISECOND;
 
@@ -36,6 +37,11 @@ pub enum Occasion {
 }
 
 impl Occasion {
+    /// Whether the call stack is taken because the thread is running.
+    pub fn is_tick(self) -> bool {
+        matches!(self, Self::SchedulerTick | Self::Timer)
+    }
+
     pub fn is_of(self, shot: &Kept) -> bool {
         shot.tick.event == self as u8
     }
@@ -116,6 +122,19 @@ impl Logs {
         marks.insert(marks.len() - later, mark);
     }
 
+    /// A kernel may skip a tracepoint and count no loss. A tick proves that the thread got a CPU,
+    /// at most one tick earlier. Marks from before `since` prove nothing.
+    pub fn mend_by_tick(&mut self, tick: Tick, since: Nanos) {
+        let Some(log) = self.threads.get(&tick.tid) else { return };
+        let mut switches =
+            log.marks.iter().rev().filter(|it| !matches!(it.transition, Transition::Woken(_)));
+        let Some((last, switch)) = log.marks.back().zip(switches.next()) else { return };
+        if switch.transition != Transition::On && switch.time >= since && last.time < tick.time {
+            let time = tick.time.saturating_sub(USUAL_TICK).max(last.time);
+            self.mark(tick.tid, SchedMark { time, cpu: tick.cpu, transition: Transition::On });
+        }
+    }
+
     pub fn shoot(&mut self, sample: &Sample) {
         self.make_room(sample.tick.time, size_of::<Kept>());
         let shots = &mut self.threads.entry(sample.tick.tid).or_default().shots;
@@ -165,7 +184,7 @@ impl Logs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{AddressSpace, SleepState, Stack, Tick};
+    use crate::model::{AddressSpace, SleepState, Stack};
 
     fn shoot(logs: &mut Logs, tid: u32, time: Nanos) {
         logs.shoot(&Sample {
@@ -190,6 +209,21 @@ mod tests {
         }
         assert!(logs.horizon > 20_000 && logs.threads[&2].shots.len() > 3000);
         assert!(logs.threads[&1].shot_at(5, Occasion::Leaving).is_some());
+    }
+
+    #[test]
+    fn a_tick_stands_in_for_a_switch_that_the_kernel_did_not_report() {
+        let mut logs = Logs::default();
+        let off = Transition::Off(Leaving::Preempted);
+        logs.mark(1, SchedMark { time: 10 * MILLISECOND, cpu: 0, transition: off });
+        let tick_at = |millis| Tick { tid: 1, time: millis * MILLISECOND, ..Tick::default() };
+        logs.mend_by_tick(tick_at(20), 11 * MILLISECOND);
+        assert_eq!(logs.threads[&1].marks.len(), 1);
+        logs.mend_by_tick(tick_at(30), 0);
+        logs.mend_by_tick(tick_at(34), 0);
+        let marks = logs.threads[&1].marks.iter();
+        let marks: Vec<_> = marks.map(|it| (it.time / MILLISECOND, it.transition)).collect();
+        assert_eq!(marks, [(10, off), (26, Transition::On)]);
     }
 
     #[test]

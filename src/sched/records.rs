@@ -4,7 +4,7 @@ use super::feeds::SWITCH_FEED;
 use super::habits::SiteId;
 use super::log::{Logs, Occasion, SchedMark, Transition};
 use super::watcher::Watcher;
-use crate::model::{IntMap, Nanos, Sample, Span, Waker, WakerKind, MILLISECOND};
+use crate::model::{IntMap, Nanos, Sample, Span, Tick, Waker, WakerKind, MILLISECOND};
 use crate::perf::tracepoints::{Leaving, Tracepoints};
 use crate::perf::RawSample;
 
@@ -56,6 +56,20 @@ impl Records {
             };
             mark(wakeup.tid, Transition::Woken(waker));
         }
+    }
+
+    pub fn mend_by_tick(&mut self, tick: Tick, is_calm: bool, since: Nanos) {
+        match (self.is_watched(tick.tid), is_calm) {
+            // Its marks are whole across a change of events.
+            (true, true) => self.watched.mend_by_tick(tick, 0),
+            (false, false) => self.others.mend_by_tick(tick, since),
+            _ => {}
+        }
+    }
+
+    /// When each watched thread will need an alert, if it stays as it is.
+    pub fn alerts(&self) -> impl Iterator<Item = Span> + '_ {
+        self.watchers.values().filter(|it| it.is_on()).filter_map(Watcher::alert)
     }
 
     /// Whether a wakeup of this watched thread ends a sleep that may be part of a stall.

@@ -155,9 +155,7 @@ impl Tracer {
     /// whether it is.
     pub fn wait(&self, others: &[BorrowedFd], timeout: Nanos) -> Vec<bool> {
         let now = clock::monotonic();
-        let alerts =
-            self.records.watchers.values().filter(|it| it.is_on()).filter_map(Watcher::alert);
-        let next_alert = alerts.map(|alert| alert.from).filter(|&from| from > now).min();
+        let next_alert = self.records.alerts().map(|alert| alert.from).filter(|&from| from > now).min();
         let mut due = self.upkeep_due.min(next_alert.unwrap_or(Nanos::MAX));
         if self.own_unwinding.stacks.is_in_a_hurry() {
             due = due.min(now + TABLE_POLL);
@@ -188,9 +186,7 @@ impl Tracer {
         if self.resumes.take() || now >= self.upkeep_due {
             self.keep_up(now);
         }
-        let alerts =
-            self.records.watchers.values().filter(|it| it.is_on()).filter_map(Watcher::alert);
-        let is_wanted = { alerts }.any(|alert| alert.contains(now));
+        let is_wanted = self.records.alerts().any(|alert| alert.contains(now));
         let began = began.or_else(|| is_wanted.then(clock::thread_cpu_time));
         self.alerts.set_wanted(is_wanted, now, &self.setting.points);
 
@@ -300,6 +296,9 @@ impl Tracer {
                     let Some(&occasion) = occasions.get(usize::from(raw.tick.event)) else {
                         return;
                     };
+                    if occasion.is_tick() {
+                        records.mend_by_tick(raw.tick, is_calm, since);
+                    }
                     if !is_calm {
                         alert_cost += STACK_COST;
                     } else if occasion != Occasion::Waking {
