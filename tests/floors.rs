@@ -29,7 +29,8 @@ fn visit_sources(folder: &Path, visit: &mut impl FnMut(&Path, &str)) {
 
 #[test]
 fn imports_go_down_the_floors() {
-    let (floors, mut imports) = (floors(), 0);
+    let floors = floors();
+    let mut imports = 0;
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     for entry in source.read_dir().unwrap().map(Result::unwrap).filter(|it| it.path().is_dir()) {
         let module = entry.file_name().into_string().unwrap();

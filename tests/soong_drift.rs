@@ -25,6 +25,7 @@ const PLATFORM_CRATES: &[(&str, &str, &str)] = &[
     ),
     ("protobuf", "libprotobuf", "default"),
     ("rustc-demangle", "librustc_demangle", "default"),
+    ("rustix", "librustix", "alloc event fs mm std"),
     ("serde_json", "libserde_json", "default std"),
     ("tempfile", "libtempfile", "default"),
 ];

@@ -36,7 +36,7 @@ ids! {
     /// The name of a thread, process, file or symbol. It is unescaped: each view does its own.
     NameId indexes names of str;
     ImageId indexes images of Image;
-    FunctionId indexes functions of Function;
+    FunctionId indexes functions of CatalogFunction;
     FrameId indexes frames of Frame;
     /// Frames from the leaf to the root. Never empty.
     StackId indexes stacks of [FrameId];
@@ -62,7 +62,7 @@ pub struct Image {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Function {
+pub struct CatalogFunction {
     pub symbol: NameId,
     pub image: ImageId,
     /// False where `symbol` only spells out an address.
@@ -105,8 +105,8 @@ pub struct Catalog {
     name_ids: HashMap<Arc<str>, NameId>,
     images: Vec<Image>,
     image_ids: IntMap<Result<BuildId, NameId>, ImageId>,
-    functions: Vec<Function>,
-    function_ids: IntMap<Function, FunctionId>,
+    functions: Vec<CatalogFunction>,
+    function_ids: IntMap<CatalogFunction, FunctionId>,
     frames: Vec<Frame>,
     frame_ids: IntMap<Frame, FrameId>,
     stacks: Vec<Arc<[FrameId]>>,
@@ -132,7 +132,7 @@ impl Catalog {
         for reserved in ["[unknown]", TRUNCATED] {
             let symbol = catalog.name(reserved);
             let image = catalog.image(Image { path: symbol, build_id: None });
-            let function = catalog.function(Function { symbol, image, is_named: true });
+            let function = catalog.function(CatalogFunction { symbol, image, is_named: true });
             catalog.frame(Frame::of(function));
         }
         catalog
@@ -156,7 +156,7 @@ impl Catalog {
         *known.or_insert_with(|| ImageId(push(&mut self.images, image)))
     }
 
-    pub fn function(&mut self, function: Function) -> FunctionId {
+    pub fn function(&mut self, function: CatalogFunction) -> FunctionId {
         let known = self.function_ids.entry(function);
         *known.or_insert_with(|| FunctionId(push(&mut self.functions, function)))
     }
@@ -216,10 +216,10 @@ impl Catalog {
         let images: Vec<_> = (other.images.iter())
             .map(|image| self.image(Image { path: names[image.path.index()], ..*image }))
             .collect();
-        let function = |it: &Function| {
+        let function = |it: &CatalogFunction| {
             let symbol = names[it.symbol.index()];
             let image = images[it.image.index()];
-            self.function(Function { symbol, image, ..*it })
+            self.function(CatalogFunction { symbol, image, ..*it })
         };
         let functions: Vec<_> = other.functions.iter().map(function).collect();
         let frame = |it: &Frame| {

@@ -89,8 +89,9 @@ impl Filter {
         let catalog = &profile.catalog;
         let task =
             |patterns, id, name: NameId| passes(patterns, |it| it.matches_task(id, &catalog[name]));
-        let (mut threads, mut leaves, mut callers) =
-            <(IntMap<_, _>, IntMap<_, _>, IntMap<_, _>)>::default();
+        let mut threads = IntMap::default();
+        let mut leaves = IntMap::default();
+        let mut callers = IntMap::default();
         let mut keeps = |thread: SampledThread, stack: StackId| {
             let is_chosen = *threads.entry(thread).or_insert_with(|| {
                 task(&self.process, thread.pid, thread.process_name)

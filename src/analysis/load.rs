@@ -110,7 +110,8 @@ impl LoadRequest<'_> {
             }
         })?;
         samples.sort_by_key(|sample| sample.time);
-        (source.samples, source.start) = (samples, window.start());
+        source.samples = samples;
+        source.start = window.start();
         source.sums.extend(sums.into_iter().map(|((stack, thread), tally)| Sum {
             thread,
             stack,

@@ -101,7 +101,8 @@ impl Source {
         let sums = self.sums.iter_mut().map(|it| (&mut it.thread, &mut it.stack));
         let samples = self.samples.iter_mut().map(|it| (&mut it.thread, &mut it.stack));
         for (thread, stack) in sums.chain(samples) {
-            (thread.name, thread.process_name) = (name(thread.name), name(thread.process_name));
+            thread.name = name(thread.name);
+            thread.process_name = name(thread.process_name);
             *stack = stacks[stack.index()];
         }
     }

@@ -74,7 +74,8 @@ impl TimeFilter {
             let lasted = lasted.ok_or_else(|| {
                 refuse("does not say how long its stall lasted; use --from trigger-1s --to trigger")
             })?;
-            (from, to) = (Some(Time::SinceTrigger(-lasted)), Some(Time::SinceTrigger(0)));
+            from = Some(Time::SinceTrigger(-lasted));
+            to = Some(Time::SinceTrigger(0));
         }
         let start = manifest.and_then(|it| it.start.monotonic_ns);
         let since_start = |time| match time {

@@ -64,7 +64,6 @@ impl EarlyCopy {
         let layout = setup.layout();
         let writer =
             Writer::start(draft, layout, manifest, kernel_text, images.clone(), limits, account)?;
-        let (tally, written) = Default::default();
         let mut copy = Self {
             writer,
             images,
@@ -72,9 +71,9 @@ impl EarlyCopy {
             setup,
             start,
             timeline: None,
-            tally,
+            tally: Tally::default(),
             asked,
-            written,
+            written: IntMap::default(),
         };
         copy.append(gathered);
         Ok(copy)
@@ -114,7 +113,8 @@ impl EarlyCopy {
     pub fn save(&mut self, mut progress: Manifest) {
         progress.start = Some(self.start.clone()).into();
         progress.timeline = self.timeline.as_mut().and_then(Parts::take).into();
-        let (Self { setup, tally, .. }, counts) = (&*self, &self.writer.counts());
+        let Self { setup, tally, .. } = &*self;
+        let counts = &self.writer.counts();
         SessionOutcome { reason: StopReason::Interrupted, setup, tally, counts, target: None }
             .write_to(&mut progress);
 

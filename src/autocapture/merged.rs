@@ -23,8 +23,14 @@ pub struct MergedTriggers {
 
 impl MergedTriggers {
     pub fn new(now: Nanos) -> Self {
-        let (rules, listed) = Default::default();
-        Self { opened: now, due: now, from: now, rules, listed, unlisted: 0 }
+        Self {
+            opened: now,
+            due: now,
+            from: now,
+            rules: Vec::new(),
+            listed: Vec::new(),
+            unlisted: 0,
+        }
     }
 
     /// More of what a capture already holds costs no budget. A new kind answers to its own rule.

@@ -14,7 +14,8 @@ pub fn command_line(bytes: &[u8]) -> bool {
     if let Ok(Arguments { verb: Verb::Control(ControlVerb::Start(options)), .. }) = &arguments {
         // So that no other process is looked for.
         let mut config = options.config();
-        (config.pid, config.processName) = (std::process::id() as i32, String::new());
+        config.pid = std::process::id() as i32;
+        config.processName = String::new();
         config.systemWide = false;
         let uid = nix::unistd::getuid().as_raw();
         let caller = Requester { uid, open_to_shell: false, hide_kernel: true, restricted: false };

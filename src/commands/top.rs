@@ -65,7 +65,7 @@ impl TopOptions {
         loop {
             let frame = service.getLiveFrame(id, last)?;
             if !frame.stopReason.is_empty() {
-                if frame.stopReason != "requested" {
+                if frame.stopReason != crate::model::StopReason::Requested.name() {
                     writeln!(err, "Stop reason: {}.", frame.stopReason)?;
                 }
                 let mut notes = frame.notes.iter();

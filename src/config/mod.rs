@@ -9,9 +9,7 @@ mod triggers;
 pub use history::HistoryConfig;
 pub use limit::Limit;
 pub use timeline::TimelineConfig;
-#[cfg(test)]
-pub use triggers::Resource;
-pub use triggers::{CpuHog, Extent, Pressure, Rule, TriggerConfig, ANY_KIND};
+pub use triggers::{CpuHog, Extent, Pressure, Resource, Rule, TriggerConfig, ANY_KIND};
 
 use crate::model::{printable_path, Build, ErrorKind, Result, MB};
 use crate::platform::{properties, ON_ANDROID};

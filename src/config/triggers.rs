@@ -81,8 +81,8 @@ fn built_in_rules() -> Vec<Rule> {
         rule("anr", [10, 2, 10], 6, 24, 100),
         rule("jank", [5, 1, 30], 10, 40, 20),
         rule(Trigger::STALL, [5, 1, 30], 10, 40, 15),
-        rule("pressure", [5, 2, 300], 2, 8, 10),
-        rule("cpu_hog", [5, 2, 300], 2, 8, 10),
+        rule(Trigger::PRESSURE, [5, 2, 300], 2, 8, 10),
+        rule(Trigger::CPU_HOG, [5, 2, 300], 2, 8, 10),
         rule(ANY_KIND, [5, 1, 30], 6, 24, 30),
     ]
 }

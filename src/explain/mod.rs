@@ -173,7 +173,7 @@ pub fn explain(trigger: &Trigger, pid: u32, evidence: &Evidence) -> Explanation 
         return explain_one(trigger.tid());
     }
     let main = explain_one(pid);
-    let is_about_load = trigger.pid() == 0 || ["cpu_hog", "pressure"].contains(&trigger.kind());
+    let is_about_load = trigger.pid() == 0 || crate::model::Trigger::is_about_load(trigger.kind());
     if !main.chains.is_empty() && !is_about_load {
         return main;
     }

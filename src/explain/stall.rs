@@ -51,7 +51,7 @@ fn is_from_watch(trigger: &Trigger) -> bool {
 /// Whether the stall may have begun long before its report says, and may not be over.
 pub fn is_hang(trigger: &Trigger) -> bool {
     model::Trigger::is_grave(trigger.kind())
-        || (trigger.lasted_ns() >= MIN_HANG && !["cpu_hog", "pressure"].contains(&trigger.kind()))
+        || (trigger.lasted_ns() >= MIN_HANG && !model::Trigger::is_about_load(trigger.kind()))
 }
 
 /// Empty unless the trigger says both when the stall was and how long.

@@ -75,10 +75,17 @@ impl Trigger {
     pub const MAX_TAG_BYTES: usize = 128;
     /// The kind of a stall that a watch saw for itself.
     pub const STALL: &'static str = "stall";
+    pub const CPU_HOG: &'static str = "cpu_hog";
+    pub const PRESSURE: &'static str = "pressure";
 
     /// Whether the kind is one that only the system may report.
     pub fn is_grave(kind: &str) -> bool {
         ["anr", "watchdog"].contains(&kind)
+    }
+
+    /// Whether the kind tells of a busy device, and not of one thread's stall.
+    pub fn is_about_load(kind: &str) -> bool {
+        [Self::CPU_HOG, Self::PRESSURE].contains(&kind)
     }
 
     /// A kind as it is stored, or None if the text cannot be one.

@@ -298,7 +298,8 @@ impl Lane {
     fn restart(&mut self, events: Vec<PerfEvent>) -> io::Result<()> {
         events.iter().try_for_each(|event| event.write_to(&self.owner))?;
         self.lost_by_closed = self.lost_counted();
-        (self.events, self.dead_since) = (events, None);
+        self.events = events;
+        self.dead_since = None;
         self.enable()
     }
 
@@ -406,7 +407,8 @@ fn a_loss_that_the_ring_has_reported_is_not_counted_again() {
     let mut channel = Channel::over(file, page);
     // Before Linux 6.0 the events count none.
     for (counted, reported, unreported) in [(10, 4, 6), (10, 10, 0), (0, 4, 0)] {
-        (channel.lanes[0].lost_by_closed, channel.lanes[0].lost_reported) = (counted, reported);
+        channel.lanes[0].lost_by_closed = counted;
+        channel.lanes[0].lost_reported = reported;
         assert_eq!(channel.unreported_losses(), unreported);
         assert_eq!(channel.open_gaps().count(), usize::from(unreported > 0));
     }

@@ -1,13 +1,13 @@
 //! Shares the hardware counters between sessions and history, and decides when to borrow more.
 
 use super::events::Event;
-use super::loans::LoanEnding;
-use super::loans::{self, Loans};
+use super::loans::{self, LoanEnding, LoanView, Loans};
 use super::planner::{self, needing_counters};
 use super::{trial, Lenders};
 use crate::model::proto::manifest as proto;
 use crate::model::{lock, spelled, ErrorKind, Nanos, Result};
 use crate::sys::clock;
+use crate::sys::thread::Turns;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
@@ -31,10 +31,10 @@ spelled! {
 }
 
 pub struct Counters {
-    /// Held while counters are tried or borrowed, so that requests are planned one at a time.
-    state: Mutex<CounterBook>,
-    /// The last that `status` saw, for when it would have to wait for that.
-    known_faults: Mutex<Vec<String>>,
+    /// Trying or borrowing counters is slow, and is done for one request at a time.
+    planning: Turns<CounterBook>,
+    /// As the last turn left it, for those who must not wait.
+    loan: Mutex<LoanView>,
     /// Tells the thread that keeps the loan that it has ended.
     returned: Condvar,
 }
@@ -80,12 +80,13 @@ impl Counters {
         let is_owed = loans.as_ref().is_some_and(|loans| !loans.faults.is_empty());
         let state = CounterBook { users: BTreeMap::new(), last_user: 0, loans, has_keeper: false };
         let counters = Arc::new(Self {
-            state: Mutex::new(state),
-            known_faults: Mutex::default(),
+            planning: Turns::new(state),
+            loan: Mutex::default(),
             returned: Condvar::new(),
         });
+        counters.publish(&counters.planning.take());
         if is_owed {
-            counters.start_keeper(&mut lock(&counters.state))?;
+            counters.start_keeper(&mut counters.planning.take())?;
         }
         Ok(counters)
     }
@@ -98,7 +99,7 @@ impl Counters {
         purpose: Purpose,
         borrow: Borrow,
     ) -> Result<Claim> {
-        let mut state = lock(&self.state);
+        let mut state = self.planning.take();
         let began = clock::monotonic();
         let had_loan = state.gainful_loan().is_some();
         let planned = self.plan(&mut state, events, purpose, borrow);
@@ -188,14 +189,16 @@ impl Counters {
     fn start_keeper(self: &Arc<Self>, state: &mut CounterBook) -> Result<()> {
         let counters = self.clone();
         let keep = move || {
-            let mut state = lock(&counters.state);
+            let mut state = counters.planning.take();
             while let Some(rest) = state.loans.as_mut().and_then(Loans::keep) {
+                counters.publish(&state);
                 state = counters
                     .returned
                     .wait_timeout(state, rest)
                     .unwrap_or_else(PoisonError::into_inner)
                     .0;
             }
+            counters.publish(&state);
             state.has_keeper = false;
         };
         if !state.has_keeper {
@@ -216,6 +219,11 @@ impl Counters {
             loans.give_back(LoanEnding::Finished);
             self.returned.notify_all();
         }
+        self.publish(state);
+    }
+
+    fn publish(&self, state: &CounterBook) {
+        state.loans.iter().for_each(|loans| *lock(&self.loan) = loans.view());
     }
 
     /// A counter for background work, if one is free and no session uses any. `give_way` is called
@@ -225,7 +233,7 @@ impl Counters {
         event: &Event,
         give_way: Box<dyn FnOnce() + Send>,
     ) -> Option<Claim> {
-        let mut state = lock(&self.state);
+        let mut state = self.planning.take();
         let events = vec![event.clone()];
         // A trial would take the counters from a running session for a moment.
         let is_quiet = state.wanted(&[]).is_empty() && state.gainful_loan().is_none();
@@ -245,7 +253,7 @@ impl Counters {
     }
 
     pub fn overview(&self) -> Overview {
-        let state = lock(&self.state);
+        let state = self.planning.take();
         let lenders = state.loans.as_ref().map(|loans| &loans.lenders);
         Overview {
             census: trial::census(),
@@ -257,20 +265,15 @@ impl Counters {
 
     /// For `status`.
     pub fn warnings(&self) -> Vec<String> {
-        let mut known = lock(&self.known_faults);
-        if let Ok(state) = self.state.try_lock() {
-            *known = state.loans.iter().flat_map(|loans| loans.faults.clone()).collect();
-        }
-        known.clone()
+        lock(&self.loan).faults.clone()
     }
 
     /// Returns the loan, even if a session has not ended in time, and allows no other.
     pub fn close(&self) {
-        lock(&self.state)
-            .loans
-            .take()
-            .iter_mut()
-            .for_each(|loans| loans.give_back(LoanEnding::Interrupted));
+        if let Some(mut loans) = self.planning.take().loans.take() {
+            loans.give_back(LoanEnding::Interrupted);
+            *lock(&self.loan) = loans.view();
+        }
     }
 }
 
@@ -299,7 +302,8 @@ impl CounterBook {
         for user in self.users.values_mut() {
             if let Some(give_way) = user.give_way.take() {
                 give_way();
-                (user.events, gave_way) = (Vec::new(), true);
+                user.events = Vec::new();
+                gave_way = true;
             }
         }
         gave_way && trial::run_together(&self.wanted(events))
@@ -335,13 +339,12 @@ impl CounterBook {
 impl Claim {
     /// Says what the default turned out to be.
     pub fn use_only(&self, events: impl Iterator<Item = Event>) {
-        lock(&self.counters.state).users.entry(self.user).or_default().events = events.collect();
+        self.counters.planning.take().users.entry(self.user).or_default().events = events.collect();
     }
 
     /// The plan, and any loan that has been out since the claim was made, whoever asked for it.
     pub fn account(&self) -> proto::Counters {
-        let loan =
-            lock(&self.counters.state).loans.as_ref().and_then(|loans| loans.since(self.began));
+        let loan = lock(&self.counters.loan).since(self.began);
         proto::Counters {
             plan: Some(self.plan.to_string()),
             reason: Some(self.reason.clone()),
@@ -362,7 +365,7 @@ impl Claim {
     }
 
     fn release(&self) {
-        let mut state = lock(&self.counters.state);
+        let mut state = self.counters.planning.take();
         if state.users.remove(&self.user).is_some() {
             self.counters.settle(&mut state);
         }

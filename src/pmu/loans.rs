@@ -30,6 +30,19 @@ pub struct Loans {
     pub faults: Vec<String>,
 }
 
+#[derive(Default)]
+pub struct LoanView {
+    latest: Option<proto::Loan>,
+    pub faults: Vec<String>,
+}
+
+impl LoanView {
+    /// The loan that was out at any moment from `time` on.
+    pub fn since(&self, time: Nanos) -> Option<proto::Loan> {
+        self.latest.clone().filter(|loan| loan.to_monotonic_ns.is_none_or(|end| end >= time))
+    }
+}
+
 impl Loans {
     /// Returns what an earlier daemon left owed.
     pub fn new(lenders: Lenders, max_time: Nanos) -> Self {
@@ -42,9 +55,8 @@ impl Loans {
         self.latest.as_ref().filter(|loan| !loan.has_to_monotonic_ns())
     }
 
-    /// The loan that was out at any moment from `time` on.
-    pub fn since(&self, time: Nanos) -> Option<proto::Loan> {
-        self.latest.clone().filter(|loan| loan.to_monotonic_ns.is_none_or(|end| end >= time))
+    pub fn view(&self) -> LoanView {
+        LoanView { latest: self.latest.clone(), faults: self.faults.clone() }
     }
 
     /// Borrows, unless the loan is out already, and says whether that freed any counter.
@@ -65,7 +77,8 @@ impl Loans {
                 ..Default::default()
             };
             log::info!("borrowed {} counters a core from {}", loan.freed(), loan.nodes.join(", "));
-            (self.latest, self.faults) = (Some(loan), Vec::new());
+            self.latest = Some(loan);
+            self.faults = Vec::new();
         }
         Ok(self.out().is_some_and(|loan| loan.freed() > 0))
     }
@@ -88,7 +101,8 @@ impl Loans {
         if let Some(loan) = self.latest.as_mut().filter(|loan| !loan.has_to_monotonic_ns()) {
             loan.set_to_monotonic_ns(clock::monotonic());
             loan.set_ending(ending.to_string());
-            (loan.left_alone, loan.faults) = (left_alone, self.faults.clone());
+            loan.left_alone = left_alone;
+            loan.faults = self.faults.clone();
         }
     }
 

@@ -144,7 +144,8 @@ impl Meter {
     /// Frees the descriptors, and keeps the counts.
     pub fn close(&mut self) {
         self.kept = self.read();
-        (self.events, self.stopwatch) = (Vec::new(), None);
+        self.events = Vec::new();
+        self.stopwatch = None;
     }
 
     pub fn is_closed(&self) -> bool {

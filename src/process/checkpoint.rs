@@ -80,8 +80,8 @@ pub fn load(path: &Path) -> Option<ProcessTable> {
         let own = saved.chunks.iter().map(|&index| chunks.get(index as usize).cloned());
         let mut process = Process::met_now();
         process.space = AddressSpace::from_chunks(own.collect::<Option<_>>()?)?;
-        (process.comm, process.started_by_boottime) =
-            (saved.name().into(), saved.started_by_boottime_ns());
+        process.comm = saved.name().into();
+        process.started_by_boottime = saved.started_by_boottime_ns();
         table.insert(saved.pid(), process);
     }
     Some(table)

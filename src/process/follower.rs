@@ -138,7 +138,8 @@ impl Follower {
             return None;
         }
         let mut process = Process::met_now();
-        (process.space, process.comm) = (known.space.fork(), known.comm.clone());
+        process.space = known.space.fork();
+        process.comm = known.comm.clone();
         process.blind = known.blind || known.stale;
         Some(process)
     }
@@ -176,7 +177,8 @@ impl FollowerState {
         });
         let fault = match opened {
             Ok(changes) => {
-                (self.changes, self.fault) = (Some(changes), None);
+                self.changes = Some(changes);
+                self.fault = None;
                 return;
             }
             Err(fault) => refusal::of_cpu_channel(fault, RING_BYTES),
@@ -253,7 +255,9 @@ impl FollowerState {
         });
         for (pid, space, stat) in listed.take(MAX_MET_RUNNING) {
             let mut process = Process::met_now();
-            (process.space, process.comm, process.blind) = (space, stat.comm.into(), false);
+            process.space = space;
+            process.comm = stat.comm.into();
+            process.blind = false;
             self.table.insert(pid, process);
         }
     }

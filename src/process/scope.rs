@@ -51,7 +51,8 @@ impl Scope {
         if let Some(ProcessId { pid, started_boottime }) = target {
             // Stale, so that reading its mappings does not hold up the caller.
             let mut process = Process::met_now();
-            (process.started_by_boottime, process.stale) = (started_boottime, true);
+            process.started_by_boottime = started_boottime;
+            process.stale = true;
             table.insert(pid, process);
         }
         Self {

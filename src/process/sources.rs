@@ -111,7 +111,8 @@ impl MapSources {
         let listed = self.lent(pid).or_else(|| procfs::maps(pid).ok());
         // An empty list is that of a kernel thread, or of a process that has just exited.
         if let Some(space) = listed.filter(|space| !space.is_empty()) {
-            (process.space, process.blind) = (space, false);
+            process.space = space;
+            process.blind = false;
         } else if let Some(followed) =
             self.follower.as_ref().and_then(|follower| follower.process(pid))
         {

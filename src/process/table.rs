@@ -66,7 +66,8 @@ impl Process {
     }
 
     fn rename(&mut self, comm: Box<[u8]>) {
-        (self.comm, self.full_name) = (comm, None);
+        self.comm = comm;
+        self.full_name = None;
     }
 }
 

@@ -48,15 +48,14 @@ pub struct OffCpu {
 impl OffCpu {
     pub fn new(asleep: u8, polled: bool) -> Self {
         let no_stack = Stack { cut: Some(Cut::NoSwitchSample), ..Stack::default() };
-        let (keeper, switches, threads, batch) = Default::default();
         Self {
             asleep,
             polled,
-            keeper,
+            keeper: Keeper::default(),
             no_stack,
-            switches,
-            threads,
-            batch,
+            switches: VecDeque::new(),
+            threads: IntMap::default(),
+            batch: Vec::new(),
             heard_until: 0,
             swept_bytes: 0,
             dropped: 0,
@@ -200,7 +199,8 @@ impl OffCpu {
             let mut woken = self.batch[at].clone();
             woken.tick.period = waited;
             let asleep = &mut self.batch[at].tick;
-            (asleep.time, asleep.period) = (asleep.time - waited, period - waited);
+            asleep.time = asleep.time - waited;
+            asleep.period = period - waited;
             self.push_span(woken, Switch::Preempted);
         }
     }
@@ -221,7 +221,8 @@ impl OffCpu {
                     |time, period| Kept { tick: Tick { time, period, ..off.tick }, ..off.clone() };
                 spans.push((part(woken - waited, off.tick.period - waited), Switch::Blocked));
                 spans.push((part(woken, waited), Switch::Preempted));
-                (since.tick.time, *before) = (off.tick.time, after);
+                since.tick.time = off.tick.time;
+                *before = after;
             }
         }
         spans.into_iter().for_each(|(span, why)| self.push_span(span, why));

@@ -188,7 +188,8 @@ pub fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
         None if attr.kind == TYPE_TRACEPOINT => (1, 0),
         None => (plan.frequency_hz, flag::FREQ),
     };
-    (attr.period_or_frequency, attr.flags) = (period_or_frequency, attr.flags | flags);
+    attr.period_or_frequency = period_or_frequency;
+    attr.flags = attr.flags | flags;
     if plan.period.is_some()
         && !event.is_timer()
         && matches!(attr.kind, TYPE_SOFTWARE | TYPE_TRACEPOINT)
@@ -204,8 +205,8 @@ pub fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
         CallGraph::Dwarf { stack_bytes } => {
             attr.sample_type |= field::REGS_USER | field::STACK_USER;
             attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
-            (attr.user_registers, attr.stack_bytes) =
-                (Registers::sample_mask(Arch::NATIVE), stack_bytes);
+            attr.user_registers = Registers::sample_mask(Arch::NATIVE);
+            attr.stack_bytes = stack_bytes;
         }
         CallGraph::FramePointers => {}
         CallGraph::None => {

@@ -155,7 +155,8 @@ impl Tracer {
     /// whether it is.
     pub fn wait(&self, others: &[BorrowedFd], timeout: Nanos) -> Vec<bool> {
         let now = clock::monotonic();
-        let next_alert = self.records.alerts().map(|alert| alert.from).filter(|&from| from > now).min();
+        let next_alert =
+            self.records.alerts().map(|alert| alert.from).filter(|&from| from > now).min();
         let mut due = self.upkeep_due.min(next_alert.unwrap_or(Nanos::MAX));
         if self.own_unwinding.stacks.is_in_a_hurry() {
             due = due.min(now + TABLE_POLL);

@@ -23,7 +23,8 @@ impl CpuBudget {
         let earned = now.saturating_sub(self.last_time) / 100 * self.percent;
         let left = (self.allowance + earned).checked_sub(spent.saturating_sub(self.last_spent));
         self.allowance = left.unwrap_or(0).min(WINDOW / 100 * self.percent);
-        (self.last_time, self.last_spent) = (now, spent);
+        self.last_time = now;
+        self.last_spent = spent;
         left.is_some()
     }
 }

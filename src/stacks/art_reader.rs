@@ -120,7 +120,9 @@ impl ArtReader {
         self.descriptors = Some(descriptors);
         let memory = memories.find(|memory| is_live(memory, descriptors))?;
         news.has_restarted = self.memory.is_some();
-        (self.memory, self.jit_version, self.dex_version) = (Some(memory), None, None);
+        self.memory = Some(memory);
+        self.jit_version = None;
+        self.dex_version = None;
         (self.jit_entries, self.dex_entries) = Default::default();
         self.descriptors
     }

@@ -38,7 +38,8 @@ impl JitCode {
         if let Some(listed) = news.listed {
             for known in self.known.iter_mut().filter(|it| it.published.tables.is_some()) {
                 if known.removed == Nanos::MAX && !listed.contains(&known.published.entry) {
-                    (known.removed, has_changed) = (news.read_at, true);
+                    known.removed = news.read_at;
+                    has_changed = true;
                 }
             }
             self.known.retain(|known| known.removed.saturating_add(KEEP_REMOVED) > news.read_at);

@@ -63,11 +63,16 @@ impl Loader {
         account: CpuAccount,
     ) -> Result<Self> {
         let (jobs, results) = jobs::start(images, sources, room, account)?;
-        let (images, runtimes, tick) = Default::default();
-        let images_loading = 0;
-        let jit_bytes = 0;
-        let memory_bytes = 0;
-        Ok(Self { images, images_loading, runtimes, jit_bytes, jobs, results, tick, memory_bytes })
+        Ok(Self {
+            images: IntMap::default(),
+            images_loading: 0,
+            runtimes: IntMap::default(),
+            jit_bytes: 0,
+            jobs,
+            results,
+            tick: Tick::default(),
+            memory_bytes: 0,
+        })
     }
 
     pub fn is_loading_images(&self) -> bool {
@@ -88,7 +93,8 @@ impl Loader {
                 Done::Runtime(reader, news) => {
                     let runtime = self.runtimes.entry(reader.pid).or_default();
                     runtime.covers = news.read_at + if news.has_memory { 0 } else { RETRY };
-                    (runtime.reader, runtime.has_memory) = (Some(reader), news.has_memory);
+                    runtime.reader = Some(reader);
+                    runtime.has_memory = news.has_memory;
                     runtime.code.update(news);
                     self.jit_bytes = self.runtimes.values().map(|it| it.code.memory_bytes).sum();
                 }
@@ -128,8 +134,8 @@ impl Loader {
         address: u64,
         is_bytecode: bool,
     ) -> std::result::Result<(&JitFunction, Option<&Tables>), Unknown> {
-        let (libart, Tick { pid, time, .. }) =
-            (space.libart().ok_or(Unknown::Unlisted)?, self.tick);
+        let libart = space.libart().ok_or(Unknown::Unlisted)?;
+        let Tick { pid, time, .. } = self.tick;
         let is_current = |it: &Runtime| it.reader.as_ref().is_none_or(|it| it.is_for(libart));
         if !self.runtimes.get(&pid).is_some_and(is_current) {
             self.runtimes.retain(|_, it| it.reader.is_none() || it.covers + IDLE > time);

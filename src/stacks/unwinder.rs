@@ -297,7 +297,8 @@ fn a_second_snapshot_adds_to_the_counts_of_the_first() {
     for (blind_samples, table_bytes) in [(3, 900), (4, 100)] {
         let loader = Loader::start(Default::default(), Default::default(), 0, Default::default());
         let mut stacks = Stacks::new(CallGraph::FramePointers, loader.unwrap(), 0);
-        (stacks.blind_samples, stacks.loader.memory_bytes) = (blind_samples, table_bytes);
+        stacks.blind_samples = blind_samples;
+        stacks.loader.memory_bytes = table_bytes;
         stacks.count_in(&mut tally);
     }
     assert_eq!((tally.blind_samples, tally.table_bytes), (7, 900));

@@ -102,8 +102,10 @@ impl Store {
             return None;
         };
         let mut draft = self.draft(id, pair, file);
-        (draft.journal, draft.journal_bytes) = (Some(journal), journal_bytes);
-        (draft.reserved_bytes, draft.reserved_for_journal) = (bytes, journal_bytes);
+        draft.journal = Some(journal);
+        draft.journal_bytes = journal_bytes;
+        draft.reserved_bytes = bytes;
+        draft.reserved_for_journal = journal_bytes;
         lock(&self.index).reserved_bytes += bytes + journal_bytes;
         Some(draft)
     }
@@ -191,7 +193,8 @@ impl Draft {
             }
         }
         index.reserved_bytes += more;
-        (self.reserved_bytes, self.reserved_for_journal) = (bytes, for_journal);
+        self.reserved_bytes = bytes;
+        self.reserved_for_journal = for_journal;
         Ok(())
     }
 

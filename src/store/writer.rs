@@ -83,9 +83,16 @@ impl Writer {
     ) -> Result<Self> {
         let data_end = layout.data_start();
         let encoder = Encoder::new(layout.events.len(), kernel_text);
-        let (journal, kernel, counts) = Default::default();
-        let mut disk =
-            Disk { draft, layout, journal, images, kernel, data_end, counts, fault: None };
+        let mut disk = Disk {
+            draft,
+            layout,
+            journal: Journal::default(),
+            images,
+            kernel: Arc::default(),
+            data_end,
+            counts: Counts::default(),
+            fault: None,
+        };
         let (chunks, received) = channel::<Delivery>();
         let handled = Arc::new(AtomicU64::new(data_end));
         let reached = handled.clone();

@@ -9,6 +9,8 @@ mod symbolizer;
 mod table;
 
 pub use readable::readable;
+#[cfg(feature = "host")]
+pub use readable::{rust_name, BoundedName};
 pub use sampled::{kernel_table, NameHolder, SampledImage};
 pub use symbolizer::{Name, Symbolizer};
 pub use table::{Placement, SymbolTable};

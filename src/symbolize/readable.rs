@@ -9,23 +9,27 @@ const MAX_BYTES: usize = 1024;
 /// A name that is neither, or that is beyond this reader, comes back as it is.
 pub fn readable(symbol: &[u8]) -> String {
     let name = String::from_utf8_lossy(symbol);
-    rust(&name).or_else(|| cpp(&name)).unwrap_or_else(|| name.into())
+    rust_name(&name, MAX_BYTES).or_else(|| cpp(&name)).unwrap_or_else(|| name.into())
 }
 
 /// Back-references let a short name stand for gigabytes.
-struct Bounded(String);
+pub struct BoundedName {
+    pub text: String,
+    pub max_bytes: usize,
+}
 
-impl Write for Bounded {
+impl Write for BoundedName {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.push_str(text);
-        (self.0.len() <= MAX_BYTES).then_some(()).ok_or(std::fmt::Error)
+        self.text.push_str(text);
+        (self.text.len() <= self.max_bytes).then_some(()).ok_or(std::fmt::Error)
     }
 }
 
-fn rust(name: &str) -> Option<String> {
+/// Without its hash.
+pub fn rust_name(name: &str, max_bytes: usize) -> Option<String> {
     let symbol = rustc_demangle::try_demangle(name).ok().filter(|_| name.starts_with('_'))?;
-    let mut text = Bounded(String::new());
-    write!(text, "{symbol:#}").ok().map(|()| text.0)
+    let mut name = BoundedName { text: String::new(), max_bytes };
+    write!(name, "{symbol:#}").ok().map(|()| name.text)
 }
 
 /// The Itanium ABI's mangling.

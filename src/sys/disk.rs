@@ -1,8 +1,9 @@
 //! Disk space and durable writes.
 
+use rustix::fs::{fallocate, FallocateFlags};
+use rustix::io::Errno;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -10,15 +11,9 @@ pub const MAX_STATE_BYTES: u64 = 16 << 20;
 
 /// Sets blocks aside for the file's first `bytes`, without changing its length.
 pub fn preallocate(file: &File, bytes: u64) -> io::Result<()> {
-    let bytes = i64::try_from(bytes).map_err(io::Error::other)?;
-    // The platform's older and newer `nix` take different types here.
-    // SAFETY: no pointers are passed.
-    if unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, bytes) } == 0 {
-        return Ok(());
-    }
-    match io::Error::last_os_error() {
-        error if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(()),
-        error => Err(error),
+    match fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes) {
+        Err(Errno::OPNOTSUPP) => Ok(()),
+        done => Ok(done?),
     }
 }
 
@@ -49,7 +44,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::rename(draft, path)
 }
 
-/// Writes over the start of a small private file. Unlike `replace`, it never waits on the disk.
+/// Writes over the start of a small private file. Unlike `replace`, it forces out no data.
 pub fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::options()
         .write(true)

@@ -17,13 +17,17 @@ pub fn close_later(events: impl Send + 'static) {
     let _ = spawn("close", move || drop(events));
 }
 
-/// Lets one thread at a time do a slow job. Unlike a lock it guards no data, so only a thread that
-/// wants to do the same job ever waits for it.
+/// Lets one thread at a time do a slow job, with what only that job needs. Unlike a lock it guards
+/// nothing that others read, so only a thread that wants to do the same job ever waits for it.
 #[derive(Default)]
-pub struct Turns(Mutex<()>);
+pub struct Turns<T = ()>(Mutex<T>);
 
-impl Turns {
-    pub fn take(&self) -> MutexGuard<'_, ()> {
+impl<T> Turns<T> {
+    pub const fn new(tools: T) -> Self {
+        Self(Mutex::new(tools))
+    }
+
+    pub fn take(&self) -> MutexGuard<'_, T> {
         lock(&self.0)
     }
 }

@@ -73,8 +73,16 @@ impl Timeline {
         let gauges = Arc::<Gauges>::default();
         let account = CpuAccount::default();
         let sensors = Sensors::new(sysfs, gauges.clone(), account.clone());
-        let (kernel, state, changed) = Default::default();
-        Arc::new(Self { config, screen, gauges, sensors, kernel, account, state, changed })
+        Arc::new(Self {
+            config,
+            screen,
+            gauges,
+            sensors,
+            kernel: Mutex::default(),
+            account,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        })
     }
 
     /// For a session.

@@ -53,8 +53,13 @@ struct NodeAccess {
 
 impl Sensors {
     pub fn new(sysfs: &Path, gauges: Arc<Gauges>, account: CpuAccount) -> Arc<Self> {
-        let (nodes, threads) = Default::default();
-        Arc::new(Self { sysfs: sysfs.into(), gauges, account, nodes, threads })
+        Arc::new(Self {
+            sysfs: sysfs.into(),
+            gauges,
+            account,
+            nodes: Mutex::default(),
+            threads: Arc::default(),
+        })
     }
 
     pub fn latest(&self, poll: &mut Poll) {
@@ -73,8 +78,12 @@ impl Sensors {
             };
             nodes.iter().find(is_it).cloned().or_else(|| {
                 let slot = self.gauges.slot(found.group, &found.name)?;
-                let (access, latest) = Default::default();
-                Some(Arc::new(SensorNode { found, slot, access, latest }))
+                Some(Arc::new(SensorNode {
+                    found,
+                    slot,
+                    access: Mutex::default(),
+                    latest: Mutex::default(),
+                }))
             })
         };
         *nodes = found.into_iter().filter_map(node).collect();
@@ -178,7 +187,8 @@ impl SensorReader {
         if Arc::strong_count(&counted) > MAX_THREADS + 1 {
             return None;
         }
-        let ((ask, asked), (finish, done)) = (channel(), channel());
+        let (ask, asked) = channel();
+        let (finish, done) = channel();
         let serve = move || {
             sensors.serve(asked, finish);
             drop(counted);

@@ -1,7 +1,7 @@
 //! Finds a process that stays above a share of one core.
 
-use super::Outlet;
-use crate::model::{IntMap, Length, Nanos, ProcessId, Trigger, TriggerSource, SECOND};
+use super::{Outlet, SourceState};
+use crate::model::{IntMap, Length, Nanos, ProcessId, Trigger, TriggerSource};
 use crate::sys::{clock, procfs};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ struct Seen {
 }
 
 pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
-    outlet.set_state(format!("looking for {percent}% of a core over {} s", span / SECOND));
+    outlet.set_state(SourceState::LookingForHogs { percent, span });
     let mut seen = IntMap::<ProcessId, Seen>::default();
     let mut last_look = clock::monotonic();
     loop {
@@ -30,7 +30,7 @@ pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
                 seen.get(&stat.id).filter(is_above).map_or(now, |before| before.above_since);
             if now - above_since >= span {
                 (outlet.submit)(Trigger {
-                    kind: "cpu_hog".into(),
+                    kind: Trigger::CPU_HOG.into(),
                     source: TriggerSource::CpuShare,
                     uid: nix::unistd::geteuid().as_raw(),
                     pid: Some(stat.id.pid),

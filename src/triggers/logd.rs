@@ -1,8 +1,8 @@
 //! Reads the log as `logcat` does, to hear of jank and ANRs with no change to the framework.
 
 use super::log_entry::{self, LogReport, Now, SYSTEM_UID};
-use super::{OnAppInFront, Outlet};
-use crate::model::{printable_path, Nanos, Trigger, SECOND};
+use super::{OnAppInFront, Outlet, SourceState};
+use crate::model::{Nanos, Trigger, SECOND};
 use crate::platform::screen::Screen;
 use crate::sys::clock::changes::ClockLog;
 use crate::sys::{clock, procfs, wait};
@@ -47,7 +47,7 @@ impl LogReader {
             let began = clock::monotonic();
             let cause = self.read(outlet).map_or_else(|errno| errno.desc(), |()| "It hung up");
             self.screen.set_logged(None);
-            outlet.set_state(format!("reconnecting to {} ({cause})", printable_path(&self.path)));
+            outlet.set_state(SourceState::Reconnecting { socket: self.path.clone(), cause });
             retry =
                 if clock::monotonic() - began > SECOND { BATCH } else { MAX_RETRY.min(2 * retry) };
             std::thread::sleep(retry);
@@ -62,7 +62,7 @@ impl LogReader {
         let now = clock::realtime();
         let request = format!("stream lids=0,2,3 start={}.{:09}", now / SECOND, now % SECOND);
         socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;
-        outlet.set_state("connected");
+        outlet.set_state(SourceState::Connected);
         let mut packet = [0; MAX_PACKET_BYTES];
         let mut batch = 0;
         loop {

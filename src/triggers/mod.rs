@@ -10,10 +10,12 @@ mod log_entry;
 mod logd;
 mod pressure;
 mod rules;
+mod state;
 
 pub use budget::Budgets;
 pub use log_dump::LogDump;
 pub use rules::{rule_for, Suppression};
+pub use state::{SourceName, SourceState};
 
 use crate::config::{CpuHog, TriggerConfig};
 use crate::model::{lock, Result, Trigger};
@@ -24,23 +26,22 @@ use std::sync::{Arc, Mutex};
 
 const ANDROID_LOGD: &str = "/dev/socket/logdr";
 
-/// How each source is doing, by its name.
-pub type SourceStates = Arc<Mutex<BTreeMap<String, String>>>;
+/// How each source is doing.
+pub type SourceStates = Arc<Mutex<BTreeMap<SourceName, SourceState>>>;
 
 /// Is given the app's pid.
 pub type OnAppInFront = Box<dyn Fn(u32) + Send>;
 
 /// A source's way to the rest of the daemon.
 struct Outlet {
-    name: String,
+    name: SourceName,
     states: SourceStates,
     submit: Arc<dyn Fn(Trigger) + Send + Sync>,
 }
 
 impl Outlet {
-    fn set_state(&self, state: impl Into<String>) {
-        let state = state.into();
-        if lock(&self.states).insert(self.name.clone(), state.clone()).as_ref() != Some(&state) {
+    fn set_state(&self, state: SourceState) {
+        if lock(&self.states).insert(self.name, state.clone()).as_ref() != Some(&state) {
             log::info!("trigger source {}: {state}", self.name);
         }
     }
@@ -60,20 +61,20 @@ pub fn start_sources(
     on_app_in_front: OnAppInFront,
 ) -> Result<SourceStates> {
     let states = SourceStates::default();
-    let start = |name: String, run: Box<dyn FnOnce(&Outlet) + Send>| {
-        let outlet = Outlet { name: name.clone(), states: states.clone(), submit: submit.clone() };
-        crate::sys::thread::spawn(name, move || run(&outlet)).map(drop)
+    let start = |name: SourceName, run: Box<dyn FnOnce(&Outlet) + Send>| {
+        let outlet = Outlet { name, states: states.clone(), submit: submit.clone() };
+        crate::sys::thread::spawn(name.to_string(), move || run(&outlet)).map(drop)
     };
     if let Some(socket) = logd_socket(config, logd) {
         let reader = logd::LogReader::new(socket, config.refresh_hz, screen, on_app_in_front);
-        start("logd".into(), Box::new(move |outlet| reader.run(outlet)))?;
+        start(SourceName::Logd, Box::new(move |outlet| reader.run(outlet)))?;
     }
     for threshold in config.pressures.iter().cloned() {
-        let name = format!("psi {} {}", threshold.resource, threshold.extent);
+        let name = SourceName::Pressure(threshold.resource, threshold.extent);
         start(name, Box::new(move |outlet| pressure::run(&threshold, outlet)))?;
     }
     if let Some(CpuHog { percent, span }) = config.cpu_hog {
-        start("cpu_share".into(), Box::new(move |outlet| cpu_hog::run(percent, span, outlet)))?;
+        start(SourceName::CpuShare, Box::new(move |outlet| cpu_hog::run(percent, span, outlet)))?;
     }
     Ok(states)
 }

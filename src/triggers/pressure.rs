@@ -1,6 +1,6 @@
 //! Pressure stall information: the share of time that tasks wait for a CPU, for I/O or for memory.
 
-use super::Outlet;
+use super::{Outlet, SourceState};
 use crate::config::{Extent, Pressure};
 use crate::model::{Length, Nanos, Trigger, TriggerSource, MILLISECOND, SECOND};
 use crate::sys::clock;
@@ -30,7 +30,7 @@ pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
         let uid = nix::unistd::geteuid().as_raw();
         let ended = clock::monotonic();
         (outlet.submit)(Trigger {
-            kind: "pressure".into(),
+            kind: Trigger::PRESSURE.into(),
             source: TriggerSource::Psi,
             uid,
             lasted: Length::Measured(*window),
@@ -43,8 +43,10 @@ pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
     loop {
         let Err(refusal) = listen(&path, threshold, outlet, fire);
         outlet.set_state(match stalled(&path, threshold.extent) {
-            Ok(_) => format!("polling, since the kernel refused an exact trigger: {refusal}"),
-            Err(error) => format!("cannot read {path}: {error}; the kernel needs CONFIG_PSI"),
+            Ok(_) => SourceState::Polling { refusal: refusal.to_string() },
+            Err(error) => {
+                SourceState::NoPressureFile { path: path.clone(), cause: error.to_string() }
+            }
         });
         for _ in 0..WINDOWS_BETWEEN_TRIES * POLLS_A_WINDOW {
             let total = stalled(&path, threshold.extent);
@@ -99,7 +101,7 @@ fn listen(
     let mut file = File::options().read(true).write(true).open(path)?;
     let mut reported = stalled(path, threshold.extent)?;
     file.write_all(exact_request(threshold).as_bytes())?;
-    outlet.set_state("listening to the kernel's trigger");
+    outlet.set_state(SourceState::Listening);
     loop {
         let mut polled = [PollFd::new(file.as_fd(), PollFlags::POLLPRI)];
         poll(&mut polled, PollTimeout::NONE)?;

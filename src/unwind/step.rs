@@ -130,7 +130,8 @@ impl WalkedFrame<'_> {
         {
             return Err(Cut::BadUnwindInfo);
         }
-        (self.registers, self.interrupted) = (caller, rule.is_signal_frame);
+        self.registers = caller;
+        self.interrupted = rule.is_signal_frame;
         self.stack = self.stack.part_at(caller_sp);
         Ok(())
     }
@@ -188,7 +189,8 @@ impl WalkedFrame<'_> {
         for number in 0..32 {
             self.registers.set(number, self.read(at(number))?);
         }
-        (self.registers.pc, self.interrupted) = (self.read(at(32))? & self.address_mask, true);
+        self.registers.pc = self.read(at(32))? & self.address_mask;
+        self.interrupted = true;
         self.stack = self.stack.part_at(self.sp());
         Ok(())
     }

@@ -46,8 +46,12 @@ pub struct Handmade {
 
 impl Handmade {
     pub fn new(events: &[&str]) -> Self {
-        let (records, features) = Default::default();
-        let mut file = Self { events: events.len() as u64, records, time: 0, features };
+        let mut file = Self {
+            events: events.len() as u64,
+            records: Vec::new(),
+            time: 0,
+            features: BTreeMap::new(),
+        };
         let lines: Vec<_> = events.iter().map(|name| format!("{name},1,0")).collect();
         file.metadata("event_type_info", &lines.join("\n"));
         file

@@ -155,7 +155,8 @@ impl TraceWriter<'_> {
         unit: Option<&str>,
     ) -> io::Result<u64> {
         self.track(TrackKey::Named(parent, name.into(), lane), |track| {
-            (track.name, track.parent_uuid) = (Some(name.into()), parent);
+            track.name = Some(name.into());
+            track.parent_uuid = parent;
             track.counter = unit
                 .map(|it| track::Counter { unit: Some(it.into()), ..Default::default() })
                 .into();

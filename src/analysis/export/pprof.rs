@@ -24,9 +24,14 @@ struct PprofBuilder<'a> {
 
 pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let catalog = &profile.catalog;
-    let (message, strings, mappings, functions, locations) = Default::default();
-    let mut builder =
-        PprofBuilder { catalog, out: message, strings, mappings, functions, locations };
+    let mut builder = PprofBuilder {
+        catalog,
+        out: proto::Profile::new(),
+        strings: HashMap::new(),
+        mappings: IntMap::default(),
+        functions: IntMap::default(),
+        locations: IntMap::default(),
+    };
     builder.string("");
     let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
 

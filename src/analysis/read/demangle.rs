@@ -1,41 +1,23 @@
 //! C++ and Rust names, as their source spells them.
 
-use std::fmt::{self, Write};
+use crate::symbolize::{rust_name, BoundedName};
 
-/// Back-references let a short name stand for gigabytes.
 const MAX_NAME_BYTES: usize = 1 << 16;
-
-struct Bounded(String);
-
-impl Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_NAME_BYTES {
-            return Err(fmt::Error);
-        }
-        self.0.write_str(text)
-    }
-}
 
 /// A name that is neither comes back as it is.
 pub fn demangle(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
     // Android's dynamic linker has its own copy of libc, under a prefix.
     let (owner, name) = name.strip_prefix("__dl_").map_or(("", &*name), |rest| ("[linker]", rest));
-    [owner, rust(name).or_else(|| cpp(name)).as_deref().unwrap_or(name)].concat()
-}
-
-fn rust(name: &str) -> Option<String> {
-    let symbol = rustc_demangle::try_demangle(name).ok().filter(|_| name.starts_with('_'))?;
-    let mut text = Bounded(String::new());
-    // The alternate form leaves out the hash.
-    write!(text, "{symbol:#}").ok().map(|()| text.0)
+    [owner, rust_name(name, MAX_NAME_BYTES).or_else(|| cpp(name)).as_deref().unwrap_or(name)]
+        .concat()
 }
 
 fn cpp(name: &str) -> Option<String> {
     // Without the prefix, a C function called `f` would be the type `float`.
     let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok())??;
-    let mut text = Bounded(String::new());
-    symbol.structured_demangle(&mut text, &Default::default()).ok().map(|()| text.0)
+    let mut name = BoundedName { text: String::new(), max_bytes: MAX_NAME_BYTES };
+    symbol.structured_demangle(&mut name, &Default::default()).ok().map(|()| name.text)
 }
 
 #[cfg(test)]

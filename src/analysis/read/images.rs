@@ -11,7 +11,9 @@ use super::record::RawMapping;
 use super::symbols::{self, CatalogedSymbols};
 use super::{local, Parsed};
 use crate::analysis::build_id::BuildId;
-use crate::analysis::catalog::{self, Catalog, CodeAddress, Frame, FrameId, Function, ImageId};
+use crate::analysis::catalog::{
+    self, Catalog, CatalogFunction, CodeAddress, Frame, FrameId, ImageId,
+};
 use crate::capture::format::TRUNCATED;
 use crate::image::KernelSymbols;
 use crate::image::Symbol;
@@ -55,8 +57,14 @@ impl RecordedImages {
         let mut kernel = AddressSpace::default();
         let file = Arc::new(MappedFile::named(KERNEL));
         kernel.insert(Mapping { start: 0, end: u64::MAX, offset: 0, file });
-        let (frames, rebuilt) = Default::default();
-        Ok(Self { by_path, kernel, running_kernel: None, frames, rebuilt, keeps_addresses })
+        Ok(Self {
+            by_path,
+            kernel,
+            running_kernel: None,
+            frames: IntMap::default(),
+            rebuilt: BTreeSet::new(),
+            keeps_addresses,
+        })
     }
 
     /// A JIT may list its functions in `perf-PID.map`, which no record maps: each function
@@ -159,7 +167,7 @@ impl RecordedImages {
         if known.is_some_and(|it| it.is_rebuilt == Some(true)) {
             self.rebuilt.insert(image);
         }
-        let function = catalog.function(Function { symbol, image, is_named });
+        let function = catalog.function(CatalogFunction { symbol, image, is_named });
         // Where the kernel and its modules were loaded is not known.
         let address = (self.keeps_addresses && !in_kernel).then(|| {
             let symbols = known.and_then(|it| it.symbols.as_ref());

@@ -87,7 +87,7 @@ impl Folder {
 #[cfg(test)]
 #[test]
 fn interpreter_frames_go_only_beside_java_and_the_runtimes_own_work_stays() {
-    use crate::analysis::catalog::{Frame, Function, Image};
+    use crate::analysis::catalog::{CatalogFunction, Frame, Image};
     let fold = |keeps_leaf, stack: &str| {
         let mut catalog = Catalog::new();
         let mut frames: Vec<_> = (stack.split(' '))
@@ -96,7 +96,7 @@ fn interpreter_frames_go_only_beside_java_and_the_runtimes_own_work_stays() {
                 let symbol = catalog.name(name);
                 let path = catalog.name(image);
                 let image = catalog.image(Image { path, build_id: None });
-                let function = catalog.function(Function { symbol, image, is_named: true });
+                let function = catalog.function(CatalogFunction { symbol, image, is_named: true });
                 catalog.frame(Frame::of(function))
             })
             .collect();

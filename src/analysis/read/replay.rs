@@ -148,7 +148,8 @@ impl<'a> Replay<'a> {
         let mut is_caller = false;
         while let Some(address) = chain.u64() {
             if address >= PERF_CONTEXT_MAX {
-                (in_kernel, is_caller) = (address == PERF_CONTEXT_KERNEL, false);
+                in_kernel = address == PERF_CONTEXT_KERNEL;
+                is_caller = false;
                 continue;
             }
             if !(is_first && raw.address == Some(address)) {
@@ -156,7 +157,8 @@ impl<'a> Replay<'a> {
                 let into_call = u64::from(is_caller && self.events.has_return_addresses);
                 self.frames.push(frame(in_kernel, address.wrapping_sub(into_call)));
             }
-            (is_first, is_caller) = (false, true);
+            is_first = false;
+            is_caller = true;
         }
 
         if let Some(folder) = self.folder.as_mut().filter(|_| self.has_mapped_art) {

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 pub use self::binary::{Binary, InlineScope};
 use self::folders::Folders;
 use self::r8::Mappings;
-use super::catalog::{Catalog, CodeAddress, Frame, FrameId, Function, ImageId, Line};
+use super::catalog::{Catalog, CatalogFunction, CodeAddress, Frame, FrameId, ImageId, Line};
 use super::profile::Profile;
 use super::read::{is_java, places};
 use crate::model::{printable_path, Result};
@@ -135,7 +135,7 @@ impl Symbols {
                 _ if is_inlined && self.hides_inlined => continue,
                 // A recorded name stays, so that reports with and without symbols agree.
                 Some(name) if is_inlined || !recorded.is_named => {
-                    Function { symbol: catalog.name(name), is_named: true, ..recorded }
+                    CatalogFunction { symbol: catalog.name(name), is_named: true, ..recorded }
                 }
                 None if is_inlined => continue,
                 _ => recorded,
@@ -157,7 +157,7 @@ impl Symbols {
             .then(|| self.mappings.original(&catalog[function.symbol]));
         let Some(name) = original.flatten() else { return false };
         let symbol = catalog.name(name);
-        let function = catalog.function(Function { symbol, ..function });
+        let function = catalog.function(CatalogFunction { symbol, ..function });
         *frame = catalog.frame(Frame { function, ..catalog[*frame] });
         true
     }

@@ -43,7 +43,8 @@ impl Info {
             processes.insert(sample.thread.pid);
             threads.insert(sample.thread.tid);
             cpus.extend(sample.cpu);
-            (first, last) = (first.min(sample.time), last.max(sample.time));
+            first = first.min(sample.time);
+            last = last.max(sample.time);
             *stacks.entry(sample.stack).or_default() += 1;
         })?;
         made_out.duration_ns = last.checked_sub(first).filter(|_| last > 0);
@@ -145,8 +146,10 @@ fn write_timeline(timeline: &Timeline, start: Nanos, out: &mut dyn Write) -> io:
         for (poll, &value) in values.filter(|(_, value)| value.is_finite()) {
             // Polls are further apart in history than after its trigger.
             let weight = polls[poll].saturating_sub(polls[poll.saturating_sub(1)]).max(1) as f64;
-            (least, most) = (least.min(value), most.max(value));
-            (sum, weights) = (sum + f64::from(value) * weight, weights + weight);
+            least = least.min(value);
+            most = most.max(value);
+            sum = sum + f64::from(value) * weight;
+            weights = weights + weight;
         }
         let digits = if gauge.unit() == "V" { 3 } else { 1 };
         let unit = printable(gauge.unit());

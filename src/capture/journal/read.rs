@@ -74,7 +74,8 @@ impl Salvage {
             let newer = step.progress.as_ref().and_then(|it| Manifest::parse_from_bytes(it).ok());
             progress = newer.unwrap_or(progress);
             progress.timeline.take().into_iter().for_each(|part| timeline.add(part));
-            (counts, until) = (step.take_counts(), step.monotonic_ns());
+            counts = step.take_counts();
+            until = step.monotonic_ns();
             salvage.take_in(step);
         }
         // One message after another reads as the two merged.

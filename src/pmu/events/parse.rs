@@ -60,7 +60,8 @@ impl EventCatalog {
                     (false, true) => (":k", flag::EXCLUDE_USER),
                     _ => ("", 0),
                 };
-                (event.name, event.exclude) = (format!("{}{suffix}", event.name).into(), exclude);
+                event.name = format!("{}{suffix}", event.name).into();
+                event.exclude = exclude;
                 if events.iter().any(|known| known.name == event.name) {
                     return Err(Error::invalid(format!(
                         "{} is named twice; name each event once",

@@ -6,7 +6,7 @@ use crate::history::{History, WatchRow, WatchState, Whom};
 use crate::model::{lock, printable_path, ErrorKind};
 use crate::service::access::Caller;
 use crate::service::lifecycle::Shared;
-use crate::triggers::LogDump;
+use crate::triggers::{LogDump, SourceName, SourceState};
 use std::path::Path;
 
 pub fn system_wide(daemon: &Shared) -> Diagnosis {
@@ -80,12 +80,14 @@ pub fn log(daemon: &Shared, logd: Option<&Path>) -> Vec<Diagnosis> {
             return vec![Health::Failed.of(CHECK, detail).remedy(remedy)];
         }
     };
-    let reader = lock(&daemon.anomalies.sources).get("logd").cloned().unwrap_or_default();
+    let reader = lock(&daemon.anomalies.sources).get(&SourceName::Logd).cloned();
+    let is_connected = reader == Some(SourceState::Connected);
+    let reader = reader.map_or("starting".into(), |state| state.to_string());
     let detail =
         format!("{reader}; {} of {} lines are other users'", dump.others_entries, dump.entries);
     let log = match dump.others_entries {
         0 => Health::Failed.of(CHECK, detail).remedy(Group::LOG.or_policy(POLICY)),
-        _ if reader != "connected" => Health::Warning.of(CHECK, detail).remedy("run doctor again"),
+        _ if !is_connected => Health::Warning.of(CHECK, detail).remedy("run doctor again"),
         _ => Health::Ok.of(CHECK, detail),
     };
     vec![log, denials(dump)]

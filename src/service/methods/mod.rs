@@ -74,8 +74,8 @@ impl Service {
     }
 
     fn request(&self, caller: Caller, config: &SessionConfig) -> Result<Request> {
-        let (arrived, Shared { access, config: settings, .. }) =
-            (clock::monotonic(), &*self.shared);
+        let arrived = clock::monotonic();
+        let Shared { access, config: settings, .. } = &*self.shared;
         config::request(
             config,
             &settings.limits,
@@ -115,7 +115,8 @@ impl Service {
     /// Which ids are still recording. The store has their files a little before they end.
     fn recording(&self, caller: Caller) -> impl Fn(i64) -> bool + '_ {
         let Shared { sessions, anomalies, access, .. } = &*self.shared;
-        let ((running, recent), requester) = (sessions.snapshot(), access.requester(caller));
+        let (running, recent) = sessions.snapshot();
+        let requester = access.requester(caller);
         move |id| {
             let is_it = |manifest: &_| caller.may_see(manifest) && manifest.session_id() == id;
             running.iter().any(|session| is_it(&session.manifest))

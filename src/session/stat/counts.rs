@@ -62,7 +62,8 @@ impl Results {
         }
         if let Some(all) = sessions.get_mut(&id) {
             all.rows.extend(rows);
-            (all.manifest, all.is_last) = (manifest, true);
+            all.manifest = manifest;
+            all.is_last = true;
         }
     }
 

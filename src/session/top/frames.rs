@@ -54,7 +54,8 @@ impl Batch {
 
     /// Ends this one and begins the next. `lost` is the session's whole count.
     pub fn take(&mut self, now: Nanos, lost: u64) -> Self {
-        (self.to, self.lost) = (now, lost);
+        self.to = now;
+        self.lost = lost;
         let samples_before = self.samples_so_far();
         let next = Self::new(now, self.max_bytes);
         std::mem::replace(self, Self { samples_before, lost_before: lost, ..next })
