@@ -1,18 +1,17 @@
 //! What reading a million samples costs, beside `perf report` on the same file in the same run.
 //!
-//!     cargo bench --bench analysis -- [--keep DIR]
+//!     cargo bench --bench analysis -- [--keep DIR] [--brief]
 
 // Each benchmark uses its own part.
 #[allow(dead_code)]
 mod support;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
-use std::time::Instant;
+use std::process::{Command, ExitCode};
 
 use clap::Parser;
 
-use support::{verdict, Result};
+use support::{measure, verdict, Result};
 
 const PROFILER: &str = env!("CARGO_BIN_EXE_profiler");
 const SAMPLES: f64 = 1e6;
@@ -25,14 +24,12 @@ struct Options {
     /// Make the recordings here, or use those that are here, and leave them
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
+    /// Leave out perf's default report, which takes minutes and 16 GB
+    #[arg(long)]
+    brief: bool,
     /// Passed by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-struct Cost {
-    seconds: f64,
-    megabytes: f64,
 }
 
 fn main() -> ExitCode {
@@ -43,7 +40,7 @@ fn main() -> ExitCode {
         if !folder.join("large.data").exists() {
             record(folder)?;
         }
-        compare(folder)
+        compare(folder, options.brief)
     })
 }
 
@@ -88,31 +85,7 @@ fn record(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The run with the median time.
-fn measure(folder: &Path, program: &str, arguments: &str, runs: usize) -> Result<Cost> {
-    let mut costs = Vec::new();
-    for _ in 0..runs {
-        let mut time = Command::new("time");
-        time.args(["-f", "%M", "-o", "peak", program])
-            .args(arguments.split(' '))
-            .current_dir(folder);
-        let began = Instant::now();
-        let status = time.stdout(Stdio::null()).stderr(Stdio::null()).status();
-        let seconds = began.elapsed().as_secs_f64();
-        if !status.map_err(|cause| format!("cannot run GNU time: {cause}"))?.success() {
-            return Err(format!("{program} {arguments} failed").into());
-        }
-        let kilobytes: f64 = std::fs::read_to_string(folder.join("peak"))?.trim().parse()?;
-        costs.push(Cost { seconds, megabytes: kilobytes / 1024.0 });
-    }
-    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let cost = costs.swap_remove(runs / 2);
-    let name = program.rsplit('/').next().unwrap_or(program);
-    println!("{:8.2} s {:7.0} MB  {name} {arguments}", cost.seconds, cost.megabytes);
-    Ok(cost)
-}
-
-fn compare(folder: &Path) -> Result<()> {
+fn compare(folder: &Path, is_brief: bool) -> Result<()> {
     let ours = |arguments: &str| measure(folder, PROFILER, arguments, RUNS);
     let few = samples_in(folder, "small.data")?;
     let many = samples_in(folder, "large.data")?;
@@ -120,7 +93,7 @@ fn compare(folder: &Path) -> Result<()> {
     println!("large.data has {many} samples, small.data {few}, and each file in a folder {each}");
     let large = ours("report large.data")?;
     // The second does the least that gives the same table as ours.
-    for flags in ["", " -g none --sort dso,symbol"] {
+    for flags in ["", " -g none --sort dso,symbol"].into_iter().skip(is_brief.into()) {
         let perf = measure(folder, "perf", &format!("report --stdio -i large.data{flags}"), 1)?;
         let time = large.seconds / perf.seconds;
         let memory = large.megabytes / perf.megabytes;
@@ -141,6 +114,7 @@ fn compare(folder: &Path) -> Result<()> {
     for arguments in [
         "report large.data --symbols .",
         "report large.data --tree callers",
+        "report small.data --tree callers --json",
         "report large.data --gprof graph",
         "diff large.data large.data",
         "annotate large.data work_00001",

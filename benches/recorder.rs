@@ -18,7 +18,7 @@ use clap::Parser;
 
 use others::Tool;
 use ours::{Session, CONFIG};
-use support::{compile, number_after, verdict, Daemon, Process, Result};
+use support::{compile, verdict, Daemon, Process, Result};
 
 const BUSY_HZ: i32 = 4000;
 const BUSY_THREADS: u32 = 2;
@@ -56,7 +56,7 @@ struct Options {
 enum Part {
     /// CPU, loss, peak memory, the time to a readable file, and its size
     Cost,
-    /// What rings of half the size save, and what they lose on crowded CPUs
+    /// What a fitted copy saves, and what it loses on crowded CPUs
     Rings,
     /// The time from the call to sampling
     Start,
@@ -96,6 +96,15 @@ fn record(mut recording: impl Recording, time: Duration) -> Result<Ending> {
         return Err("a recorder took no samples, so its cost means nothing".into());
     }
     Ok(Ending { peak_megabytes: ending.peak_megabytes + rings, ..ending })
+}
+
+/// In a daemon that has recorded before, and so has the kernel's symbols. Its unwind tables are cold.
+fn record_again(target: &Process) -> Result<Ending> {
+    let daemon = Daemon::start(CONFIG)?;
+    let first = record(Session::start(&daemon, target, BUSY_HZ)?, SESSION / 5)?;
+    sleep(COOL_DOWN);
+    let second = record(Session::start(&daemon, target, BUSY_HZ)?, SESSION)?;
+    Ok(Ending { cpu_time: second.cpu_time - first.cpu_time, ..second })
 }
 
 /// In a new daemon, so that its peak is this session's and its unwind tables are cold.
@@ -174,11 +183,17 @@ impl Bench {
     fn cost(&self) -> Result<()> {
         let target = self.busy(BUSY_THREADS)?;
         let runs = self.take_turns(|tool| match tool {
-            None => record_busy(&target, SESSION),
+            None => record_again(&target),
             Some(tool) => record(tool.start(&target, BUSY_HZ)?, SESSION),
         })?;
         println!("\n{BUSY_THREADS} busy threads, {BUSY_HZ} Hz, DWARF, {SESSION:?}");
         self.compare("Recorder CPU, ms", Some(0.1), &runs, |run| milliseconds(run.cpu_time));
+        let first =
+            (0..self.runs).map(|_| Ok(milliseconds(record_busy(&target, SESSION)?.cpu_time)));
+        println!(
+            "  a new daemon, from its exec: {:.2}",
+            median(first.collect::<Result<Vec<_>>>()?)
+        );
         self.compare("Samples kept", None, &runs, |run| run.samples);
         let lost = self.compare("Samples lost, %", None, &runs, |run| {
             100.0 * run.lost_samples / (run.samples + run.lost_samples)
@@ -201,14 +216,13 @@ impl Bench {
 
     fn rings(&self) -> Result<()> {
         let cpus = std::thread::available_parallelism()?.get() as u32;
-        // Rings take at most half of the limit, and their usual size at this rate is 16 MB.
-        let limit = format!("limits {{ memory_mb {{ default: {} }}", 20 * cpus);
-        let halved = CONFIG.replace("limits {", &limit);
         let target = self.busy(CROWD * cpus)?;
         println!("\n{CROWD} busy threads for each CPU, {BUSY_HZ} Hz, DWARF, {SESSION:?}");
-        for (name, config) in [("usual rings", CONFIG), ("halved", &halved)] {
-            let run =
-                |_| record(Session::start(&Daemon::start(config)?, &target, BUSY_HZ)?, SESSION);
+        for (name, stack_bytes) in [("whole copy", 65_528), ("fitted copy", 0)] {
+            let run = |_| {
+                let daemon = Daemon::start(CONFIG)?;
+                record(Session::copying(stack_bytes, &daemon, &target, BUSY_HZ)?, SESSION)
+            };
             let runs = (0..self.runs).map(run).collect::<Result<Vec<_>>>()?;
             let lost: Vec<_> = runs.iter().map(|run| run.lost_samples).collect();
             let peak = median(runs.iter().map(|run| run.peak_megabytes));
@@ -285,23 +299,13 @@ impl Bench {
 }
 
 fn watch_idle(when: &str, daemon: &Process) -> Result<()> {
-    let switches = || -> Result<f64> {
-        let mut switches = 0.0;
-        for thread in std::fs::read_dir(format!("/proc/{}/task", daemon.pid()))? {
-            let status = std::fs::read_to_string(thread?.path().join("status"))?;
-            for key in ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"] {
-                switches += number_after(key, &status).ok_or("/proc counts no switches")?;
-            }
-        }
-        Ok(switches)
-    };
     // For the threads of a closed connection to end.
     sleep(Duration::from_secs(1));
-    let switches_before = switches()?;
+    let switches_before = daemon.switches()?;
     let cpu_before = daemon.cpu_time()?;
     sleep(SESSION);
     // A thread that came and went leaves no count, but it leaves CPU time.
-    let wake_ups = switches()? - switches_before;
+    let wake_ups = daemon.switches()? - switches_before;
     let cpu = daemon.cpu_time()? - cpu_before;
     let megabytes = daemon.resident_megabytes()?;
     println!(

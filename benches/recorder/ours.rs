@@ -49,12 +49,23 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// A `frequency_hz` of zero takes the default.
     pub fn start(daemon: &'a Daemon, target: &Process, frequency_hz: i32) -> Result<Self> {
+        Self::copying(0, daemon, target, frequency_hz)
+    }
+
+    /// A `stack_bytes` of zero lets the daemon choose.
+    pub fn copying(
+        stack_bytes: i32,
+        daemon: &'a Daemon,
+        target: &Process,
+        frequency_hz: i32,
+    ) -> Result<Self> {
         let connection = daemon.connect()?;
         let (sender, finished) = channel();
         let callback = BnProfilerCallback::new_binder(Callback(sender));
         let config = SessionConfig {
             pid: target.pid().as_raw(),
             frequencyHz: frequency_hz,
+            stackBytes: stack_bytes,
             event: "cpu-clock".into(),
             ..Default::default()
         };

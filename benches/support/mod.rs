@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -58,6 +58,40 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 /// On the build's disk, since /tmp may be memory.
 pub fn scratch() -> Result<TempDir> {
     Ok(TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
+pub fn open_to_all(path: &Path) -> std::io::Result<()> {
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o777))
+}
+
+/// What a program cost, by GNU time.
+pub struct Cost {
+    pub seconds: f64,
+    pub megabytes: f64,
+}
+
+/// The run with the median time.
+pub fn measure(folder: &Path, program: &str, arguments: &str, runs: usize) -> Result<Cost> {
+    let mut costs = Vec::new();
+    for _ in 0..runs {
+        let mut time = Command::new("time");
+        time.args(["-f", "%M", "-o", "peak", program])
+            .args(arguments.split(' '))
+            .current_dir(folder);
+        let began = Instant::now();
+        let status = time.stdout(Stdio::null()).stderr(Stdio::null()).status();
+        let seconds = began.elapsed().as_secs_f64();
+        if !status.map_err(|cause| format!("cannot run GNU time: {cause}"))?.success() {
+            return Err(format!("{program} {arguments} failed").into());
+        }
+        let kilobytes: f64 = std::fs::read_to_string(folder.join("peak"))?.trim().parse()?;
+        costs.push(Cost { seconds, megabytes: kilobytes / 1024.0 });
+    }
+    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let cost = costs.swap_remove(runs / 2);
+    let name = program.rsplit('/').next().unwrap_or(program);
+    println!("{:8.2} s {:7.0} MB  {name} {arguments}", cost.seconds, cost.megabytes);
+    Ok(cost)
 }
 
 /// Builds a C file of the repository, without frame pointers.
@@ -121,6 +155,18 @@ impl Process {
         Ok(number_after(key, &status).ok_or("the process has exited")? / 1024.0)
     }
 
+    /// How often its living threads have left a CPU.
+    pub fn switches(&self) -> Result<f64> {
+        let mut switches = 0.0;
+        for thread in std::fs::read_dir(format!("/proc/{}/task", self.pid()))? {
+            let status = std::fs::read_to_string(thread?.path().join("status"))?;
+            for key in ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"] {
+                switches += number_after(key, &status).ok_or("/proc counts no switches")?;
+            }
+        }
+        Ok(switches)
+    }
+
     /// The part of its perf rings that the kernel leaves out of its resident size.
     pub fn uncounted_ring_megabytes(&self) -> Result<f64> {
         let smaps = std::fs::read_to_string(format!("/proc/{}/smaps", self.pid()))?;
@@ -160,12 +206,22 @@ impl Daemon {
     }
 
     pub fn start_with(config: &str, arguments: &[&std::ffi::OsStr]) -> Result<Self> {
+        Self::launch(Command::new(env!("CARGO_BIN_EXE_profilerd")), scratch()?, config, arguments)
+    }
+
+    /// `command` runs the daemon, as any user.
+    pub fn launch(
+        mut command: Command,
+        data: TempDir,
+        config: &str,
+        arguments: &[&std::ffi::OsStr],
+    ) -> Result<Self> {
         // A socket's path has room for about 100 bytes.
         let near = TempDir::new()?;
-        let data = scratch()?;
+        open_to_all(near.path())?;
+        open_to_all(data.path())?;
         let [socket, config_file, log] = ["socket", "config", "log"].map(|it| near.path().join(it));
         std::fs::write(&config_file, config)?;
-        let mut command = Command::new(env!("CARGO_BIN_EXE_profilerd"));
         command.arg("--socket").arg(&socket).arg("--config").arg(config_file);
         command.args(arguments).arg("--data-dir").arg(data.path()).stderr(File::create(&log)?);
         let mut process = Process::spawn(&mut command)?;

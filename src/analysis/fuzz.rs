@@ -33,11 +33,12 @@ pub fn perf_data(path: &Path) -> bool {
 pub fn views(path: &Path) -> bool {
     let Some(profile) = load(path) else { return false };
     let trees = Tree::value_variants().iter().map(|it| it.table(&profile, &[], 50, 0.0));
+    let trees = trees.map(|it| Box::new(it) as Box<dyn view::Rows>);
     let gprof = Gprof::value_variants().iter().map(|it| it.table(&profile, 50, 0.0));
     let rows = view::by_keys(&profile, Key::value_variants(), 50, 0.0);
     let styles = [Style::Text, Style::Json, Style::Csv].into_iter().cycle();
-    for (table, style) in trees.chain(gprof).chain([rows]).zip(styles) {
-        view::write_report(&profile, &table, style, &mut sink()).unwrap();
+    for (table, style) in trees.chain(gprof.chain([rows]).map(|it| Box::new(it) as _)).zip(styles) {
+        view::write_report(&profile, &*table, style, &mut sink()).unwrap();
     }
     for write in [write_folded, write_pprof, write_firefox, write_perfetto, write_svg] {
         // An export may refuse a profile that it cannot express.

@@ -110,6 +110,7 @@ impl LoadRequest<'_> {
             }
         })?;
         samples.sort_by_key(|sample| sample.time);
+        samples.shrink_to_fit();
         source.samples = samples;
         source.start = window.start();
         source.sums.extend(sums.into_iter().map(|((stack, thread), tally)| Sum {
@@ -182,6 +183,9 @@ impl Merged {
         if all != WALL_CLOCK && modifiers(own) != modifiers(all) {
             count(&mut self.notes, format!("{own} is added to {all}"));
         }
+        let loss = summary.loss_of(&counted);
+        profile.loss.samples = profile.loss.samples.saturating_add(loss.samples);
+        profile.loss.is_mixed |= loss.is_mixed;
         for ((name, samples), is_counted) in summary.events.into_iter().zip(counted) {
             if is_counted {
                 self.recorded_samples += samples;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::catalog::{Catalog, FrameId, NameId, StackId};
-use super::read::{FileSample, SampledThread};
+use super::read::{EventLoss, FileSample, SampledThread};
 use crate::explain::{length_of, State};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, Nanos, WAKEUP};
@@ -121,8 +121,10 @@ pub struct Profile {
     pub total: SampleSum,
     /// The samples that filters left out.
     pub filtered_samples: u64,
-    /// Of all the files' events, since a ring does not say whose samples it lost.
+    /// Of all the files' events.
     pub lost_samples: u64,
+    /// Of `event`.
+    pub loss: EventLoss,
     pub truncated_stacks: u64,
     pub notes: Vec<String>,
     /// Set when there are no samples.

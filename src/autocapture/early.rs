@@ -40,8 +40,8 @@ impl EarlyCopy {
         let asked = clock::monotonic();
         let kernel_text = history.kernel_text();
         let mut gathered = sources.gather(sources.from, history, &images, kernel_text)?;
-        gathered.keep_newest(max_file_bytes);
-        gathered.write_sleeps_to(&mut manifest);
+        gathered.trim(max_file_bytes, sources.focus, kernel_text);
+        gathered.write_to(&mut manifest);
         let Gathered { samples, setup: all, .. } = &gathered;
         // Unlike the capture's, its events are chosen before all its samples are known.
         let mut order = by_preference(samples);
@@ -62,8 +62,15 @@ impl EarlyCopy {
         let start = manifest.start.get_or_default().clone();
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
         let layout = setup.layout();
-        let writer =
-            Writer::start(draft, layout, manifest, kernel_text, images.clone(), limits, account)?;
+        let writer = Writer::start(
+            draft.into(),
+            layout,
+            manifest,
+            kernel_text,
+            images.clone(),
+            limits,
+            account,
+        )?;
         let mut copy = Self {
             writer,
             images,

@@ -5,18 +5,26 @@ use super::merged::MergedTriggers;
 use super::verdict;
 use crate::capture::Counts;
 use crate::config::Rule;
-use crate::history::{Gathered, History, Sources, Standstill, Watch};
+use crate::history::{Depth, Gathered, History, Sources, Standstill, Watch, WatchStatus};
 use crate::model::proto::manifest as proto;
-use crate::model::{Gate, IntMap, Nanos, Result, StopReason, SECOND};
+use crate::model::{Gate, IntMap, Nanos, Result, StopReason, Trigger, KB, SECOND};
 use crate::session::manifest::{self, SessionOutcome};
 use crate::session::{Ending, Requester};
-use crate::store::{device, Draft, Stored, Writer, WriterLimits, SAVE};
+use crate::store::{device, DraftRoom, PendingDraft, Stored, Writer, WriterLimits, SAVE};
 use crate::sys::clock::{self, CpuAccount};
 use crate::timeline::{Parts, Track};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Processes that are sampled for the seconds after, because nothing watches them.
 const MAX_RECORDED: usize = 4;
+/// For a capture's mappings, names and timeline.
+const USUAL_EXTRA_BYTES: u64 = 512 * KB;
+
+/// The rest of a draft's room is for its journal, which repeats its manifest and some of its names.
+fn file_bytes_in(room: u64) -> u64 {
+    room / 3 * 2
+}
 
 /// What is asked of a capture. Triggers add to it until it is due.
 #[derive(Clone)]
@@ -26,6 +34,8 @@ pub struct Incident {
     pub gate: Option<Gate>,
     pub triggers: MergedTriggers,
     pub recorded: Vec<SecondsAfter>,
+    /// On the seconds after.
+    pub notes: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -39,14 +49,24 @@ impl Incident {
     /// Starts sampling the process, if the rule wants seconds after and nothing samples it yet.
     pub fn record_after(&mut self, rule: &Rule, pid: Option<u32>, history: &History) {
         let is_recorded = self.recorded.iter().any(|it| it.pid.is_none() || it.pid == pid);
-        let is_watched = pid.is_some() && history.watches().iter().any(|it| it.status().pid == pid);
+        let is_its = |status: WatchStatus| status.pid == pid && status.state.is_sampling();
+        let is_watched = pid.is_some() && history.watches().iter().any(|it| is_its(it.status()));
         let has_room = !self.triggers.has_rule(rule) || self.recorded.len() < MAX_RECORDED;
-        if rule.after > 0 && !is_recorded && !is_watched && has_room {
-            match history.record_after(pid, self.requester, self.gate.clone()) {
-                Ok(watch) => self.recorded.push(SecondsAfter { pid, watch }),
-                Err(error) => log::warn!("capture {} has no seconds after: {error}", self.id),
+        let is_strained = rule.kind == Trigger::PRESSURE || history.is_shedding();
+        let is_covered = is_strained && pid.is_none() && history.has_system_wide();
+        if rule.after == 0 || is_recorded || is_watched || is_covered || !has_room {
+            return;
+        }
+        let depth = if is_strained { Depth::Light } else { Depth::Full };
+        match history.record_after(pid, depth, self.requester, self.gate.clone()) {
+            Ok(watch) => self.recorded.push(SecondsAfter { pid, watch }),
+            Err(error) => {
+                self.notes.insert(format!("The seconds after were not recorded: {error}."));
+                return;
             }
         }
+        let light = "To spare a device under pressure, the seconds after were sampled at a low rate and with frame pointers.";
+        self.notes.extend(is_strained.then(|| light.into()));
     }
 
     fn sources(&self, history: &History, standstills: Vec<Arc<Standstill>>) -> Sources {
@@ -55,6 +75,7 @@ impl Incident {
             requester: self.requester,
             gate: self.gate.clone(),
             from: self.triggers.from.max(oldest.min(self.triggers.opened)),
+            focus: self.triggers.focus(),
             recorded: self.recorded.iter().map(|it| it.watch.clone()).collect(),
             standstills,
         }
@@ -63,7 +84,7 @@ impl Incident {
 
 /// An incident's files. The thread that writes captures owns it.
 pub struct IncidentFiles {
-    pub draft: Draft,
+    pub draft: PendingDraft,
     bare_manifest: proto::Manifest,
     /// When its early copy is next to be brought up to date.
     pub copy_due: Nanos,
@@ -75,7 +96,7 @@ pub struct IncidentFiles {
 }
 
 impl IncidentFiles {
-    pub fn new(draft: Draft, requester: Requester, track: Option<Arc<Track>>) -> Self {
+    pub fn new(draft: PendingDraft, requester: Requester, track: Option<Arc<Track>>) -> Self {
         Self {
             bare_manifest: manifest::bare(draft.id, requester.uid),
             draft,
@@ -109,7 +130,6 @@ impl IncidentFiles {
 
     pub fn update_copy(&mut self, incident: &Incident, history: &History, max_file_bytes: u64) {
         CpuAccount::default().charge();
-        self.draft.priority = incident.triggers.priority();
         let copy = self.updated_copy(incident, history, max_file_bytes);
         let warn = |error: &_| log::warn!("capture {} has no early copy: {error}", incident.id);
         self.copy = copy.inspect_err(warn).ok();
@@ -125,16 +145,16 @@ impl IncidentFiles {
     ) -> Result<EarlyCopy> {
         let sources = self.sources(incident, history);
         let manifest = self.manifest(incident);
+        let draft = self.draft.made()?;
+        draft.priority = incident.triggers.priority();
         let mut copy = match self.copy.take() {
             Some(mut copy) => copy.extend(&sources, history).map(|()| copy)?,
-            None => EarlyCopy::start(
-                self.draft.early_copy()?,
-                &sources,
-                manifest.clone(),
-                history,
-                max_file_bytes,
-                self.account.clone(),
-            )?,
+            None => {
+                let early = draft.early_copy()?;
+                let file_bytes = max_file_bytes.min(file_bytes_in(early.room().at_most));
+                let account = self.account.clone();
+                EarlyCopy::start(early, &sources, manifest.clone(), history, file_bytes, account)?
+            }
         };
         let new_parts = || self.track.clone().map(|track| Parts::new(track, sources.from));
         copy.timeline = copy.timeline.or_else(new_parts);
@@ -150,20 +170,20 @@ impl IncidentFiles {
         max_file_bytes: u64,
     ) -> Ending {
         let unwritten = self.manifest(incident);
-        let copy = self.copy.take();
-        self.draft.priority = incident.triggers.priority();
-        let ending =
-            Ending::of(self.publish(incident, history, reason, max_file_bytes), &unwritten);
+        let mut copy = self.copy.take();
+        let published = self.publish(incident, history, reason, max_file_bytes, &mut copy);
         copy.into_iter().for_each(EarlyCopy::discard);
-        ending
+        Ending::of(published, &unwritten)
     }
 
+    /// The early copy gives up its room first, if there is none for both.
     fn publish(
         mut self,
         incident: &Incident,
         history: &History,
-        reason: StopReason,
+        mut reason: StopReason,
         max_file_bytes: u64,
+        copy: &mut Option<EarlyCopy>,
     ) -> Result<Stored> {
         CpuAccount::default().charge();
         let sources = self.sources(incident, history);
@@ -179,10 +199,30 @@ impl IncidentFiles {
             watch.stop();
         }
         let mut gathered = gathered?;
-        let reason =
-            if gathered.keep_newest(max_file_bytes) { reason } else { StopReason::SizeLimit };
+        manifest.notes.extend(incident.notes.iter().cloned());
+        let mut draft = self.draft.wait()?;
+        draft.priority = incident.triggers.priority();
+        let DraftRoom { without_evicting, .. } = draft.room();
+        if file_bytes_in(without_evicting) < 2 * gathered.sample_bytes() + USUAL_EXTRA_BYTES {
+            copy.take().into_iter().for_each(EarlyCopy::discard);
+        }
+        let room = file_bytes_in(draft.room().at_most);
+        let is_store_short = room < max_file_bytes;
+        let max_file_bytes = max_file_bytes.min(room);
+        let left_out = gathered.trim(max_file_bytes, sources.focus, kernel_text);
+        if left_out > 0 {
+            reason = if is_store_short { StopReason::StorageFull } else { StopReason::SizeLimit };
+            let limit = if is_store_short {
+                "store.quota_mb, or make room on the disk"
+            } else {
+                "limits.file_kb"
+            };
+            manifest.notes.push(format!(
+                "{left_out} samples did not fit, and those furthest from the stall were left out. Raise {limit}."
+            ));
+        }
         gathered.keep_sampled_events();
-        gathered.write_sleeps_to(&mut manifest);
+        gathered.write_to(&mut manifest);
         let Gathered { samples, setup, mut tally, .. } = gathered;
         manifest::of_history(
             &mut manifest,
@@ -205,7 +245,7 @@ impl IncidentFiles {
         let limits = WriterLimits { file_bytes: max_file_bytes, queue_bytes: max_file_bytes };
         let account = self.account;
         let mut writer = Writer::start(
-            self.draft,
+            draft.into(),
             setup.layout(),
             opening,
             kernel_text,

@@ -7,12 +7,13 @@ use crate::history::History;
 use crate::model::{lock, ErrorKind, Gate, Nanos, Result, StopReason, Trigger, TriggerSource};
 use crate::session::{Ending, Requester, Sessions};
 use crate::sys::thread::{self, Turns};
-use crate::sys::{clock, disk, memory, procfs};
-use crate::triggers::{rule_for, Budgets, Suppression};
+use crate::sys::{clock, memory, procfs};
+use crate::triggers::{rule_for, Budgets, Spender, Suppression};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
+
+const BUDGETS: &str = "budgets";
 
 pub type OnCaptured = Box<dyn Fn(&Ending, Requester) + Send + Sync>;
 
@@ -41,13 +42,12 @@ pub struct TriggerClass {
 }
 
 pub struct Incidents {
-    rules: Vec<Rule>,
+    rules: Mutex<Arc<[Rule]>>,
     pub history: Arc<History>,
     sessions: Arc<Sessions>,
-    budget_file: PathBuf,
     max_file_bytes: u64,
     on_captured: OnCaptured,
-    /// Held while a trigger is placed, which may touch the disk, and while an incident is closed.
+    /// Held while a trigger is placed, which may wait briefly for the disk, and while an incident is closed.
     placing: Turns,
     state: Mutex<IncidentBook>,
     changed: Condvar,
@@ -65,14 +65,12 @@ struct IncidentBook {
     counts: BTreeMap<TriggerClass, u64>,
     /// Why the last capture could not be opened.
     storage_fault: Option<ErrorKind>,
-    budgets_unsaved: bool,
     history_changed: bool,
     closing: bool,
 }
 
 /// What the writing thread does next, with no lock held.
 enum Chore {
-    SaveBudgets(std::io::Result<Vec<u8>>),
     Write(i64),
     UpdateCopy(Box<Incident>),
     RefreshSymbols,
@@ -83,19 +81,17 @@ impl Incidents {
         rules: Vec<Rule>,
         history: Arc<History>,
         sessions: Arc<Sessions>,
-        budget_file: PathBuf,
         max_file_bytes: u64,
         on_captured: OnCaptured,
     ) -> Result<Arc<Self>> {
-        let saved = disk::read_state(&budget_file).unwrap_or_default();
+        let saved = sessions.store.read_state(BUDGETS);
         let budgets =
             Budgets::from_bytes(&saved, procfs::boot_id(), clock::boottime(), clock::realtime());
         let state = IncidentBook { budgets, history_changed: true, ..IncidentBook::default() };
         let incidents = Arc::new(Self {
-            rules,
+            rules: Mutex::new(rules.into()),
             history,
             sessions,
-            budget_file,
             max_file_bytes,
             on_captured,
             placing: Turns::default(),
@@ -117,9 +113,10 @@ impl Incidents {
     ) -> std::result::Result<i64, Suppression> {
         let process = trigger.pid.map(|pid| self.history.sources.name_of(pid)).unwrap_or_default();
         // Callers choose their kinds, so only those with a rule are counted apart.
-        let known = self.rules.iter().any(|rule| rule.kind == trigger.kind);
+        let rules = lock(&self.rules).clone();
+        let known = rules.iter().any(|rule| rule.kind == trigger.kind);
         let kind = if known { trigger.kind.clone() } else { "other".into() };
-        let outcome = rule_for(&self.rules, &trigger, &process)
+        let outcome = rule_for(&rules, &trigger, &process)
             .and_then(|rule| self.place(rule, trigger, process, requester, gate))
             .unwrap_or_else(TriggerOutcome::Suppressed);
         let count = self.count(TriggerClass { kind: kind.clone(), outcome: outcome.name() });
@@ -133,6 +130,11 @@ impl Incidents {
                 Err(why)
             }
         }
+    }
+
+    /// What has been spent under a rule's kind and processes stays spent.
+    pub fn set_rules(&self, rules: &[Rule]) {
+        *lock(&self.rules) = rules.into();
     }
 
     fn count(&self, class: TriggerClass) -> u64 {
@@ -167,7 +169,8 @@ impl Incidents {
         let is_free =
             open.as_ref().is_some_and(|open| open.triggers.has_rule(rule) || is_told(open));
         if !is_free {
-            state.budgets.spend(rule, trigger.uid, clock::boottime())?;
+            let spender = Spender::of(&trigger, requester.restricted.then_some(requester.uid));
+            state.budgets.spend(rule, spender, clock::boottime())?;
         }
         drop(state);
         let refund = |_: &Suppression| {
@@ -189,7 +192,14 @@ impl Incidents {
                 let new = self.open_files(rule, requester, gate.clone()).inspect_err(refund)?;
                 let id = files.insert(new).draft.id;
                 let triggers = MergedTriggers::new(now);
-                Incident { id, requester, gate, triggers, recorded: Vec::new() }
+                Incident {
+                    id,
+                    requester,
+                    gate,
+                    triggers,
+                    recorded: Vec::new(),
+                    notes: Default::default(),
+                }
             }
         };
         incident.record_after(rule, trigger.pid, &self.history);
@@ -199,11 +209,16 @@ impl Incidents {
             None => TriggerOutcome::Merged(incident.id),
         };
 
+        let boot_id = (!is_free).then(procfs::boot_id).flatten();
         let mut state = lock(&self.state);
         state.open.retain(|open| open.id != incident.id);
         state.open.push(incident);
         state.new_files.extend(files);
-        state.budgets_unsaved |= !is_free;
+        let save = || state.budgets.to_bytes(boot_id, clock::boottime(), clock::realtime()).ok();
+        let budgets = (!is_free).then(save).flatten();
+        drop(state);
+        // The store logs a failure.
+        budgets.into_iter().for_each(|bytes| drop(self.sessions.store.save_state(BUDGETS, bytes)));
         self.changed.notify_all();
         Ok(outcome)
     }
@@ -214,7 +229,7 @@ impl Incidents {
         requester: Requester,
         gate: Option<Gate>,
     ) -> std::result::Result<IncidentFiles, Suppression> {
-        let draft = self.sessions.store.create(requester.open_to_shell, rule.priority);
+        let draft = self.sessions.store.create(requester.as_owner(), rule.priority);
         let fault = draft.as_ref().err().map(|error| error.kind);
         let is_news = std::mem::replace(&mut lock(&self.state).storage_fault, fault) != fault;
         let draft = draft.map_err(|error| {
@@ -262,12 +277,6 @@ impl Incidents {
         let mut files = BTreeMap::new();
         loop {
             match self.next_chore(&mut files) {
-                Chore::SaveBudgets(bytes) => {
-                    let saved = bytes.and_then(|bytes| disk::replace(&self.budget_file, &bytes));
-                    if let Err(error) = saved {
-                        log::warn!("cannot save the trigger budgets: {error}");
-                    }
-                }
                 Chore::Write(id) => {
                     let Some(incident) = self.close(id) else { continue };
                     if let Some(files) = files.remove(&id) {
@@ -282,7 +291,7 @@ impl Incidents {
                     }
                 }
                 Chore::RefreshSymbols => {
-                    self.history.refresh_kernel_symbols();
+                    self.history.prepare_kernel_symbols();
                     memory::release_free_heap();
                 }
             }
@@ -296,11 +305,6 @@ impl Incidents {
             files.extend(state.new_files.drain(..).map(|new| (new.draft.id, new)));
             let now = clock::monotonic();
             let copy_due = |it: &Incident| files.get(&it.id).map_or(Nanos::MAX, |it| it.copy_due);
-            if std::mem::take(&mut state.budgets_unsaved) {
-                let boot = procfs::boot_id();
-                let bytes = state.budgets.to_bytes(boot, clock::boottime(), clock::realtime());
-                return Chore::SaveBudgets(bytes);
-            }
             let first = state.open.iter().min_by_key(|incident| incident.triggers.due);
             if let Some(incident) = first.filter(|it| state.closing || it.triggers.due <= now) {
                 return Chore::Write(incident.id);

@@ -2,6 +2,7 @@
 
 use crate::config::Rule;
 use crate::explain::{is_hang, main_trigger, reported_span};
+use crate::history::Focus;
 use crate::model::proto::manifest as proto;
 use crate::model::{Length, Nanos, Span, Trigger, TriggerSource, SECOND};
 
@@ -53,6 +54,16 @@ impl MergedTriggers {
 
     pub fn hung_pids(&self) -> impl Iterator<Item = u32> + '_ {
         self.listed.iter().filter(|trigger| is_hang(trigger)).filter_map(|trigger| trigger.pid)
+    }
+
+    pub fn focus(&self) -> Focus {
+        let focus = |main: &proto::Trigger| {
+            let stall = reported_span(main);
+            // With no length, the stall is most likely just before its report.
+            let stall = if stall.length() > 0 { stall } else { Span::ending_at(stall.to, SECOND) };
+            Focus { pid: main.pid, stall }
+        };
+        main_trigger(&self.listed).map(focus).unwrap_or_default()
     }
 
     pub fn priority(&self) -> u32 {

@@ -108,6 +108,13 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
                 "a capture is binary; send it to a file: profiler cat {id} > perf.data"
             )))
         }
+        Verb::Control(ControlVerb::Configure(mut options)) => {
+            let words = ["configure".into(), format!("--text={}", options.read_file()?)];
+            match transport.adb() {
+                Some(adb) => adb.copy(&words, &mut io::stdout()),
+                None => options.run(&*transport.connect()?.service),
+            }
+        }
         Verb::Control(mut verb) => match (verb.take_output(), transport.adb()) {
             (Some(file), _) => trigger::run(verb, &file, &transport),
             (None, Some(adb)) => adb.relay(),

@@ -7,7 +7,7 @@ pub fn captures(captures: &[CaptureInfo]) -> Value {
     captures.iter().map(capture).collect()
 }
 
-fn text_or_null(text: &str) -> Option<&str> {
+pub fn text_or_null(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -30,6 +30,7 @@ fn capture(info: &CaptureInfo) -> Value {
         "truncated_stacks": info.truncatedStacks,
         "empty_reason": text_or_null(&info.emptyReason),
         "error": text_or_null(&info.error),
+        "damaged": info.isDamaged,
         "verdict": text_or_null(&info.verdict),
         "root": (!info.rootKind.is_empty()).then(|| json!({
             "pid": info.rootPid,
@@ -87,5 +88,6 @@ pub fn status(status: &ServiceStatus, abilities: &[Ability]) -> Value {
         "warnings": status.warnings,
     });
     super::history::add_status(&mut json, status);
+    super::configure::add_status(&mut json, status);
     json
 }

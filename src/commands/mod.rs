@@ -1,5 +1,6 @@
 //! The control verbs. They use only the AIDL, so `cmd profiler` and `profiler` behave alike.
 
+mod configure;
 mod counts;
 mod doctor;
 mod events;
@@ -113,6 +114,8 @@ pub enum ControlVerb {
     History(history::HistoryVerb),
     /// Name a moment or a span on the timeline of the captures that cover it
     Mark(mark::MarkOptions),
+    /// Override the config's trigger rules, watches and budget, at once and across restarts
+    Configure(configure::ConfigureOptions),
 }
 
 impl ControlVerb {
@@ -150,6 +153,7 @@ impl ControlVerb {
             Self::Delete { id } => service.deleteCapture(id)?,
             Self::History(verb) => verb.run(service, out, err)?,
             Self::Mark(options) => options.run(service, err)?,
+            Self::Configure(options) => options.run(service)?,
         }
         Ok(out.flush()?)
     }

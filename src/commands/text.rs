@@ -10,7 +10,7 @@ fn seconds(millis: i64) -> String {
     format!("{:.1} s", millis as f64 / 1000.0)
 }
 
-fn size(bytes: i64) -> String {
+pub fn size(bytes: i64) -> String {
     match bytes {
         ..0x10_0000 => format!("{} KB", bytes / 1024),
         _ => format!("{:.1} MB", bytes as f64 / f64::from(1 << 20)),
@@ -77,6 +77,9 @@ pub fn captures(out: &mut dyn Write, captures: &[CaptureInfo]) -> io::Result<()>
         {
             subject += &format!(": {}", printable(remark));
         }
+        if info.isDamaged {
+            subject = "damaged: it is no whole capture; `delete` removes it".into();
+        }
         let id = info.id.to_string();
         let samples = info.samples.to_string();
         let started = age(info.startUnixMillis);
@@ -109,6 +112,7 @@ pub fn status(
     let uptime = seconds(status.uptimeMillis);
     let resident = size(status.residentBytes);
     writeln!(out, "Own cost: {cpu} of CPU in {uptime}, {resident} resident")?;
+    super::configure::write_status(out, status)?;
     let used = size(status.storeBytes);
     let quota = size(status.quotaBytes);
     writeln!(

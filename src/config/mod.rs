@@ -2,7 +2,9 @@
 
 mod history;
 mod limit;
+mod overrides;
 mod parse;
+mod text_format;
 mod timeline;
 mod triggers;
 
@@ -11,7 +13,7 @@ pub use limit::Limit;
 pub use timeline::TimelineConfig;
 pub use triggers::{CpuHog, Extent, Pressure, Resource, Rule, TriggerConfig, ANY_KIND};
 
-use crate::model::{printable_path, Build, ErrorKind, Result, MB};
+use crate::model::{printable_path, Build, Error, Result, MB};
 use crate::platform::{properties, ON_ANDROID};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -21,6 +23,8 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub limits: Limits,
+    pub budget: DaemonBudget,
+    pub override_ceilings: overrides::OverrideCeilings,
     pub store: StoreConfig,
     pub access: AccessConfig,
     pub max_loan_seconds: u64,
@@ -39,6 +43,28 @@ pub struct Limits {
     pub memory_mb: Limit,
     pub cpu_percent: Limit,
     pub sessions: Limit,
+}
+
+/// For the daemon as a whole.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DaemonBudget {
+    pub memory_bytes: u64,
+    /// Of one core.
+    pub cpu_percent: u64,
+}
+
+impl DaemonBudget {
+    const MAX: Self = Self { memory_bytes: (1 << 20) * MB, cpu_percent: 100_000 };
+
+    /// Room for history, and for one session that takes all that it may.
+    fn around(limits: &Limits) -> Self {
+        let history_mb = 128;
+        let sessions = if ON_ANDROID { 1 } else { limits.sessions.ceiling };
+        Self {
+            memory_bytes: (history_mb + limits.memory_mb.ceiling) * MB,
+            cpu_percent: 10 + sessions * limits.cpu_percent.ceiling,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,16 +103,20 @@ impl Default for Config {
     fn default() -> Self {
         // A workstation has larger programs than a phone, and more room.
         let scale = if ON_ANDROID { 1 } else { 4 };
+        let limits = Limits {
+            duration_seconds: Limit::new(10, 600),
+            // A prime, so that samples do not keep step with a timer in the target.
+            frequency_hz: Limit::new(997, 10_000),
+            file_kb: Limit::new(scale * (32 << 10), scale * (128 << 10)),
+            memory_mb: Limit::new(scale * 128, scale * 256),
+            cpu_percent: Limit::new(50, 100),
+            sessions: Limit::new(4, 6),
+        };
+        let build = build_of_device();
         Self {
-            limits: Limits {
-                duration_seconds: Limit::new(10, 600),
-                // A prime, so that samples do not keep step with a timer in the target.
-                frequency_hz: Limit::new(997, 10_000),
-                file_kb: Limit::new(scale * (32 << 10), scale * (128 << 10)),
-                memory_mb: Limit::new(scale * 128, scale * 256),
-                cpu_percent: Limit::new(50, 100),
-                sessions: Limit::new(4, 6),
-            },
+            budget: DaemonBudget::around(&limits),
+            override_ceilings: Default::default(),
+            limits,
             store: StoreConfig {
                 quota_bytes: scale * 256 * MB,
                 max_captures: 100,
@@ -97,11 +127,14 @@ impl Default for Config {
                 allow_uids: Vec::new(),
                 allow_packages: Vec::new(),
                 never_profile: Vec::new(),
-                build: build_of_device(),
+                build,
                 packages_list: "/data/system/packages.list".into(),
             },
             max_loan_seconds: 600,
-            history: HistoryConfig::default(),
+            history: HistoryConfig {
+                is_allowed: build != Some(Build::User),
+                ..HistoryConfig::default()
+            },
             triggers: TriggerConfig::default(),
             timeline: TimelineConfig::default(),
             follow: ON_ANDROID,
@@ -112,17 +145,23 @@ impl Default for Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let name = printable_path(path);
-        let refuse =
-            |cause: String| ErrorKind::InvalidArgument.because(format!("config {name}{cause}"));
+        let text = Self::read_text(path, MAX_FILE_BYTES)?;
+        parse::parse(&text)
+            .map_err(|fault| refusal(path, format!(", line {}: {}", fault.line, fault.message)))
+    }
+
+    pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| refuse(format!(" cannot be read: {error}; check the path")))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(refuse(format!(" is over {} KB; check the path", MAX_FILE_BYTES >> 10)));
+            .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
+            .map_err(|error| refusal(path, format!(" cannot be read: {error}; check the path")))?;
+        if bytes.len() as u64 > max_bytes {
+            return Err(refusal(path, format!(" is over {} KB; check the path", max_bytes >> 10)));
         }
-        parse::parse(&String::from_utf8_lossy(&bytes))
-            .map_err(|fault| refuse(format!(", line {}: {}", fault.line, fault.message)))
+        Ok(String::from_utf8_lossy(&bytes).into())
     }
+}
+
+fn refusal(path: &Path, cause: String) -> Error {
+    Error::invalid(format!("config {}{cause}", printable_path(path)))
 }

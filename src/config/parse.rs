@@ -1,23 +1,22 @@
 //! From the config file's text to settings, or to the line that is wrong.
 
-use super::{parse_build, Config, Limit};
+use super::text_format::{self, Fault, Mention};
+use super::{parse_build, Config, DaemonBudget, Limit};
 use crate::model::proto::config as proto;
-use crate::model::{printable, Build, MB};
+use crate::model::{Build, MB};
 use crate::platform::ON_ANDROID;
 use std::ops::RangeInclusive;
 
-#[derive(Debug)]
-pub struct Fault {
-    pub line: usize,
-    pub message: String,
+pub(super) fn read_fields(text: &str) -> Result<(proto::Config, Checker), Fault> {
+    // A comment runs to a newline, so with bare carriage returns it would swallow the file.
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let mut file = proto::Config::new();
+    let mentions = text_format::merge(&text, &mut file)?;
+    Ok((file, Checker { mentions }))
 }
 
 pub fn parse(text: &str) -> Result<Config, Fault> {
-    // A comment runs to a newline, so with bare carriage returns it would swallow the file.
-    let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let file: proto::Config =
-        protobuf::text_format::parse_from_str(text).map_err(|error| syntax_fault(text, &error))?;
-    let check = Checker { text };
+    let (file, check) = read_fields(text)?;
     let mut config = Config::default();
 
     let limits = &mut config.limits;
@@ -32,6 +31,10 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     ] {
         *limit = check.limit(name, *limit, given, range)?;
     }
+
+    config.budget =
+        check.budget(&file.budget, DaemonBudget::around(&config.limits), DaemonBudget::MAX)?;
+    config.override_ceilings = check.override_ceilings(&file.overrides)?;
 
     let store = &mut config.store;
     let given = &file.store;
@@ -83,41 +86,39 @@ pub(super) fn trimmed(names: &[String]) -> Vec<String> {
     names.iter().map(|name| name.trim().into()).collect()
 }
 
-/// The parser gives its position only in its message, as `LINE:COLUMN: CAUSE`.
-fn syntax_fault(text: &str, error: &protobuf::text_format::ParseError) -> Fault {
-    let error = error.to_string();
-    let mut parts = error.splitn(3, ':');
-    let line = parts.next().and_then(|line| line.parse().ok()).unwrap_or(1);
-    let line = text.lines().count().clamp(1, line.max(1));
-    let cause = printable(parts.nth(1).unwrap_or(&error).trim());
-    Fault {
-        line,
-        message: format!(
-            "{cause}; it must be UTF-8 protobuf text, with the fields of proto/config.proto"
-        ),
-    }
+pub(super) struct Checker {
+    pub mentions: Vec<Mention>,
 }
 
-pub(super) struct Checker<'a> {
-    text: &'a str,
-}
-
-impl Checker<'_> {
-    /// Parsed values carry no position, so this looks for the path's words in turn. A word that is
-    /// repeated counts through the entries of a list.
+impl Checker {
+    /// Looks for the path's fields in turn. One that is repeated counts through the entries of a list.
     pub(super) fn fault(&self, path: &[&str], problem: &str) -> Fault {
-        let mut words = self.text.lines().enumerate().flat_map(|(index, line)| {
-            let code = line.split('#').next().unwrap_or_default().split('"').step_by(2);
-            code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'))
-                .map(move |word| (index + 1, word))
-        });
-        let found = path.iter().map_while(|name| words.find(|(_, word)| word == name)).last();
+        let mut mentions = self.mentions.iter();
+        let next = |name: &&str| mentions.find(|it| it.path.last().is_some_and(|it| it == name));
+        let found = path.iter().map_while(next).last();
         let mut names = path.to_vec();
         names.dedup();
         Fault {
-            line: found.map_or(1, |(line, _)| line),
+            line: found.map_or(1, |mention| mention.line),
             message: format!("{} {problem}", names.join(".")),
         }
+    }
+
+    /// What is left out stays as it is in `base`.
+    pub(super) fn budget(
+        &self,
+        given: &proto::Budget,
+        base: DaemonBudget,
+        most: DaemonBudget,
+    ) -> Result<DaemonBudget, Fault> {
+        let megabytes = 8..=(most.memory_bytes / MB) as i64;
+        let megabytes = self.number(&["budget", "memory_mb"], given.memory_mb, megabytes)?;
+        let percents = 1..=most.cpu_percent as i64;
+        let percent = self.number(&["budget", "cpu_percent"], given.cpu_percent, percents)?;
+        Ok(DaemonBudget {
+            memory_bytes: megabytes.map_or(base.memory_bytes, |megabytes| megabytes * MB),
+            cpu_percent: percent.unwrap_or(base.cpu_percent),
+        })
     }
 
     pub(super) fn number(
@@ -204,6 +205,7 @@ mod tests {
                 4,
                 "rule.per_day is",
             ),
+            ("triggers { rule: [{ kind: 'a' },\n{ kind: 'b' per_day: -1 }] }", 2, "rule.per_day"),
             ("access {\n  build_type: \"retail\"\n}\n", 2, "build_type"),
         ] {
             let fault = parse(text).unwrap_err();

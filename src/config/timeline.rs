@@ -1,6 +1,7 @@
 //! Settings for the timeline.
 
-use super::parse::{Checker, Fault};
+use super::parse::Checker;
+use super::text_format::Fault;
 use crate::model::proto::config as proto;
 use crate::model::{Nanos, MILLISECOND, SECOND};
 
@@ -18,7 +19,7 @@ impl Default for TimelineConfig {
     }
 }
 
-impl Checker<'_> {
+impl Checker {
     pub(super) fn timeline(&self, given: &proto::Polling) -> Result<TimelineConfig, Fault> {
         let span = |name, millis, built_in| {
             let millis = self.number(&["timeline", name], millis, 20..=60_000)?;

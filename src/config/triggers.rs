@@ -1,6 +1,7 @@
 //! Settings for the sources and rules of triggers.
 
-use super::parse::{trimmed, Checker, Fault};
+use super::parse::{trimmed, Checker};
+use super::text_format::Fault;
 use crate::model::proto::config as proto;
 use crate::model::{spelled, Nanos, Trigger, MILLISECOND, SECOND};
 use crate::platform::ON_ANDROID;
@@ -100,32 +101,14 @@ impl Default for TriggerConfig {
     }
 }
 
-impl Checker<'_> {
+impl Checker {
     pub(super) fn triggers(&self, given: &proto::Triggers) -> Result<TriggerConfig, Fault> {
-        if given.rule.len() + given.pressure.len() > MAX_ENTRIES {
-            return Err(self.fault(
-                &["triggers"],
-                &format!("has more than {MAX_ENTRIES} entries; remove some"),
-            ));
-        }
-        let mut rules: Vec<_> = given
-            .rule
-            .iter()
-            .enumerate()
-            .map(|(index, rule)| self.rule(index, rule))
-            .collect::<Result<_, _>>()?;
-        let mut built_in = built_in_rules();
-        built_in.retain(|built_in| rules.iter().all(|rule| rule.kind != built_in.kind));
-        rules.extend(built_in);
+        let rules = self.rules(given, &built_in_rules())?;
         let cpu_hog = |given: &proto::CpuHog| {
             let percent =
                 self.number(&["cpu_hog", "percent"], given.percent, 1..=10_000)?.unwrap_or(80);
             let seconds = self.number(&["cpu_hog", "seconds"], given.seconds, 1..=3600)?;
             Ok(CpuHog { percent, span: seconds.unwrap_or(30) * SECOND })
-        };
-        let min_stall = |given: &proto::Stall| {
-            let millis = self.number(&["stall", "ms"], given.ms, 1..=600_000)?;
-            Ok(millis.unwrap_or(DEFAULT_STALL_MS) * MILLISECOND)
         };
         let refresh_hz = self.number(&["refresh_hz"], given.refresh_hz, 1..=1000)?;
         Ok(TriggerConfig {
@@ -138,9 +121,29 @@ impl Checker<'_> {
                 .map(|(index, it)| self.pressure(index, it))
                 .collect::<Result<_, _>>()?,
             cpu_hog: given.cpu_hog.as_ref().map(cpu_hog).transpose()?,
-            min_stall: given.stall.as_ref().map(min_stall).transpose()?,
+            min_stall: self.min_stall(given)?,
             rules,
         })
+    }
+
+    pub(super) fn min_stall(&self, given: &proto::Triggers) -> Result<Option<Nanos>, Fault> {
+        let Some(stall) = given.stall.as_ref() else { return Ok(None) };
+        let millis = self.number(&["stall", "ms"], stall.ms, 1..=600_000)?;
+        Ok(Some(millis.unwrap_or(DEFAULT_STALL_MS) * MILLISECOND))
+    }
+
+    /// Those that are given, then those of `base` for all other kinds.
+    pub(super) fn rules(&self, given: &proto::Triggers, base: &[Rule]) -> Result<Vec<Rule>, Fault> {
+        if given.rule.len() + given.pressure.len() > MAX_ENTRIES {
+            return Err(self.fault(
+                &["triggers"],
+                &format!("has more than {MAX_ENTRIES} entries; remove some"),
+            ));
+        }
+        let rules = given.rule.iter().enumerate().map(|(index, rule)| self.rule(index, rule));
+        let rules: Vec<_> = rules.collect::<Result<_, _>>()?;
+        let kept = base.iter().filter(|old| rules.iter().all(|rule| rule.kind != old.kind));
+        Ok(rules.iter().chain(kept).cloned().collect())
     }
 
     fn pressure(&self, index: usize, given: &proto::Pressure) -> Result<Pressure, Fault> {

@@ -144,13 +144,15 @@ impl Evidence {
         let mut covered = None;
         // The stack is kept with its reading, so that no other can come to have its address.
         let mut readings = HashMap::new();
-        let mut last_disk_waits = IntMap::<u32, Moment>::default();
+        let mut disk_bursts = IntMap::<u32, DiskBurst>::default();
         for mut moment in moments {
             let sleep =
                 sleeps.get(&(moment.tid, moment.time)).filter(|_| moment.state == State::Asleep);
             let sleep = sleep.copied().unwrap_or_default();
             if sleep.state == SleepState::Uninterruptible {
-                fill_in_lost_stack(&mut moment, &mut last_disk_waits);
+                disk_bursts.entry(moment.tid).or_default().fill_in(&mut moment);
+            } else if let Some(burst) = disk_bursts.get_mut(&moment.tid) {
+                burst.follow(&moment);
             }
             let stack = &moment.stack;
             let read = || {
@@ -223,15 +225,45 @@ impl Evidence {
     }
 }
 
-/// Waits for a fast disk come quicker than their stacks can be copied. Those that were copied stand
-/// for the rest of the burst.
-fn fill_in_lost_stack(wait: &mut Moment, last_whole: &mut IntMap<u32, Moment>) {
-    const BURST: Nanos = 20 * MILLISECOND;
-    if wait.has_stack() {
-        last_whole.insert(wait.tid, wait.clone());
-    } else if let Some(last) =
-        last_whole.get(&wait.tid).filter(|it| wait.time.saturating_sub(it.time) < BURST)
-    {
-        wait.stack = last.stack.clone();
+/// Waits for a fast disk come quicker than their stacks can be copied. The last that was copied stands
+/// for the rest of the burst, for as long as the thread is seen to run in the same function.
+#[derive(Default)]
+struct DiskBurst {
+    stack: Arc<[Function]>,
+    /// When the thread was last seen there.
+    seen_at: Nanos,
+    waited_at: Nanos,
+}
+
+impl DiskBurst {
+    const LONGEST_PAUSE: Nanos = 20 * MILLISECOND;
+    const LONGEST_UNSEEN: Nanos = 100 * MILLISECOND;
+
+    fn is_going_on(&self, time: Nanos) -> bool {
+        time.saturating_sub(self.waited_at) < Self::LONGEST_PAUSE
+    }
+
+    fn fill_in(&mut self, wait: &mut Moment) {
+        let is_recent = wait.time.saturating_sub(self.seen_at) < Self::LONGEST_UNSEEN;
+        if wait.has_stack() {
+            self.stack = wait.stack.clone();
+            self.seen_at = wait.time;
+        } else if self.is_going_on(wait.time) && is_recent && !self.stack.is_empty() {
+            wait.stack = self.stack.clone();
+        } else {
+            self.stack = Arc::default();
+        }
+        self.waited_at = wait.time;
+    }
+
+    fn follow(&mut self, moment: &Moment) {
+        if moment.state != State::Running || !moment.has_stack() || !self.is_going_on(moment.time) {
+            return;
+        }
+        let function = |stack: &[Function]| frames::own_function(stack).map(|at| stack[at].clone());
+        if function(&self.stack) != function(&moment.stack) {
+            self.stack = moment.stack.clone();
+        }
+        self.seen_at = moment.time;
     }
 }

@@ -5,13 +5,14 @@ use crate::image::Images;
 use crate::model::{CallGraph, IntMap, Nanos, Result, Sample, Tick, MB, SECOND};
 use crate::perf::{record, refusal, Channel, Gap, OpenFault, RawSample, Reach, Tally};
 use crate::pmu::Event;
-use crate::process::{Era, MapSources, Process, Subject};
+use crate::process::{Era, MapSources, Process, Recollection, Subject};
 use crate::sampler::{opening, Plan};
 use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::perf::record::SAMPLE;
+use crate::sys::perf::ring::IN_FLIGHT_BYTES;
 use crate::sys::perf::{flag, Attr};
-use crate::sys::procfs;
+use crate::sys::{cpu, procfs};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -39,6 +40,7 @@ pub struct Snapshot {
     pub event: Event,
     pub attr: Attr,
     rings: Vec<Vec<u8>>,
+    ring_bytes: u64,
     gaps: Vec<Gap>,
 }
 
@@ -47,9 +49,9 @@ impl Background {
     pub fn open(plan: &Plan, event: Event, seconds: u64) -> Result<Self> {
         let mut attr = opening::sampling_attr(plan, &event, true);
         attr.flags |= flag::WRITE_BACKWARD;
-        let ring_bytes = (plan.frequency_hz * seconds * TYPICAL_SAMPLE_BYTES)
-            .next_power_of_two()
-            .clamp(MB / 16, 8 * MB);
+        let if_busy = (plan.frequency_hz * seconds * TYPICAL_SAMPLE_BYTES).next_power_of_two();
+        // Many CPUs are seldom all busy for that long.
+        let ring_bytes = cpu::share_of(4 * if_busy, if_busy / 2..=if_busy).clamp(MB / 16, 8 * MB);
         let channel = Channel::open(vec![attr.into()], Reach::PerCpu, ring_bytes)
             .and_then(|mut channel| channel.enable().map(|()| channel).map_err(OpenFault::Event));
         let channel = channel.map_err(|fault| refusal::of_cpu_channel(fault, ring_bytes))?;
@@ -97,12 +99,20 @@ impl Background {
             event: self.event.clone(),
             attr: self.attr,
             rings,
+            ring_bytes: self.channel.ring_bytes,
             gaps: self.gaps.iter().copied().collect(),
         }
     }
 }
 
 impl Snapshot {
+    /// The time before which some CPU's samples have been overwritten, if any have.
+    pub fn whole_from(&self) -> Option<Nanos> {
+        let has_wrapped = |ring: &&Vec<u8>| ring.len() as u64 + IN_FLIGHT_BYTES >= self.ring_bytes;
+        let oldest = |ring: &Vec<u8>| samples_since(ring, 0).last().map(|raw| raw.tick.time);
+        self.rings.iter().filter(has_wrapped).filter_map(oldest).max()
+    }
+
     /// Hands over, in time order, the samples since `from` that `wanted` takes.
     pub fn replay(
         &self,
@@ -171,7 +181,7 @@ impl Life {
         let mut latest = reader.sources.load(pid);
         let allowed = reader.gate.as_ref().is_none_or(|gate| gate(pid) == Some(true));
         // Read second, so that they cover every change up to the state just read.
-        let (eras, threads, known_from) = reader
+        let Recollection { eras, threads, known_from } = reader
             .sources
             .follower
             .as_ref()
@@ -186,7 +196,7 @@ impl Life {
         let later = &self.eras[self.eras.partition_point(|era| era.until <= tick.time)..];
         let is_same_program = later.iter().all(|era| era.went_on);
         if tick.time < self.known_from {
-            tally.lost_samples += 1;
+            tally.forgotten_samples += 1;
             return None;
         } else if !self.allowed || (is_gated && !is_same_program) {
             tally.withheld_samples += 1;

@@ -3,28 +3,33 @@
 use super::background::SnapshotReader;
 use super::keeper::History;
 use super::standstill::Standstill;
-use super::watch::Watch;
+use super::trimming::Focus;
+use super::watches::{Watch, WatchState};
 use crate::image::Images;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{
-    Gate, IntMap, Keeper, Kept, Nanos, Result, Sleep, Span, Stack, Tick, WakerKind,
+    ErrorKind, Gate, IntMap, Keeper, Kept, Nanos, Result, Sleep, Span, Stack, Tick, WakerKind,
+    MILLISECOND,
 };
 use crate::perf::Tally;
 use crate::pmu::Event;
 use crate::sampler::{HistoryEvent, Setup};
 use crate::sched::Trace;
 use crate::session::Requester;
+use crate::sys::clock;
 use crate::sys::perf::Attr;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-pub(super) const WATCH_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const WATCH_PATIENCE: Duration = Duration::from_secs(4);
 
 /// What one automatic capture draws on, beside the standing history.
 pub struct Sources {
     pub requester: Requester,
     pub gate: Option<Gate>,
     pub from: Nanos,
+    pub focus: Focus,
     /// Started for its seconds after.
     pub recorded: Vec<Arc<Watch>>,
     /// Of the processes that have hung.
@@ -37,7 +42,9 @@ pub struct Gathered {
     pub samples: Vec<Kept>,
     pub setup: Setup,
     pub tally: Tally,
-    sleeps: Vec<Sleep>,
+    /// What the samples lack, beside what the tally counts.
+    notes: Vec<String>,
+    pub(super) sleeps: Vec<Sleep>,
     traced_tids: Vec<u32>,
     covered: Coverage,
 }
@@ -93,14 +100,27 @@ impl Sources {
         let snapshots = history.snapshots();
         let mut gathered = Gathered { setup: Setup::of_history(), ..Gathered::default() };
         let mut audience = Clearance { sources: self, verdicts: IntMap::default() };
-        let trace = traced.recv_timeout(WATCH_PATIENCE).unwrap_or_default();
+        let deadline = Instant::now() + WATCH_PATIENCE;
+        let trace = gathered.receive(&traced, deadline).unwrap_or_default();
         let (own, others) = gathered.take_trace(trace, &mut audience);
         gathered.add(own, &mut audience);
-        for excerpt in asked.iter().filter_map(|answer| answer.recv_timeout(WATCH_PATIENCE).ok()) {
+        for answer in &asked {
+            let Some(excerpt) = gathered.receive(answer, deadline) else { continue };
+            if excerpt.samples.first().is_some_and(|kept| audience.may_see(kept.tick.pid)) {
+                excerpt.notes.into_iter().for_each(|note| gathered.note(note));
+            }
             gathered.tally.absorb(excerpt.tally);
             gathered.add(excerpt.samples, &mut audience);
         }
         gathered.add_uncovered(others, &mut audience);
+        for row in history.watchlist.rows().iter().filter(|row| self.requester.may_see(row.owner)) {
+            let state = &row.status.state;
+            let is_held_back =
+                matches!(state, WatchState::Refused(it) if it.kind == ErrorKind::Busy);
+            if is_held_back || *state == WatchState::Paused {
+                gathered.note(format!("A watch was not sampling: {state}."));
+            }
+        }
         for standstill in &self.standstills {
             gathered.add_standstill(standstill, from, &mut audience);
         }
@@ -108,6 +128,12 @@ impl Sources {
             hide_kernel_frames(&mut gathered.samples);
         }
         for snapshot in snapshots {
+            if let Some(whole_from) = snapshot.whole_from().filter(|&time| time > from) {
+                gathered.note(format!(
+                    "A CPU was so busy that its system-wide history reaches back only {} ms.",
+                    clock::monotonic().saturating_sub(whole_from) / MILLISECOND
+                ));
+            }
             let event = gathered.place_of(&snapshot.event, snapshot.attr);
             let Gathered { samples, covered, tally, .. } = &mut gathered;
             let sources = history.sources.clone();
@@ -128,6 +154,24 @@ impl Sources {
 }
 
 impl Gathered {
+    fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// None if the watch has no history, or is too slow.
+    fn receive<T>(&mut self, answer: &Receiver<T>, deadline: Instant) -> Option<T> {
+        let received = answer.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        if matches!(received, Err(RecvTimeoutError::Timeout)) {
+            let seconds = WATCH_PATIENCE.as_secs();
+            self.note(format!(
+                "A watch did not answer within {seconds} s, so its history is missing."
+            ));
+        }
+        received.ok()
+    }
+
     /// Adds the event if it is new. Two snapshots may be of the same one.
     fn place_of(&mut self, event: &Event, attr: Attr) -> u8 {
         let events = &mut self.setup.events;
@@ -140,7 +184,11 @@ impl Gathered {
 
     /// Returns the samples of the watched threads, and those of the others.
     fn take_trace(&mut self, trace: Trace, audience: &mut Clearance) -> (Vec<Kept>, Vec<Kept>) {
-        let Trace { samples, mut sleeps, mut threads, alerts, tally } = trace;
+        let Trace { samples, mut sleeps, mut threads, alerts, tally, notes } = trace;
+        notes
+            .into_iter()
+            .filter(|(pid, _)| audience.may_see(*pid))
+            .for_each(|(_, it)| self.note(it));
         sleeps.retain(|sleep| audience.may_see(sleep.pid));
         for Sleep { waker, .. } in &mut sleeps {
             if waker.pid != 0 && !audience.may_see(waker.pid) {
@@ -190,22 +238,10 @@ impl Gathered {
     }
 
     /// What the samples alone do not say.
-    pub fn write_sleeps_to(&self, manifest: &mut Manifest) {
+    pub fn write_to(&self, manifest: &mut Manifest) {
+        manifest.notes.extend(self.notes.iter().cloned());
         manifest.sleeps = self.sleeps.iter().map(Into::into).collect();
         manifest.traced_tids.clone_from(&self.traced_tids);
-    }
-
-    /// Keeps as many as fit, with room left for mappings and names. Says whether that is all.
-    pub fn keep_newest(&mut self, max_file_bytes: u64) -> bool {
-        const SLEEP_BYTES: u64 = 80;
-        let most_sleeps = (max_file_bytes / 8 / SLEEP_BYTES) as usize;
-        self.sleeps.drain(..self.sleeps.len().saturating_sub(most_sleeps));
-        let mut room = max_file_bytes / 4 * 3 - SLEEP_BYTES * self.sleeps.len() as u64;
-        let bytes = |kept: &Kept| 88 + 8 * (kept.stack.kernel.len() + kept.stack.user.len()) as u64;
-        let fits = |kept: &Kept| room.checked_sub(bytes(kept)).map(|rest| room = rest);
-        let surplus = self.samples.len() - self.samples.iter().rev().map_while(fits).count();
-        self.samples.drain(..surplus);
-        surplus == 0
     }
 
     pub fn keep_sampled_events(&mut self) {
@@ -249,6 +285,16 @@ pub fn by_preference(samples: &[Kept]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_watch_that_is_too_slow_gets_a_note_and_one_with_no_history_none() {
+        let mut gathered = Gathered::default();
+        let (watch, answer) = std::sync::mpsc::channel::<()>();
+        assert!(gathered.receive(&answer, Instant::now()).is_none());
+        assert!(gathered.notes.pop().is_some_and(|note| note.contains("did not answer")));
+        drop(watch);
+        assert!(gathered.receive(&answer, Instant::now()).is_none() && gathered.notes.is_empty());
+    }
 
     #[test]
     fn two_snapshots_of_cycles_share_one_event() {

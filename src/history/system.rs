@@ -17,11 +17,13 @@ use std::sync::{Arc, Mutex};
 
 /// Looking for a spare counter takes a trial on every CPU.
 const COUNTER_RETRY: Nanos = 60 * SECOND;
+const POLL: Nanos = 10 * SECOND;
 const MAX_LETTERS: usize = 16;
 
 enum RingLetter {
     /// A request needs the counter.
     GiveWay,
+    ScreenChanged,
     Copy(Sender<Vec<Snapshot>>),
 }
 
@@ -54,6 +56,8 @@ impl SystemHistory {
             screen: sessions.timeline.screen.clone(),
             _past: sessions.timeline.keep_past(seconds * SECOND),
         };
+        let listener = address.clone();
+        keeper.screen.listen(move || _ = listener.send(RingLetter::ScreenChanged));
         keeper.tend();
         thread::spawn("history", move || keeper.run(&mailbox))?;
         Ok(Self { keeper: address, state })
@@ -90,12 +94,13 @@ struct RingKeeper {
 
 impl RingKeeper {
     fn run(&mut self, mailbox: &Mailbox<RingLetter>) {
-        let mut upkeep = Upkeep::new();
+        let mut upkeep = Upkeep::every(POLL);
         loop {
             upkeep.wait([mailbox.as_fd()]);
             for letter in mailbox.take() {
                 match letter {
                     RingLetter::GiveWay => self.give_way(),
+                    RingLetter::ScreenChanged => upkeep.next_turn_in(0),
                     RingLetter::Copy(answer) => {
                         let snapshots = self.rings.iter_mut().flat_map(Background::snapshots);
                         // The asker never leaves.

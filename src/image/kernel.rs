@@ -1,41 +1,46 @@
 //! The kernel's own symbols, from /proc/kallsyms.
 
 use super::elf::Symbol;
-use crate::model::lock;
+use super::packed::PackedSymbols;
+use crate::model::{Nanos, SECOND};
+use crate::sys::clock;
+use crate::sys::thread::Turns;
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 const MAX_SYMBOLS: usize = 1 << 20;
 /// An address further than this from a symbol is in code that kallsyms does not list.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// BPF programs come and go with no sign, so an older list does not name them.
+const BPF_NAME_LIFE: Nanos = 600 * SECOND;
 
 #[derive(Default)]
 pub struct KernelSymbols {
-    /// Addresses in order, each with where its name starts.
-    starts: Vec<(u64, u32)>,
-    /// The rest of each line, in which white space ends the name. Few are ever looked at.
-    names: Vec<u8>,
+    /// Those that are listed in order, as the kernel's own are, and the rest.
+    parts: [PackedSymbols; 2],
     /// The address of `_text`, by which perf finds the kernel's random offset.
     pub text: u64,
+    read_at: Nanos,
+}
+
+struct KeptSymbols {
+    symbols: Arc<KernelSymbols>,
+    /// Each one's name and size.
+    modules: Vec<String>,
 }
 
 impl KernelSymbols {
-    /// Those that somebody still holds, unless a module has come or gone since they were read.
+    /// They are read once, and again only after a module has come or gone.
     pub fn shared() -> Arc<Self> {
-        static HELD: Mutex<(Weak<KernelSymbols>, Vec<String>)> =
-            Mutex::new((Weak::new(), Vec::new()));
+        static READING: Turns<Option<KeptSymbols>> = Turns::new(None);
         let modules = std::fs::read_to_string("/proc/modules").unwrap_or_default();
-        // A module's name and size. The count of its users, which follows, keeps changing.
+        // The count of a module's users, which follows its size, keeps changing.
         let modules: Vec<_> =
             modules.lines().map(|line| line.split(' ').take(2).collect()).collect();
-        let mut held = lock(&HELD);
-        let symbols = held
-            .0
-            .upgrade()
-            .filter(|symbols| held.1 == modules && !symbols.is_empty())
-            .unwrap_or_else(|| Arc::new(Self::read()));
-        *held = (Arc::downgrade(&symbols), modules);
-        symbols
+        let mut kept = READING.take();
+        kept.take_if(|kept| kept.modules != modules || kept.symbols.is_empty());
+        let read = || KeptSymbols { symbols: Arc::new(Self::read()), modules };
+        kept.get_or_insert_with(read).symbols.clone()
     }
 
     /// Takes tens of milliseconds, nearly all in the kernel. Empty where addresses are hidden.
@@ -63,30 +68,35 @@ impl KernelSymbols {
     pub(super) fn parse(list: impl Read) -> io::Result<Self> {
         let mut list = BufReader::new(list);
         let mut line = Vec::new();
-        let mut symbols = Self::default();
-        while symbols.starts.len() < MAX_SYMBOLS && list.read_until(b'\n', &mut line)? > 0 {
-            match parse_code_line(&line) {
-                // Code is never at zero, unless every address is hidden.
-                Some((0, _)) => break,
-                Some((address, name)) => {
-                    if name == b"_text\n" || (name == b"_stext\n" && symbols.text == 0) {
-                        symbols.text = address;
-                    }
-                    symbols.starts.push((address, symbols.names.len() as u32));
-                    symbols.names.extend_from_slice(name);
-                }
-                None => {}
-            }
+        let mut symbols = Self { read_at: clock::monotonic(), ..Self::default() };
+        let [ordered, rest] = &mut symbols.parts;
+        let mut unordered = Vec::new();
+        for _ in 0..4 * MAX_SYMBOLS {
             line.clear();
+            if list.read_until(b'\n', &mut line)? == 0 || unordered.len() == MAX_SYMBOLS {
+                break;
+            }
+            let Some((address, name)) = parse_code_line(&line) else { continue };
+            // Code is never at zero, unless every address is hidden.
+            if address == 0 {
+                break;
+            }
+            let name = name.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+            if name == b"_text" || (name == b"_stext" && symbols.text == 0) {
+                symbols.text = address;
+            }
+            if !ordered.push(address, name) {
+                unordered.push((address, name.to_vec()));
+            }
         }
-        symbols.starts.sort_unstable();
-        symbols.starts.shrink_to_fit();
-        symbols.names.shrink_to_fit();
+        unordered.sort_by_key(|&(address, _)| address);
+        unordered.iter().for_each(|(address, name)| _ = rest.push(*address, name));
+        symbols.parts.iter_mut().for_each(PackedSymbols::shrink);
         Ok(symbols)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.starts.is_empty()
+        self.parts.iter().all(PackedSymbols::is_empty)
     }
 
     /// The symbols, in address order, that hold any of `addresses`, which are sorted.
@@ -97,12 +107,14 @@ impl KernelSymbols {
     }
 
     fn symbol_at(&self, at: u64) -> Option<Symbol> {
-        let after = self.starts.partition_point(|&(start, _)| start <= at);
-        let (address, name) = self.starts[after.checked_sub(1)?];
-        let length = self.starts.get(after).map_or(u64::MAX, |next| next.0 - address);
-        let length = length.min(MAX_FUNCTION_BYTES);
-        let name = self.names.get(name as usize..)?.split(u8::is_ascii_whitespace).next()?.to_vec();
-        (at - address < length).then_some(Symbol { address, length, name })
+        let around = self.parts.each_ref().map(|part| part.around(at));
+        let next = around.iter().filter_map(|it| it.next_address).min().unwrap_or(u64::MAX);
+        let (address, name) =
+            around.into_iter().filter_map(|it| it.before).max_by_key(|it| it.0)?;
+        let length = (next - address).min(MAX_FUNCTION_BYTES);
+        let is_stale =
+            name.starts_with(b"bpf_prog_") && clock::monotonic() > self.read_at + BPF_NAME_LIFE;
+        (at - address < length && !is_stale).then_some(Symbol { address, length, name })
     }
 }
 
@@ -125,11 +137,18 @@ mod tests {
     #[test]
     fn an_address_gets_the_code_symbol_before_it() {
         let list = "ffffffff81000000 T _text\nffffffff81000100 t schedule\n\
-                    ffffffff81000140 d counter\nffffffffc0000000 t probe\t[wifi]\n";
+                    ffffffff81000140 d counter\nffffffffc0000000 t probe\t[wifi]\n\
+                    ffffffffbfff0000 t scan\t[modem]\n";
         let symbols = KernelSymbols::parse(list.as_bytes()).unwrap();
-        let at = [0xffffffff81000150, 0xffffffff81000151, 0xffffffffb0000000, 0xffffffffc0000008];
+        let at = [
+            0xffffffff81000150,
+            0xffffffff81000151,
+            0xffffffffb0000000,
+            0xffffffffbfffffff,
+            0xffffffffc0000008,
+        ];
         let names: Vec<_> = symbols.symbols_at(&at).into_iter().map(|found| found.name).collect();
-        assert_eq!(names, [&b"schedule"[..], b"probe"]);
+        assert_eq!(names, [&b"schedule"[..], b"scan", b"probe"]);
         assert_eq!(symbols.text, 0xffffffff81000000);
     }
 

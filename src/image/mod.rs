@@ -12,6 +12,7 @@ pub mod fuzz;
 mod kernel;
 mod lent;
 mod open;
+mod packed;
 mod perf_map;
 mod source;
 #[cfg(test)]

@@ -18,6 +18,9 @@ use std::sync::{Arc, Mutex};
 /// A whole phone runs about two thousand.
 const MAX_IMAGES: usize = 4096;
 const MAX_PERF_MAPS: usize = 256;
+/// Left for calls, so that a target with many libraries cannot lock the callers out.
+const SPARE_DESCRIPTORS: usize = 6;
+const MAX_PASSING_IMAGES: usize = 8;
 
 /// Shared by a session's threads. An open file keeps its inode number from being reused.
 #[derive(Default)]
@@ -31,11 +34,17 @@ pub struct Images {
     /// The paths of those that the daemon may not read.
     closed: Mutex<BTreeSet<Box<[u8]>>>,
     lent: Arc<LentFiles>,
+    is_passing: bool,
 }
 
 impl Images {
     pub fn new(lent: Arc<LentFiles>) -> Arc<Self> {
         Arc::new(Self { lent, ..Self::default() })
+    }
+
+    /// For loading unwind tables with no end in sight: it holds only the last few files open.
+    pub fn passing(lent: Arc<LentFiles>) -> Arc<Self> {
+        Arc::new(Self { lent, is_passing: true, ..Self::default() })
     }
 
     pub fn closed_files(&self) -> Vec<Box<[u8]>> {
@@ -70,14 +79,20 @@ impl Images {
             }
             _ => {}
         }
-        let elf = match mapping.file.is_vdso() {
-            true => memory::vdso().ok().and_then(Elf::from_memory),
-            false => self.find(pid, mapping).and_then(|file| Elf::mapped_by(mapping, file)),
+        let elf = match memory::try_descriptors(SPARE_DESCRIPTORS) {
+            Err(_) => {
+                self.starved.fetch_add(1, Relaxed);
+                None
+            }
+            Ok(()) if mapping.file.is_vdso() => memory::vdso().ok().and_then(Elf::from_memory),
+            Ok(()) => self.find(pid, mapping).and_then(|file| Elf::mapped_by(mapping, file)),
         };
-        if elf.is_none() && memory::try_descriptors(2).is_err() {
-            self.starved.fetch_add(1, Relaxed);
-        }
-        lock(&self.files).entry(key).or_insert(elf.map(Arc::new)).clone()
+        let mut files = lock(&self.files);
+        let is_full = self.is_passing && files.len() >= MAX_PASSING_IMAGES;
+        let passed = is_full.then(|| std::mem::take(&mut *files));
+        let elf = files.entry(key).or_insert(elf.map(Arc::new)).clone();
+        drop((files, passed));
+        elf
     }
 
     /// None if it has changed since it was first asked for, or if there are too many to tell.

@@ -73,7 +73,8 @@ fn proc_text(bytes: &[u8]) -> bool {
 
 fn config(bytes: &[u8]) -> bool {
     let config = as_path(bytes, Config::read);
-    if let Err(error) = &config {
+    let overridden = Config::default().with_overrides(&String::from_utf8_lossy(bytes));
+    for error in config.as_ref().err().into_iter().chain(overridden.as_ref().err()) {
         assert_eq!(printable(&error.message), error.message);
     }
     config.is_ok()
@@ -103,7 +104,8 @@ fn store(bytes: &[u8]) -> bool {
         fs::write(root.path().join(name), bytes).unwrap();
     }
     let config = crate::config::StoreConfig { keep_free_bytes: 0, ..Config::default().store };
-    let store = Store::new(root.path(), config);
+    let store = Store::new(root.path(), config, Default::default());
+    store.open().unwrap();
     assert!(store.take_id().unwrap() > 2);
     store.list().iter().any(|capture| capture.manifest.has_format_version())
 }

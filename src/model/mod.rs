@@ -23,6 +23,7 @@ pub use sample::{Arch, CallGraph, Cut, Sample, Stack, Tick};
 pub(crate) use spelled::spelled;
 pub use stop::StopReason;
 pub use text::{printable, printable_path};
+pub use time::allowance::Allowance;
 pub use time::sleep::{Sleep, SleepState, Waker, WakerKind};
 pub use time::span::{GapCause, Span};
 pub use trigger::{Length, Trigger, TriggerSource};

@@ -9,6 +9,8 @@ pub enum StopReason {
     OverheadLimit,
     StorageFull,
     Interrupted,
+    /// The daemon as a whole was past its budget.
+    Shed,
 }
 
 impl StopReason {
@@ -22,6 +24,7 @@ impl StopReason {
             Self::OverheadLimit => "overhead_limit",
             Self::StorageFull => "storage_full",
             Self::Interrupted => "interrupted",
+            Self::Shed => "shed",
         }
     }
 }

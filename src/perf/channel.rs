@@ -7,7 +7,7 @@ use crate::model::{GapCause, Nanos};
 use crate::sys::perf::record::{LOST, SAMPLE};
 use crate::sys::perf::ring::{OverwriteRing, Ring};
 use crate::sys::perf::{flag, Attr, PerfEvent};
-use crate::sys::{clock, cpu, wait};
+use crate::sys::{clock, cpu, thread, wait};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -223,7 +223,7 @@ impl Channel {
                     let from = self.lanes[index].dead_since?;
                     self.feeds.forget_all_but(self.lanes.iter().flat_map(|lane| &lane.events));
                     let events = self.feeds.open(flag::DISABLED, None, Some(cpu)).ok()?;
-                    self.lanes[index].restart(events).ok().map(|()| from)?
+                    self.lanes[index].restart(events).ok().map(|_| from)?
                 }
                 None => {
                     let mut lane = self.open_lane(Some(cpu), None).ok()?;
@@ -237,12 +237,33 @@ impl Channel {
         online.into_iter().filter_map(&mut revive).collect()
     }
 
+    /// For `Reach::PerCpu`. New events take over each ring buffer. A lane that is refused keeps its old ones.
+    pub fn set_stack_bytes(&mut self, stack_bytes: u32) {
+        self.feeds.set_stack_bytes(stack_bytes);
+        let mut old = Vec::new();
+        for lane in self.lanes.iter_mut().filter(|lane| lane.dead_since.is_none()) {
+            let events = self.feeds.open(flag::DISABLED, None, Some(lane.cpu));
+            old.extend(events.and_then(|events| lane.restart(events)));
+        }
+        thread::close_later(old);
+    }
+
     /// Records that found no room, and that no ring has had room to report.
     pub fn unreported_losses(&self) -> u64 {
         self.lanes.iter().map(Lane::unreported_losses).sum()
     }
 
-    /// The same, as gaps that run until now.
+    /// For each feed, the records that its open events have lost. All zero before Linux 6.0.
+    pub fn losses_by_feed(&self) -> Vec<u64> {
+        let mut losses = vec![0u64; self.feeds.count()];
+        for (id, reading) in self.events().filter_map(|it| it.id().ok().zip(it.read().ok())) {
+            let lost = losses.get_mut(usize::from(self.feeds.origin(id).event));
+            lost.into_iter().for_each(|lost| *lost = lost.saturating_add(reading.lost));
+        }
+        losses
+    }
+
+    /// The unreported losses, as gaps that run until now.
     pub fn open_gaps(&self) -> impl Iterator<Item = Gap> + '_ {
         let losing = self.lanes.iter().filter(|lane| lane.unreported_losses() > 0);
         losing.map(|lane| lane.gap_until(clock::monotonic()))
@@ -295,12 +316,14 @@ impl Lane {
         self.dead_since = self.dead_since.or_else(|| self.events.first()?.died_at(self.enabled_at));
     }
 
-    fn restart(&mut self, events: Vec<PerfEvent>) -> io::Result<()> {
+    /// Returns the old events.
+    fn restart(&mut self, events: Vec<PerfEvent>) -> io::Result<Vec<PerfEvent>> {
         events.iter().try_for_each(|event| event.write_to(&self.owner))?;
+        self.events.iter().for_each(|event| drop(event.disable()));
         self.lost_by_closed = self.lost_counted();
-        self.events = events;
         self.dead_since = None;
-        self.enable()
+        let old = std::mem::replace(&mut self.events, events);
+        self.enable().map(|()| old)
     }
 
     fn lost_counted(&self) -> u64 {

@@ -74,6 +74,19 @@ impl Feeds {
         Ok(opened)
     }
 
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    /// For the events that are opened from now on.
+    pub fn set_stack_bytes(&mut self, stack_bytes: u32) {
+        self.list.iter_mut().for_each(|feed| feed.attr.stack_bytes = stack_bytes);
+    }
+
+    pub fn to_vec(&self) -> Vec<Feed> {
+        self.list.clone()
+    }
+
     pub fn write_backward(&self) -> bool {
         self.list.iter().any(|feed| feed.attr.flags & flag::WRITE_BACKWARD != 0)
     }

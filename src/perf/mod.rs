@@ -16,4 +16,4 @@ pub use channel::{Channel, OpenFault, Reach};
 pub use feed::Feed;
 pub use merge::{read_in_order, RingEntry};
 pub use record::{Change, ChangeKind, RawSample};
-pub use tally::{Gap, Losses, Tally};
+pub use tally::{Gap, Tally, TallyLog};

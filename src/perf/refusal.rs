@@ -78,7 +78,7 @@ pub fn of_permission(pid: Option<u32>) -> Error {
             "perf events",
             format!(
                 "check that SELinux policy has `allow {domain} self:perf_event {{ open cpu kernel \
-                 read write }}`"
+                 read write tracepoint }}`"
             ),
         ),
         (false, None) if is_own && !is_root => (

@@ -4,6 +4,7 @@ use crate::model::{GapCause, Nanos, SECOND};
 use std::collections::VecDeque;
 
 const MAX_LISTED_GAPS: usize = 32;
+const SHORTFALLS: usize = 5;
 
 /// A time in which one CPU's samples or records were missed.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +18,10 @@ pub struct Gap {
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub lost_samples: u64,
+    /// The part of those that each event lost, where the kernel tells.
+    pub lost_by_event: Vec<u64>,
+    /// Samples of history whose process there was no room to remember.
+    pub forgotten_samples: u64,
     pub lost_records: u64,
     pub skipped_records: u64,
     pub withheld_samples: u64,
@@ -37,13 +42,21 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn gaps_since(&self, from: Nanos) -> Self {
-        let gaps: Vec<_> = self.gaps.iter().filter(|gap| gap.to > from).copied().collect();
-        Self { gap_count: gaps.len() as u64, gaps, ..Self::default() }
+    /// What a history keeps count of, second by second.
+    fn shortfalls(&mut self) -> [&mut u64; SHORTFALLS] {
+        let Self { lost_samples, lost_records, throttles, .. } = self;
+        [
+            lost_samples,
+            lost_records,
+            throttles,
+            &mut self.blind_samples,
+            &mut self.samples_without_memory,
+        ]
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        self.lost_samples += other.lost_samples;
+    pub fn absorb(&mut self, mut other: Self) {
+        self.shortfalls().into_iter().zip(other.shortfalls()).for_each(|(own, more)| *own += *more);
+        self.forgotten_samples += other.forgotten_samples;
         other.gaps.into_iter().for_each(|gap| self.add_gap(gap));
     }
 
@@ -59,32 +72,52 @@ impl Tally {
     }
 }
 
-/// When samples were found to be lost, and how many, for a history. At most one entry a second.
+/// When a tally grew, and by how much, for a history. At most one entry a second.
 #[derive(Default)]
-pub struct Losses(VecDeque<Loss>);
-
-struct Loss {
-    time: Nanos,
-    samples: u64,
+pub struct TallyLog {
+    entries: VecDeque<Growth>,
+    /// As it was last seen.
+    latest: Tally,
 }
 
-impl Losses {
-    pub fn add(&mut self, time: Nanos, samples: u64) {
-        match self.0.back_mut() {
-            _ if samples == 0 => {}
-            Some(last) if last.time / SECOND == time / SECOND => {
-                *last = Loss { time, samples: last.samples.saturating_add(samples) }
-            }
-            _ => self.0.push_back(Loss { time, samples }),
+struct Growth {
+    time: Nanos,
+    counts: [u64; SHORTFALLS],
+}
+
+impl TallyLog {
+    /// `tally` has all since its sampler started.
+    pub fn note(&mut self, time: Nanos, mut tally: Tally) {
+        let before = self.latest.shortfalls().map(|count| *count);
+        let now = tally.shortfalls().map(|count| *count);
+        let mut counts = std::array::from_fn(|index| now[index].saturating_sub(before[index]));
+        self.latest = tally;
+        if counts == [0; SHORTFALLS] {
+            return;
         }
+        if self.entries.back().is_some_and(|last| last.time / SECOND == time / SECOND) {
+            let earlier = self.entries.pop_back().into_iter().flat_map(|last| last.counts);
+            counts.iter_mut().zip(earlier).for_each(|(count, earlier)| *count += earlier);
+        }
+        self.entries.push_back(Growth { time, counts });
     }
 
-    pub fn since(&self, from: Nanos) -> u64 {
-        self.0.iter().filter(|loss| loss.time > from).map(|loss| loss.samples).sum()
+    /// The next tally is another sampler's.
+    pub fn start_afresh(&mut self) {
+        self.latest = Tally::default();
+    }
+
+    pub fn since(&self, from: Nanos) -> Tally {
+        let gaps: Vec<_> = self.latest.gaps.iter().filter(|gap| gap.to > from).copied().collect();
+        let mut tally = Tally { gap_count: gaps.len() as u64, gaps, ..Tally::default() };
+        for growth in self.entries.iter().filter(|growth| growth.time > from) {
+            tally.shortfalls().into_iter().zip(growth.counts).for_each(|(all, more)| *all += more);
+        }
+        tally
     }
 
     pub fn forget_before(&mut self, horizon: Nanos) {
-        self.0.retain(|loss| loss.time >= horizon);
+        self.entries.retain(|growth| growth.time >= horizon);
     }
 }
 
@@ -94,13 +127,18 @@ mod tests {
 
     #[test]
     fn every_loss_in_the_window_counts_however_many_gaps_there_were() {
-        let mut losses = Losses::default();
-        for now in (1..10_000).map(|step| step * SECOND / 100) {
-            losses.add(now, 3);
-            losses.forget_before(now.saturating_sub(30 * SECOND));
+        let mut log = TallyLog::default();
+        for step in 1..10_000 {
+            let now = step * SECOND / 100;
+            log.note(
+                now,
+                Tally { lost_samples: 3 * step, blind_samples: step, ..Tally::default() },
+            );
+            log.forget_before(now.saturating_sub(30 * SECOND));
         }
-        assert_eq!(losses.since(90 * SECOND - 1), 3000);
-        assert!(losses.0.len() <= 31);
+        let tally = log.since(90 * SECOND - 1);
+        assert_eq!((tally.lost_samples, tally.blind_samples), (3000, 1000));
+        assert!(log.entries.len() <= 31);
     }
 
     #[test]

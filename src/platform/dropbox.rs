@@ -1,7 +1,7 @@
 //! Hands finished captures to DropBox, which Android's log uploaders read.
 
 use super::binder::dropbox_aidl::IDropBoxManagerService::IDropBoxManagerService;
-use super::binder::{find_service, ParcelFileDescriptor};
+use super::binder::{find_service, has_kernel_binder, ParcelFileDescriptor};
 use std::fs::File;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -12,6 +12,15 @@ const MAX_BYTES: u64 = 10 << 20;
 const BINARY: i32 = 0;
 /// Each holds a thread and a file, for as long as system_server hangs.
 const MAX_WAITING: usize = 4;
+
+/// For as long as a slow boot takes to start it.
+pub fn wait_for_service() {
+    const TRIES: usize = 600;
+    let is_missing = |_: &usize| find_service::<dyn IDropBoxManagerService>("dropbox").is_none();
+    for _ in (0..TRIES).take_while(|_| has_kernel_binder()).take_while(is_missing) {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+}
 
 /// Takes a freshly opened capture, and blocks until system_server has copied it.
 pub fn hand_over(capture: File) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use super::properties;
 use crate::model::lock;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScreenState {
@@ -15,12 +15,21 @@ pub enum ScreenState {
 #[derive(Default)]
 pub struct Screen {
     logged: Mutex<Option<ScreenState>>,
+    listeners: Mutex<Vec<Arc<dyn Fn() + Send + Sync>>>,
 }
 
 impl Screen {
     /// None when the log is not being read, and a change could be missed.
     pub fn set_logged(&self, state: Option<ScreenState>) {
-        *lock(&self.logged) = state;
+        if std::mem::replace(&mut *lock(&self.logged), state) != state {
+            let listeners = lock(&self.listeners).clone();
+            listeners.iter().for_each(|listener| listener());
+        }
+    }
+
+    /// It is called when the log tells of a change, for good, and must not wait.
+    pub fn listen(&self, listener: impl Fn() + Send + Sync + 'static) {
+        lock(&self.listeners).push(Arc::new(listener));
     }
 
     pub fn is_off(&self) -> bool {

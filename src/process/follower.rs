@@ -4,17 +4,18 @@
 use super::checkpoint;
 use super::past::{Era, Past};
 use super::table::{Process, ProcessTable, Thread};
-use crate::model::{lock, Error, ErrorKind, IntMap, Nanos, Result, KB, SECOND};
+use crate::model::{lock, Error, ErrorKind, IntMap, Nanos, Result, KB, MB, SECOND};
 use crate::perf::{refusal, ChangeKind, Changes, OpenFault, Reach, Tally};
 use crate::sys::cpu::Upkeep;
-use crate::sys::thread::Turns;
-use crate::sys::{clock, disk, procfs, thread};
+use crate::sys::errands::{self, Errand, Errands};
+use crate::sys::{clock, cpu, disk, procfs, thread};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-/// About 4,000 records a CPU: the start of a few large programs.
-const RING_BYTES: u64 = 512 * KB;
+/// An aborted suspend costs the mappings that are made until the next look.
+const POLL: Nanos = 4 * SECOND;
 /// Until init has allowed perf events. A lasting refusal is retried less often: SELinux logs each.
 const RETRY: Nanos = SECOND / 4;
 const SLOWEST_RETRY: Nanos = 60 * SECOND;
@@ -26,8 +27,8 @@ const MAX_MET_RUNNING: usize = 256;
 pub struct Follower {
     state: Mutex<FollowerState>,
     checkpoint: PathBuf,
-    /// So that two savers cannot share the draft file.
-    saving: Turns,
+    /// A slow disk must not keep the ring buffers from being read.
+    saving: Errands,
 }
 
 #[derive(Default)]
@@ -43,6 +44,14 @@ struct FollowerState {
     /// How far back history may ask about a pid. Zero without system-wide history.
     keep: Nanos,
     past: Past,
+}
+
+/// What a pid used to mean.
+#[derive(Default)]
+pub struct Recollection {
+    pub eras: Vec<Era>,
+    pub threads: IntMap<u32, Thread>,
+    pub known_from: Nanos,
 }
 
 pub struct FollowerStatus {
@@ -66,14 +75,14 @@ impl Follower {
             state.meet_running();
         }
         let follower =
-            Arc::new(Self { state: Mutex::new(state), checkpoint, saving: Turns::default() });
+            Arc::new(Self { state: Mutex::new(state), checkpoint, saving: Errands::default() });
         let running = follower.clone();
         thread::spawn("follow", move || running.run())?;
         Ok(follower)
     }
 
     fn run(&self) {
-        let mut upkeep = Upkeep::new();
+        let mut upkeep = Upkeep::every(POLL);
         let mut save_due = 0;
         let mut sweep_due = 0;
         let mut rings = Vec::new();
@@ -95,32 +104,33 @@ impl Follower {
             }
             let unsaved = state.unsaved;
             drop(state);
-            if unsaved && now >= save_due {
-                save_due = rationed(|| self.save()).max(now + SECOND);
+            if unsaved && now >= save_due && self.saving.is_idle() {
+                save_due = rationed(|| drop(self.start_saving())).max(now + SECOND);
             }
             upkeep.wait(rings.iter().map(AsFd::as_fd));
         }
     }
 
-    pub fn save(&self) {
-        if let Err(error) = self.try_saving() {
-            log::warn!("{error}");
-        }
+    pub fn save(&self, patience: Duration) -> Result<()> {
+        self.start_saving()?.wait_for(patience).unwrap_or_else(|| Err(errands::stalled()))
     }
 
-    pub fn try_saving(&self) -> Result<()> {
-        let _turn = self.saving.take();
+    fn start_saving(&self) -> Result<Errand<()>> {
         let mut state = lock(&self.state);
         state.catch_up();
         state.unsaved = false;
         let bytes = checkpoint::to_bytes(&state.table);
         drop(state);
-        bytes.and_then(|bytes| disk::replace(&self.checkpoint, &bytes)).map_err(|error| {
-            ErrorKind::Storage.because(format!(
-                "cannot save the process table to {}: {error}; check follow.checkpoint_dir, and \
-                 that folder's `mkdir` line in profilerd.rc",
-                self.checkpoint.display()
-            ))
+        let path = self.checkpoint.clone();
+        self.saving.start(move || {
+            let saved = bytes.and_then(|bytes| disk::replace(&path, &bytes)).map_err(|error| {
+                ErrorKind::Storage.because(format!(
+                    "cannot save the process table to {}: {error}; check follow.checkpoint_dir, \
+                     and that folder's `mkdir` line in profilerd.rc",
+                    path.display()
+                ))
+            });
+            saved.inspect_err(|error| log::warn!("{error}"))
         })
     }
 
@@ -144,12 +154,15 @@ impl Follower {
         Some(process)
     }
 
-    /// What the pid used to mean, its threads, and from when that is known.
-    pub fn recall(&self, pid: u32) -> (Vec<Era>, IntMap<u32, Thread>, Nanos) {
+    pub fn recall(&self, pid: u32) -> Recollection {
         let mut state = lock(&self.state);
         state.catch_up();
-        let threads = state.table.processes.get(&pid).map(|process| process.threads.clone());
-        (state.past.eras_of(pid), threads.unwrap_or_default(), state.past.known_from)
+        let known = state.table.processes.get(&pid);
+        Recollection {
+            eras: state.past.eras_of(pid),
+            threads: known.map(|process| process.threads.clone()).unwrap_or_default(),
+            known_from: known.map_or(0, |process| process.known_from),
+        }
     }
 
     pub fn status(&self) -> FollowerStatus {
@@ -172,7 +185,9 @@ fn rationed(chore: impl FnOnce()) -> Nanos {
 
 impl FollowerState {
     fn open(&mut self) {
-        let opened = Changes::open(Reach::PerCpu, RING_BYTES).and_then(|mut changes| {
+        // At least 2,000 records a CPU: the start of a few large programs.
+        let ring_bytes = cpu::share_of(2 * MB, 256 * KB..=512 * KB);
+        let opened = Changes::open(Reach::PerCpu, ring_bytes).and_then(|mut changes| {
             changes.channel.enable().map(|()| changes).map_err(OpenFault::Event)
         });
         let fault = match opened {
@@ -181,7 +196,7 @@ impl FollowerState {
                 self.fault = None;
                 return;
             }
-            Err(fault) => refusal::of_cpu_channel(fault, RING_BYTES),
+            Err(fault) => refusal::of_cpu_channel(fault, ring_bytes),
         };
         if self.fault.as_ref() != Some(&fault) {
             log::warn!("not following mappings yet: {fault}");

@@ -4,13 +4,14 @@ pub mod checkpoint;
 mod follower;
 mod namesakes;
 mod past;
+mod quota;
 mod rewrites;
 mod scope;
 mod sources;
 mod table;
 mod target;
 
-pub use follower::Follower;
+pub use follower::{Follower, Recollection};
 pub use namesakes::Namesake;
 pub use past::Era;
 pub use scope::{Scope, Subject};

@@ -1,12 +1,16 @@
 //! What a pid used to mean, for samples that are read long after they were taken.
 
 use super::table::{Process, ProcessTable};
-use crate::model::{AddressSpace, Nanos};
+use crate::model::{AddressSpace, IntMap, Nanos, MB, MILLISECOND};
 use crate::perf::{Change, ChangeKind};
+use crate::sys::clock;
 use std::collections::VecDeque;
 
-/// A build starts thousands of programs a minute. Each era takes about a kilobyte.
-const MAX_ERAS: usize = 1 << 12;
+const MAX_BYTES: usize = 4 * MB as usize;
+/// A process that is younger than this has hardly been sampled.
+const YOUTH: Nanos = 100 * MILLISECOND;
+/// More of one pid are its own fault.
+const MAX_WEIGHTY_ERAS: usize = 16;
 
 /// A pid's program and mappings, up to a moment.
 #[derive(Clone)]
@@ -17,13 +21,17 @@ pub struct Era {
     pub comm: Box<[u8]>,
     /// Whether the same program went on, with only a mapping replaced.
     pub went_on: bool,
+    memory_bytes: usize,
 }
 
+/// A build starts thousands of programs a minute. An era for which there is no room costs its own
+/// pid the time until its end, and no other pid anything.
 #[derive(Default)]
 pub struct Past {
-    eras: VecDeque<Era>,
-    /// Eras up to here were dropped for want of room, so no earlier sample can be trusted.
-    pub known_from: Nanos,
+    /// These go first. Both are in time order.
+    slight: VecDeque<Era>,
+    weighty: VecDeque<Era>,
+    memory_bytes: usize,
 }
 
 impl Past {
@@ -32,32 +40,55 @@ impl Past {
         let pid = change.pid;
         let until = change.time;
         let replaces = change.replaces_space();
-        if !replaces && !matches!(change.kind, ChangeKind::Map { .. }) {
+        let may_end_one = replaces || matches!(change.kind, ChangeKind::Map { .. });
+        let Some(process) = table.processes.get(&pid).filter(|_| may_end_one) else {
             return table.apply(change);
-        }
-        let era = |process: &Process| Era {
-            pid,
-            until,
-            space: process.space.clone(),
-            comm: process.comm.clone(),
-            went_on: !replaces,
         };
-        let before = table.processes.get(&pid).map(era);
+        let Process { space, comm, started_by_boottime: started, .. } = process;
+        let started = *started;
+        let went_on = !replaces;
+        let era =
+            Era { pid, until, space: space.clone(), comm: comm.clone(), went_on, memory_bytes: 0 };
         table.apply(change);
-        let epoch = table.processes.get(&pid).map(|process| process.space.epoch());
-        self.eras.extend(before.filter(|era| Some(era.space.epoch()) != epoch));
-        if self.eras.len() > MAX_ERAS {
-            self.known_from = self.eras.pop_front().map_or(0, |era| era.until);
+        if table.processes.get(&pid).is_none_or(|it| it.space.epoch() != era.space.epoch()) {
+            let asleep = clock::boottime().saturating_sub(clock::monotonic());
+            self.add(era, until.saturating_add(asleep) < started.saturating_add(YOUTH), table);
+        }
+    }
+
+    fn add(&mut self, mut era: Era, is_young: bool, table: &mut ProcessTable) {
+        era.memory_bytes = 2 * size_of::<Era>() + era.space.memory_bytes(&mut IntMap::default());
+        self.memory_bytes += era.memory_bytes;
+        let own = || self.weighty.iter().filter(|it| it.pid == era.pid).count();
+        match is_young || own() >= MAX_WEIGHTY_ERAS {
+            true => self.slight.push_back(era),
+            false => self.weighty.push_back(era),
+        }
+        while self.memory_bytes > MAX_BYTES {
+            let Some(era) = self.slight.pop_front().or_else(|| self.weighty.pop_front()) else {
+                break;
+            };
+            self.memory_bytes -= era.memory_bytes;
+            if let Some(process) = table.processes.get_mut(&era.pid) {
+                process.known_from = process.known_from.max(era.until);
+            }
         }
     }
 
     pub fn forget_before(&mut self, time: Nanos) {
-        self.eras.drain(..self.eras.partition_point(|era| era.until < time));
+        for eras in [&mut self.slight, &mut self.weighty] {
+            let old = eras.drain(..eras.partition_point(|era| era.until < time));
+            self.memory_bytes -= old.map(|era| era.memory_bytes).sum::<usize>();
+            eras.shrink_to(2 * eras.len());
+        }
     }
 
     /// Oldest first.
     pub fn eras_of(&self, pid: u32) -> Vec<Era> {
-        self.eras.iter().filter(|era| era.pid == pid).cloned().collect()
+        let all = self.slight.iter().chain(&self.weighty);
+        let mut eras: Vec<_> = all.filter(|era| era.pid == pid).cloned().collect();
+        eras.sort_by_key(|era| era.until);
+        eras
     }
 }
 
@@ -97,10 +128,17 @@ mod tests {
     }
 
     #[test]
-    fn what_there_was_no_room_for_is_known_to_be_lost() {
-        let last = MAX_ERAS as u64 + 10;
-        let past = past_of((0..=last).map(|time| map(time, 100, &time.to_string())));
-        assert_eq!(past.eras_of(7).len(), MAX_ERAS);
-        assert_eq!(past.known_from, 10);
+    fn what_there_is_no_room_for_is_lost_to_its_own_pid_alone() {
+        let mut table = ProcessTable::default();
+        [7, 8].into_iter().for_each(|pid| table.insert(pid, Process::default()));
+        let mut past = Past::default();
+        let late = 2 * YOUTH;
+        for change in [map(late, 100, "a"), map(late + 1, 100, "b")] {
+            past.apply(Change { pid: 8, ..change }, &mut table);
+        }
+        (2..30_000).for_each(|n| past.apply(map(late + n, 100, &n.to_string()), &mut table));
+        assert!(past.memory_bytes <= MAX_BYTES);
+        assert_eq!((past.eras_of(8).len(), table.processes[&8].known_from), (1, 0));
+        assert_eq!(table.processes[&7].known_from + 1, past.eras_of(7)[MAX_WEIGHTY_ERAS].until);
     }
 }

@@ -1,5 +1,6 @@
 //! Which processes a session covers, and what each looked like at the moment of a sample.
 
+use super::quota::TableQuota;
 use super::rewrites;
 use super::sources::MapSources;
 use super::table::{Process, ProcessTable};
@@ -26,7 +27,9 @@ pub struct Scope {
     grows: bool,
     /// The target, or the processes that are watched.
     pub named_pids: IntSet<u32>,
-    /// Whether a thread of one of those may have a new name.
+    /// Names of threads, cut as the kernel cuts them.
+    pub wanted_names: Vec<Box<[u8]>>,
+    /// Whether a thread of one of those processes may have taken one of those names.
     pub threads_changed: bool,
 }
 
@@ -47,7 +50,7 @@ impl Scope {
         awaits_exec: bool,
         gate: Option<Gate>,
     ) -> Self {
-        let mut table = ProcessTable::default();
+        let mut table = ProcessTable::within(TableQuota::OF_SESSION);
         if let Some(ProcessId { pid, started_boottime }) = target {
             // Stale, so that reading its mappings does not hold up the caller.
             let mut process = Process::met_now();
@@ -67,13 +70,21 @@ impl Scope {
             began: clock::monotonic(),
             grows: false,
             named_pids: target.iter().map(|target| target.pid).collect(),
+            wanted_names: Vec::new(),
             threads_changed: true,
         }
     }
 
     /// Covers any process that it is asked about, and spends nothing on the others.
     pub fn growing(changes: Changes, sources: Arc<MapSources>, gate: Option<Gate>) -> Self {
-        Self { grows: true, ..Self::new(changes, sources, None, false, gate) }
+        let mut scope = Self { grows: true, ..Self::new(changes, sources, None, false, gate) };
+        scope.keep_small();
+        scope
+    }
+
+    /// For one that has no end.
+    pub fn keep_small(&mut self) {
+        self.table.quota = TableQuota::STANDING;
     }
 
     /// Call after refreshing the sample rings: every change that a sample in them depends on was
@@ -104,7 +115,7 @@ impl Scope {
                 ChangeKind::Map { .. } if self.table.processes.contains_key(&change.pid) => {
                     rewrites::date(&mut change, self.began)
                 }
-                ChangeKind::Rename(_) => {
+                ChangeKind::Rename(ref name) if self.wanted_names.contains(name) => {
                     self.threads_changed |= self.named_pids.contains(&change.pid)
                 }
                 _ => {}

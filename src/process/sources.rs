@@ -83,6 +83,11 @@ impl MapSources {
         Images::new(self.files.clone())
     }
 
+    /// For a watch's.
+    pub fn passing_images(&self) -> Arc<Images> {
+        Images::passing(self.files.clone())
+    }
+
     pub fn lenders(&self) -> usize {
         self.maps.count()
     }

@@ -1,5 +1,6 @@
 //! Processes, with their names and mappings, kept up to date by the kernel's records.
 
+use super::quota::TableQuota;
 use crate::model::{AddressSpace, IntMap, MappedFile, Mapping, Nanos, SECOND};
 use crate::perf::{Change, ChangeKind};
 use crate::sys::{clock, procfs};
@@ -35,6 +36,10 @@ pub struct Process {
     /// Whether it may be profiled, and in which round that was found.
     pub verdict: Option<(bool, u64)>,
     pub threads: IntMap<u32, Thread>,
+    /// As it was when the table was last short of room.
+    pub uid: Option<u32>,
+    /// What the pid meant before this is not known.
+    pub known_from: Nanos,
     /// When it was first found to be gone.
     gone_since: Option<Nanos>,
 }
@@ -78,15 +83,42 @@ pub struct ProcessTable {
     files: HashSet<Arc<MappedFile>>,
     /// Changes for which there was no room.
     pub dropped: u64,
+    pub quota: TableQuota,
+    /// About how much has been added since the last audit.
+    unaudited_bytes: usize,
 }
 
 impl ProcessTable {
+    pub fn within(quota: TableQuota) -> Self {
+        Self { quota, ..Self::default() }
+    }
+
+    /// For one whose mappings are its own.
     pub fn insert(&mut self, pid: u32, process: Process) {
+        let bytes = process.space.memory_bytes(&mut IntMap::default());
+        self.place(pid, process);
+        self.grow(bytes);
+    }
+
+    fn place(&mut self, pid: u32, process: Process) {
         if self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid) {
+            self.unaudited_bytes += 2 * size_of::<Process>() + size_of_val(process.space.chunks());
             self.processes.insert(pid, process);
         } else {
             self.dropped += 1;
         }
+    }
+
+    fn grow(&mut self, bytes: usize) {
+        self.unaudited_bytes += bytes;
+        if self.unaudited_bytes > self.quota.slack_bytes() {
+            self.unaudited_bytes = 0;
+            self.audit();
+        }
+    }
+
+    pub(super) fn forget_unused_files(&mut self) {
+        self.files.retain(|file| Arc::strong_count(file) > 1);
     }
 
     pub fn intern(&mut self, file: MappedFile) -> Arc<MappedFile> {
@@ -99,7 +131,17 @@ impl ProcessTable {
 
     /// Follows the processes that the table holds, and their children. Others are ignored.
     pub fn apply(&mut self, change: Change) {
-        let Change { time, pid, tid, kind } = change;
+        const ENTRY_BYTES: usize = 128;
+        let bytes = match &change.kind {
+            _ if !self.processes.contains_key(&change.pid) => 0,
+            ChangeKind::Map { file, .. } => ENTRY_BYTES + file.path.len(),
+            _ => ENTRY_BYTES,
+        };
+        self.update(change);
+        self.grow(bytes);
+    }
+
+    fn update(&mut self, Change { time, pid, tid, kind }: Change) {
         match kind {
             ChangeKind::Fork { parent_pid, parent_tid } if parent_pid != pid => {
                 self.fork(time, pid, parent_pid, parent_tid);
@@ -119,8 +161,9 @@ impl ProcessTable {
                         *process.thread(tid) = Thread { name, exited: None };
                     }
                     ChangeKind::Exec(comm) => {
-                        let started_by_boottime = process.started_by_boottime;
-                        *process = Process { comm, started_by_boottime, ..Process::default() };
+                        let Process { started_by_boottime, known_from, .. } = *process;
+                        *process =
+                            Process { comm, started_by_boottime, known_from, ..Process::default() };
                     }
                     ChangeKind::Rename(comm) if tid == pid => process.rename(comm),
                     ChangeKind::Rename(name) => process.thread(tid).name = Some(name),
@@ -133,7 +176,7 @@ impl ProcessTable {
 
     fn fork(&mut self, time: Nanos, pid: u32, parent_pid: u32, parent_tid: u32) {
         // Whatever had this pid is gone, and what has it now is not that process.
-        self.processes.remove(&pid);
+        let known_from = self.processes.remove(&pid).map_or(time, |before| before.known_from);
         let Some(parent) = self.processes.get(&parent_pid) else { return };
         // Read in this order, the two clocks can only make the bound later.
         let monotonic = clock::monotonic();
@@ -143,9 +186,10 @@ impl ProcessTable {
             started_by_boottime: time.saturating_add(clock::boottime().saturating_sub(monotonic)),
             stale: parent.stale,
             blind: parent.blind,
+            known_from,
             ..Process::default()
         };
-        self.insert(pid, child);
+        self.place(pid, child);
     }
 
     pub fn mark_stale(&mut self) {
@@ -169,7 +213,7 @@ impl ProcessTable {
             process.threads.retain(|&tid, thread| tid == pid || !is_over(thread.exited));
             !is_over(process.gone_since)
         });
-        self.files.retain(|file| Arc::strong_count(file) > 1);
+        self.forget_unused_files();
     }
 }
 

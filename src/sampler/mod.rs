@@ -1,5 +1,6 @@
 //! Kernel rings in; time-ordered samples with their stacks out.
 
+mod fitting;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;
 mod off_cpu;
@@ -14,4 +15,4 @@ pub use opening::probe;
 pub use plan::Plan;
 pub use setup::{HistoryEvent, Setup};
 pub use stream::Sampler;
-pub use watched::Watched;
+pub use watched::{ThreadSearch, Watched};

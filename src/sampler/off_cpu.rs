@@ -199,7 +199,7 @@ impl OffCpu {
             let mut woken = self.batch[at].clone();
             woken.tick.period = waited;
             let asleep = &mut self.batch[at].tick;
-            asleep.time = asleep.time - waited;
+            asleep.time -= waited;
             asleep.period = period - waited;
             self.push_span(woken, Switch::Preempted);
         }

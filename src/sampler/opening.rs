@@ -29,6 +29,8 @@ pub struct Opened {
     pub setup: Setup,
     pub samples: Channel,
     pub changes: Changes,
+    /// Whether the samples' ring buffers have half of `Setup::ring_bytes`, for a fitted copy.
+    pub is_halved: bool,
 }
 
 /// The kernel lowers its ceiling by itself when interrupts are slow.
@@ -46,18 +48,15 @@ pub fn open(plan: &Plan) -> Result<Opened> {
             Advice::here().raise_sample_rate()
         )));
     }
+    // With the timer, time on and off a CPU add up.
+    let events = if plan.events.is_empty() { &[Event::CPU_CLOCK] } else { &plan.events[..] };
     if plan.switch_tracepoint.is_some() {
         // A policy may allow every event but tracepoints.
-        let events = if plan.events.is_empty() { &[Event::CPU_CLOCK] } else { &plan.events[..] };
         return open_as(plan, events, Reach::PerCpu, true)
             .or_else(|_| open(&Plan { switch_tracepoint: None, ..plan.clone() }));
     }
-    if !plan.events.is_empty() {
-        return open_events(plan, &plan.events);
-    }
-    // So that time on and off a CPU add up.
-    if plan.off_cpu {
-        return open_events(plan, &[Event::CPU_CLOCK]);
+    if plan.off_cpu || !plan.events.is_empty() {
+        return open_events(plan, events);
     }
     match open_events(plan, &[Event::CYCLES]) {
         // With no PMU, some kernels refuse a user's hardware event as forbidden.
@@ -67,7 +66,7 @@ pub fn open(plan: &Plan) -> Result<Opened> {
         Ok(opened) if opened.samples.share_run(0) == Some(0.0) => drop(opened),
         opened => return opened,
     }
-    open_events(plan, &[Event::CPU_CLOCK])
+    open_events(plan, events)
 }
 
 fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
@@ -118,6 +117,12 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     let wanted = wanted.max(MIN_STACK_RING_BYTES).max(least);
     let total = |ring_bytes: u64| cpus * (ring_bytes + change_ring_bytes(ring_bytes));
 
+    // Events can be swapped only where there are few, and where no record of a switch can be missed.
+    let may_fit_copy = plan.may_fit_copy
+        && plan.call_graph == CallGraph::default()
+        && plan.target.is_some()
+        && reach == Reach::PerCpu
+        && !plan.off_cpu;
     let sizes = std::iter::successors(Some(wanted), |bytes| Some(bytes / 2))
         .take_while(|&bytes| bytes >= least);
     let mut refused = ErrorKind::InvalidArgument.because(format!(
@@ -127,7 +132,9 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
         (2 * total(least)).div_ceil(MB)
     ));
     for ring_bytes in sizes.filter(|&bytes| total(bytes) <= plan.memory_bytes / 2) {
-        let both = Channel::open(feeds.clone().collect(), reach, ring_bytes).and_then(|samples| {
+        let is_halved = may_fit_copy && ring_bytes == wanted && ring_bytes > MIN_STACK_RING_BYTES;
+        let first_bytes = if is_halved { ring_bytes / 2 } else { ring_bytes };
+        let both = Channel::open(feeds.clone().collect(), reach, first_bytes).and_then(|samples| {
             Ok((samples, Changes::open(reach, change_ring_bytes(ring_bytes))?))
         });
         match both {
@@ -145,7 +152,7 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
                 if plan.off_cpu {
                     setup.add_off_cpu();
                 }
-                let mut opened = Opened { setup, samples, changes };
+                let mut opened = Opened { setup, samples, changes, is_halved };
                 return opened.begin(plan, events).map(|()| opened);
             }
             Err(OpenFault::Event(error)) => {
@@ -189,7 +196,7 @@ pub fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
         None => (plan.frequency_hz, flag::FREQ),
     };
     attr.period_or_frequency = period_or_frequency;
-    attr.flags = attr.flags | flags;
+    attr.flags |= flags;
     if plan.period.is_some()
         && !event.is_timer()
         && matches!(attr.kind, TYPE_SOFTWARE | TYPE_TRACEPOINT)

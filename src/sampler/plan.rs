@@ -16,6 +16,8 @@ pub struct Plan {
     /// A sample for every this many events, in place of the frequency.
     pub period: Option<u64>,
     pub call_graph: CallGraph,
+    /// Whether less of the stack may be copied, where the target turns out to need less.
+    pub may_fit_copy: bool,
     /// Half is for the rings; the rest for tables, waiting samples and the capture's buffers.
     pub memory_bytes: u64,
     pub gate: Option<Gate>,

@@ -1,12 +1,15 @@
 //! One session's samples, from every CPU, merged by time.
 
+use super::fitting::{CopyFit, FITTED_STACK_BYTES};
 use super::off_cpu::{OffCpu, Switch};
 use super::opening::{self, Opened};
-use super::{Plan, Setup, Watched};
+use super::{Plan, Setup, ThreadSearch, Watched};
 use crate::image::Images;
-use crate::model::{IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND};
+use crate::model::{
+    CallGraph, IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND,
+};
 use crate::perf::record::{self, Header};
-use crate::perf::{read_in_order, Channel, OpenFault, RawSample, RingEntry, Tally};
+use crate::perf::{read_in_order, Channel, OpenFault, RawSample, Reach, RingEntry, Tally};
 use crate::process::{MapSources, Scope};
 use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
@@ -14,7 +17,7 @@ use crate::sys::cpu::CpuChanges;
 use crate::sys::perf::record::{
     MISC_PREEMPTED, MISC_SWITCH_OUT, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE,
 };
-use crate::sys::{procfs, wait};
+use crate::sys::{procfs, thread, wait};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -33,7 +36,10 @@ const MAX_KNOWN_THREADS: usize = 1 << 16;
 pub struct Sampler {
     pub setup: Setup,
     pub tally: Tally,
+    /// How often a thread that it follows has left a CPU.
+    pub switches: u64,
     samples: Channel,
+    fit: CopyFit,
     scope: Scope,
     stacks: Stacks,
     /// A thread may both inherit an event and be given one. Only the first to fire is heard.
@@ -42,6 +48,7 @@ pub struct Sampler {
     off_cpu: Option<OffCpu>,
     /// Which threads are wanted, if not all, and those that have been found.
     watched: Option<(Watched, IntSet<u32>)>,
+    search: ThreadSearch,
     upkeep_due: Nanos,
     resumes: CpuChanges,
 }
@@ -54,14 +61,15 @@ impl Sampler {
         images: Arc<Images>,
         account: CpuAccount,
     ) -> Result<Self> {
-        let Opened { setup, samples, changes } = match plan.watched.as_ref().zip(plan.target) {
-            Some((watched, target)) => watched.open(plan, target.pid)?,
-            None => opening::open(plan)?,
-        };
+        let Opened { setup, samples, changes, is_halved } =
+            match plan.watched.as_ref().zip(plan.target) {
+                Some((watched, target)) => watched.open(plan, target.pid)?,
+                None => opening::open(plan)?,
+            };
         opening::leave_descriptors(samples.descriptors() + changes.channel.descriptors())?;
-        let spare = plan
-            .memory_bytes
-            .saturating_sub(samples.memory_bytes() + changes.channel.memory_bytes());
+        let ring_bytes =
+            (samples.memory_bytes() << u8::from(is_halved)) + changes.channel.memory_bytes();
+        let spare = plan.memory_bytes.saturating_sub(ring_bytes);
         let queue_bytes = MAX_QUEUE_BYTES.min(spare / 4);
         let loader = Loader::start(images, sources.clone(), spare * 3 / 4 - queue_bytes, account)?;
         let mut sampler = Self {
@@ -69,13 +77,24 @@ impl Sampler {
             watched: plan.watched.clone().map(|watched| (watched, IntSet::default())),
             setup,
             tally: Tally::default(),
+            switches: 0,
             samples,
+            fit: if is_halved {
+                CopyFit::OnTrial { since: clock::monotonic() }
+            } else {
+                CopyFit::Whole
+            },
+            search: ThreadSearch::default(),
             scope: Scope::new(changes, sources, plan.target, plan.from_exec, plan.gate.clone()),
             stacks: Stacks::new(plan.call_graph, loader, queue_bytes),
             first_events: IntMap::default(),
             upkeep_due: clock::monotonic() + UPKEEP,
             resumes: CpuChanges::of_resumes(),
         };
+        if let Some(watched) = &plan.watched {
+            sampler.scope.wanted_names = watched.kernel_names().collect();
+            sampler.scope.keep_small();
+        }
         if sampler.off_cpu.is_some() {
             sampler.scope.begin_round(&mut sampler.tally);
             sampler.meet_threads()?;
@@ -89,16 +108,14 @@ impl Sampler {
         let Self { scope, samples, off_cpu: Some(off_cpu), tally, .. } = self else {
             return Ok(());
         };
-        let Some(pid) = scope.target_pid().filter(|_| std::mem::take(&mut scope.threads_changed))
-        else {
-            return Ok(());
-        };
-        let threads = match &mut self.watched {
+        let Some(pid) = scope.target_pid() else { return Ok(()) };
+        let find = || match &mut self.watched {
             Some((watched, found)) => watched.find(pid, found),
             None => procfs::threads(pid).unwrap_or_default(),
         };
+        let threads = self.search.run(std::mem::take(&mut scope.threads_changed), find);
         let mut outcome = Ok(());
-        for tid in threads {
+        for tid in threads.unwrap_or_default() {
             let tick = Tick { time: clock::monotonic(), pid, tid, ..Tick::default() };
             match (self.watched.is_some() && self.setup.per_thread).then(|| samples.add_thread(tid))
             {
@@ -123,6 +140,11 @@ impl Sampler {
 
     pub fn set_paused(&mut self, paused: bool) {
         self.samples.set_paused(paused);
+    }
+
+    /// Whether it should make way for one that starts afresh.
+    pub fn is_crowded(&self) -> bool {
+        self.stacks.is_crowded()
     }
 
     /// Keeps kernel addresses out of the samples.
@@ -164,6 +186,7 @@ impl Sampler {
     pub fn drain(&mut self, sink: &mut dyn FnMut(&Sample)) {
         let now = self.read(false, sink);
         self.samples.drop_exited();
+        self.fit_copy(now, sink);
         if self.watched.is_some() {
             self.tally.lost_records += u64::from(self.meet_threads().is_err());
         }
@@ -178,7 +201,35 @@ impl Sampler {
         }
     }
 
-    /// The same, with those that wait for tables, and with off-CPU spans that have not ended.
+    fn fit_copy(&mut self, now: Nanos, sink: &mut dyn FnMut(&Sample)) {
+        let fit = self.fit.next(self.stacks.depths, now);
+        if std::mem::replace(&mut self.fit, fit) == fit {
+            return;
+        }
+        let stack_bytes =
+            if fit == CopyFit::Half { FITTED_STACK_BYTES } else { CallGraph::MAX_STACK_BYTES };
+        self.stacks.call_graph = CallGraph::Dwarf { stack_bytes };
+        if fit == CopyFit::Half || self.double_rings(sink).is_none() {
+            self.samples.set_stack_bytes(stack_bytes);
+        }
+    }
+
+    /// With the whole copy. None if they are refused, and nothing has changed.
+    fn double_rings(&mut self, sink: &mut dyn FnMut(&Sample)) -> Option<()> {
+        self.samples.feeds.set_stack_bytes(CallGraph::MAX_STACK_BYTES);
+        let feeds = self.samples.feeds.to_vec();
+        let mut doubled = Channel::open(feeds, Reach::PerCpu, self.setup.ring_bytes).ok()?;
+        self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));
+        self.samples.disable();
+        // An event that cannot be enabled is dead, and is revived.
+        let _ = doubled.enable();
+        self.read_until(clock::monotonic(), sink);
+        count_unreported(&self.samples, &mut self.tally);
+        thread::close_later(std::mem::replace(&mut self.samples, doubled));
+        Some(())
+    }
+
+    /// The same as `drain`, with those that wait for tables, and with off-CPU spans that have not ended.
     pub fn drain_fully(&mut self, sink: &mut dyn FnMut(&Sample)) {
         self.read(true, sink);
     }
@@ -201,7 +252,9 @@ impl Sampler {
     }
 
     fn read_until(&mut self, now: Nanos, sink: &mut dyn FnMut(&Sample)) {
-        let Self { samples, scope, stacks, tally, first_events, off_cpu, watched, .. } = self;
+        let Self {
+            samples, scope, stacks, tally, first_events, off_cpu, watched, switches, ..
+        } = self;
         let is_wanted =
             |tick: Tick| watched.as_ref().is_none_or(|(_, found)| found.contains(&tick.tid));
         let inherits = self.setup.per_thread && watched.is_none();
@@ -227,6 +280,7 @@ impl Sampler {
                 // A switch that is withheld is no sample.
                 let withheld = tally.withheld_samples;
                 if let Some(subject) = scope.subject(tick, tally) {
+                    *switches += u64::from(switch_of(misc) != Switch::In);
                     off_cpu.switch(tick, switch_of(misc), &subject);
                 }
                 tally.withheld_samples = withheld;
@@ -242,8 +296,8 @@ impl Sampler {
     pub fn tally_now(&self) -> Tally {
         let Self { samples, scope, .. } = self;
         let mut tally = self.tally.clone();
-        samples.open_gaps().for_each(|gap| tally.add_gap(gap));
-        tally.lost_samples += samples.unreported_losses();
+        count_unreported(samples, &mut tally);
+        tally.lost_by_event = samples.losses_by_feed();
         tally.lost_records += scope.changes.channel.unreported_losses();
         tally.shares_run =
             (0..self.setup.events.len()).map(|feed| samples.share_run(feed)).collect();
@@ -259,9 +313,14 @@ impl Sampler {
         self.drain_fully(sink);
         let tally = self.tally_now();
         let Self { samples, scope, .. } = self;
-        crate::sys::thread::close_later((samples, scope.changes));
+        thread::close_later((samples, scope.changes));
         tally
     }
+}
+
+fn count_unreported(samples: &Channel, tally: &mut Tally) {
+    samples.open_gaps().for_each(|gap| tally.add_gap(gap));
+    tally.lost_samples += samples.unreported_losses();
 }
 
 /// Samples go by way of the off-CPU accounts, where there are any.

@@ -2,11 +2,11 @@
 
 use super::opening::{self, Opened};
 use super::{Plan, Setup};
-use crate::model::{Error, ErrorKind, IntSet, Result, KB, MB};
+use crate::model::{Allowance, Error, ErrorKind, IntSet, Nanos, Result, KB, MB, MILLISECOND};
 use crate::perf::{refusal, Changes, Channel, OpenFault, Reach};
 use crate::platform::advice::Advice;
 use crate::pmu::Event;
-use crate::sys::procfs;
+use crate::sys::{clock, procfs};
 
 /// Holds 32 ms of a busy thread's stacks.
 const RING_BYTES: u64 = 2 * MB;
@@ -21,14 +21,53 @@ pub struct Watched {
     pub thread_names: Vec<String>,
     /// Whether to sample CPU-wide where per-thread events are refused.
     pub may_go_cpu_wide: bool,
+    /// Per-thread events cost a thread at each of its switches, and this one has too many.
+    pub must_go_cpu_wide: bool,
+}
+
+/// Looking for threads reads the name of each, so it is held to one part in this many of a core.
+const SEARCH_SHARE: u64 = 1000;
+const SEARCH_BURST: Nanos = 20 * MILLISECOND;
+
+/// Says when to look for threads again.
+pub struct ThreadSearch {
+    is_wanted: bool,
+    allowance: Allowance,
+}
+
+impl Default for ThreadSearch {
+    fn default() -> Self {
+        let allowance = Allowance::new(SEARCH_BURST, 1000 / SEARCH_SHARE, clock::monotonic());
+        Self { is_wanted: false, allowance }
+    }
+}
+
+impl ThreadSearch {
+    /// Searches now, or at a later call, if there has been a change.
+    pub fn run<T>(&mut self, has_changed: bool, search: impl FnOnce() -> T) -> Option<T> {
+        self.is_wanted |= has_changed;
+        let now = self.is_wanted.then(clock::monotonic)?;
+        self.allowance.spend(now, 0);
+        self.allowance.has_more_than(0).then(|| {
+            self.is_wanted = false;
+            let began = clock::thread_cpu_time();
+            let found = search();
+            self.allowance.spend(now, clock::thread_cpu_time() - began);
+            found
+        })
+    }
 }
 
 impl Watched {
     pub const HZ: u64 = 997;
 
     /// The kernel keeps 15 bytes of a name.
+    pub fn kernel_names(&self) -> impl Iterator<Item = Box<[u8]>> + '_ {
+        self.thread_names.iter().map(|name| name.bytes().take(15).collect())
+    }
+
     fn wants_name(&self, comm: &[u8]) -> bool {
-        self.thread_names.iter().any(|name| name.as_bytes().iter().take(15).eq(comm))
+        self.kernel_names().any(|name| *name == *comm)
     }
 
     /// Those of the process's threads that are to be watched and are not in `known`, which gets
@@ -47,17 +86,19 @@ impl Watched {
 
     pub(super) fn open(&self, plan: &Plan, pid: u32) -> Result<Opened> {
         let tid = Some(procfs::living_thread(pid));
-        match [true, false]
-            .into_iter()
-            .find(|&with_kernel| opening::probe(Event::CPU_CLOCK, tid, with_kernel).is_ok())
-        {
+        let opens =
+            |&with_kernel: &bool| opening::probe(Event::CPU_CLOCK, tid, with_kernel).is_ok();
+        match [true, false].into_iter().filter(|_| !self.must_go_cpu_wide).find(opens) {
             Some(with_kernel) => open_per_thread(plan, pid, with_kernel),
-            None if self.may_go_cpu_wide => {
+            None if self.may_go_cpu_wide || self.must_go_cpu_wide => {
                 let mut opened = opening::open(&Plan {
                     frequency_hz: CPU_WIDE_HZ,
                     off_cpu: false,
                     ..plan.clone()
                 })?;
+                if opened.setup.per_thread {
+                    return Err(refusal::of_permission(None));
+                }
                 opened.setup.add_off_cpu();
                 opened.setup.off_cpu_is_polled = true;
                 Ok(opened)
@@ -89,6 +130,7 @@ fn open_per_thread(plan: &Plan, pid: u32, with_kernel: bool) -> Result<Opened> {
         setup,
         samples: Channel::open(feeds, Reach::Listed, RING_BYTES).map_err(thread_refusal)?,
         changes,
+        is_halved: false,
     })
 }
 

@@ -1,14 +1,14 @@
 //! Widens the tracer to every thread while a watched one is stalled, within a budget.
 
 use super::feeds::Channels;
-use crate::model::{Nanos, Span, MILLISECOND, SECOND};
+use crate::model::{Allowance, Nanos, Span, MILLISECOND, SECOND};
 use crate::perf::tracepoints::Tracepoints;
 use crate::sys::{clock, thread};
 use std::collections::VecDeque;
 
 /// With what a minute earns, this keeps any minute under 2% of a core.
 const BURST: Nanos = 400 * MILLISECOND;
-const EARNED_SHARE: Nanos = 100;
+const EARNED_PER_THOUSAND: u64 = 10;
 /// An alert that would be cut off at once is not worth starting.
 const MIN_ALLOWANCE: Nanos = 20 * MILLISECOND;
 /// The events stay open, and disabled, for the next stall: closing them holds up any new opening.
@@ -16,21 +16,12 @@ const LINGER: Nanos = 10 * SECOND;
 const MAX_PAST: usize = 1024;
 
 /// CPU time that alerts may spend. A debt is paid off before the next.
-struct Allowance {
-    left: i64,
-    at: Nanos,
+fn allowance(now: Nanos) -> Allowance {
+    Allowance::new(BURST, EARNED_PER_THOUSAND, now)
 }
 
-impl Allowance {
-    fn spend(&mut self, now: Nanos, cost: Nanos) {
-        let earned = now.saturating_sub(std::mem::replace(&mut self.at, now)) / EARNED_SHARE;
-        self.left = self.left.saturating_add_unsigned(earned).min(BURST as i64);
-        self.left = self.left.saturating_sub_unsigned(cost);
-    }
-
-    fn allows(&self, is_on: bool) -> bool {
-        self.left > if is_on { 0 } else { MIN_ALLOWANCE as i64 }
-    }
+fn is_affordable(allowance: &Allowance, is_on: bool) -> bool {
+    allowance.has_more_than(if is_on { 0 } else { MIN_ALLOWANCE })
 }
 
 pub struct Alerts {
@@ -47,7 +38,7 @@ impl Alerts {
         Self {
             channels: None,
             is_on: false,
-            allowance: Allowance { left: BURST as i64, at: clock::monotonic() },
+            allowance: allowance(clock::monotonic()),
             past: VecDeque::new(),
             next_try: 0,
         }
@@ -63,7 +54,7 @@ impl Alerts {
 
     /// All records up to `now` must have been read.
     pub fn set_wanted(&mut self, is_wanted: bool, now: Nanos, points: &Tracepoints) {
-        let is_due = is_wanted && self.allowance.allows(self.is_on);
+        let is_due = is_wanted && is_affordable(&self.allowance, self.is_on);
         if is_due && !self.is_on && now >= self.next_try {
             self.start(now, points);
         } else if self.is_on && !is_due {
@@ -118,12 +109,12 @@ impl Alerts {
 #[test]
 fn endless_costly_stalls_get_under_two_percent_of_any_minute() {
     const ROUND: Nanos = 32 * MILLISECOND;
-    let mut allowance = Allowance { left: BURST as i64, at: 0 };
+    let mut allowance = allowance(0);
     let mut is_on = false;
     let round = |number| {
         let cost = if is_on { ROUND / 2 } else { 0 };
         allowance.spend(number * ROUND, cost);
-        is_on = allowance.allows(is_on);
+        is_on = is_affordable(&allowance, is_on);
         cost
     };
     let costs: Vec<_> = (0..6000).map(round).collect();

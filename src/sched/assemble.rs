@@ -1,10 +1,12 @@
 //! Makes a capture's samples, and its list of sleeps, from the threads' logs.
 
 use super::feeds::ALERT_PERIOD;
+use super::grain::Grain;
 use super::habits::SiteId;
 use super::log::{Logs, Occasion, ThreadLog};
 use super::records::Records;
 use super::states::{stretches, Phase, Stretch};
+use super::watcher::Watcher;
 use crate::model::{
     Cut, IntMap, IntSet, Keeper, Kept, Nanos, Sample, Sleep, SleepState, Span, Stack, Tick, Waker,
     WakerKind, MILLISECOND, SECOND,
@@ -33,6 +35,8 @@ pub struct Trace {
     /// The times in which every thread that ran was sampled.
     pub alerts: Vec<Span>,
     pub tally: Tally,
+    /// What the samples lack, each with the pid that it is about.
+    pub notes: Vec<(u32, String)>,
 }
 
 pub struct Assembly<'a> {
@@ -67,7 +71,15 @@ impl<'a> Assembly<'a> {
         for (&tid, watcher) in watchers {
             self.trace.threads.insert(tid, watcher.pid);
             let seen = Span { to: watcher.watched.to.min(self.span.to), ..watcher.watched };
-            self.add_thread(watcher.pid, tid, watched, &watched.whole_parts(seen));
+            let untraced = watcher.coarse_times.iter().filter(|it| it.grain == Grain::Timer);
+            let untraced = untraced.map(|it| it.span);
+            let windows =
+                watched.whole_parts(seen).into_iter().flat_map(|it| it.without(untraced.clone()));
+            self.add_thread(watcher.pid, tid, watched, &Vec::from_iter(windows));
+            if let Some(log) = watched.threads.get(&tid) {
+                untraced.for_each(|span| self.add_ticks(log, span));
+            }
+            self.note_coarse_times(tid, watcher);
         }
         let mut done: IntSet<u32> = watchers.keys().copied().collect();
         let alerts = self.trace.alerts.clone();
@@ -78,16 +90,39 @@ impl<'a> Assembly<'a> {
         }
         // Any of the rest may have held a CPU that one of those waited for.
         for (_, log) in others.threads.iter().filter(|(tid, _)| !done.contains(tid)) {
-            for tick in alerts.iter().flat_map(|&alert| log.ticks_in(alert)) {
-                let span = Span::ending_at(tick.tick.time, ALERT_PERIOD);
-                self.push(tick, HistoryEvent::Running, span, tick.tick.cpu);
-            }
+            alerts.iter().for_each(|&alert| self.add_ticks(log, alert));
         }
         self.trace.sleeps.sort_by_key(|sleep| Reverse(sleep.span.length()));
         self.trace.sleeps.truncate(MAX_SLEEPS);
         self.trace.sleeps.sort_by_key(|sleep| sleep.span.to);
         self.add_wakeups();
         self.trace
+    }
+
+    /// For a time in which only a timer saw the thread, or two timers did.
+    fn add_ticks(&mut self, log: &ThreadLog, span: Span) {
+        let mut last = 0;
+        for shot in log.ticks_in(span) {
+            let Tick { time, cpu, .. } = shot.tick;
+            let period = ALERT_PERIOD.min(time - std::mem::replace(&mut last, time));
+            self.push(shot, HistoryEvent::Running, Span::ending_at(time, period), cpu);
+        }
+    }
+
+    fn note_coarse_times(&mut self, tid: u32, watcher: &Watcher) {
+        let whole = self.span.within(watcher.watched);
+        for (grain, lack) in [
+            (Grain::SleepStacks, "its waits for a disk or a CPU have no call stacks of their own"),
+            (Grain::States, "its waits have no call stacks of their own"),
+            (Grain::Timer, "it was only sampled while it ran"),
+        ] {
+            let times = watcher.coarse_times.iter().filter(|it| it.grain == grain);
+            let millis = times.map(|it| it.span.overlap(whole)).sum::<Nanos>() / MILLISECOND;
+            let note = format!(
+                "Thread {tid} switched too often to be followed in full without slowing it: for {millis} ms {lack}."
+            );
+            self.trace.notes.extend((millis > 0).then_some((watcher.pid, note)));
+        }
     }
 
     fn most_awaited(&self, done: &IntSet<u32>) -> Option<Waker> {

@@ -1,15 +1,19 @@
 //! The events that the tracer opens, and their filters. All are CPU-wide, which stock policy allows.
 
+use super::grain::Grain;
 use super::log::Occasion;
 use crate::model::{CallGraph, Nanos, Result, KB, MB, SECOND};
 use crate::perf::tracepoints::{Tracepoints, IN_HARD_INTERRUPT, IN_SOFT_INTERRUPT};
 use crate::perf::{refusal, Channel, Feed, OpenFault, Reach};
 use crate::pmu::Event;
 use crate::sampler::{opening, Plan};
-use crate::sys::clock;
 use crate::sys::perf::{field, Attr};
+use crate::sys::{clock, cpu};
+use std::collections::BTreeMap;
 
 pub const CALM_CALL_GRAPH: CallGraph = CallGraph::Dwarf { stack_bytes: CallGraph::MAX_STACK_BYTES };
+/// Until a watched thread turns out to need more.
+pub const SHALLOW_STACK_BYTES: u32 = 16 << 10;
 pub const ALERT_CALL_GRAPH: CallGraph = CallGraph::Dwarf { stack_bytes: 32 << 10 };
 /// Shares no factor with the kernel's tick or a display's rate.
 const ALERT_HZ: u64 = 251;
@@ -20,44 +24,89 @@ pub const STATE_RECORD_BYTES: u64 = 256;
 pub const SWITCH_FEED: u8 = 0;
 
 const CALM_STATE_RING_BYTES: u64 = 256 * KB;
-const ALERT_STATE_RING_BYTES: u64 = MB;
-const STACK_RING_BYTES: u64 = 2 * MB;
+/// `prev_state` in an interruptible sleep.
+const ASLEEP: u64 = 1;
+
+/// What the calm events are for.
+#[derive(Clone, PartialEq)]
+pub struct CalmPlan {
+    pub threads: BTreeMap<u32, Grain>,
+    pub stack_bytes: u32,
+}
+
+impl CalmPlan {
+    fn stack_ring_bytes(&self) -> u64 {
+        match self.stack_bytes <= SHALLOW_STACK_BYTES {
+            true => cpu::share_of(4 * MB, 512 * KB..=MB),
+            false => deep_ring_bytes(),
+        }
+    }
+
+    /// For each CPU.
+    pub fn ring_bytes(&self) -> u64 {
+        self.stack_ring_bytes() + CALM_STATE_RING_BYTES
+    }
+
+    /// A filter that passes the threads of these grains. None if there are none.
+    fn among(&self, field: &str, grains: impl std::ops::RangeBounds<Grain>) -> Option<String> {
+        let threads = self.threads.iter().filter(|(_, grain)| grains.contains(grain));
+        let tests: Vec<_> = threads.map(|(tid, _)| format!("{field} == {tid}")).collect();
+        (!tests.is_empty()).then(|| format!("({})", tests.join(" || ")))
+    }
+}
+
+fn deep_ring_bytes() -> u64 {
+    cpu::share_of(8 * MB, MB..=2 * MB)
+}
 
 /// The small records have ring buffers of their own, so that a flood of stacks loses no state.
 pub struct Channels {
     pub states: Channel,
     pub stacks: Channel,
     /// What each feed of `stacks` is for.
-    pub occasions: [Occasion; 3],
+    pub occasions: Vec<Occasion>,
     /// Earlier records are another's, or nobody's.
     pub since: Nanos,
 }
 
 impl Channels {
     /// For these threads alone. Any change of state makes `states` readable.
-    pub fn calm(points: &Tracepoints, tids: &[u32]) -> Result<Self> {
-        let among = |field: &str| {
-            let tests: Vec<_> = tids.iter().map(|tid| format!("{field} == {tid}")).collect();
-            format!("({})", tests.join(" || "))
+    pub fn calm(points: &Tracepoints, plan: &CalmPlan) -> Result<Self> {
+        let traced = |field| plan.among(field, ..Grain::Timer);
+        let in_full = |field| plan.among(field, ..=Grain::Full);
+        let switches = traced("prev_pid").zip(traced("next_pid"));
+        let switches = switches.map(|(from, to)| format!("{from} || {to}"));
+        // A tracepoint costs every switch something, even with a filter that passes none.
+        let states = match switches {
+            Some(switches) => state_feeds(points, Some(switches), traced("pid")),
+            None => Vec::new(),
         };
-        let switches = format!("{} || {}", among("prev_pid"), among("next_pid"));
-        let states = state_feeds(points, Some(switches), Some(among("pid")));
 
-        let attr = attr_for(CALM_CALL_GRAPH);
-        let by_a_thread = format!("{} && !(common_flags & {IN_HARD_INTERRUPT})", among("pid"));
+        let attr = attr_for(CallGraph::Dwarf { stack_bytes: plan.stack_bytes });
+        let sleepers = plan.among("prev_pid", Grain::SleepStacks..Grain::States);
+        let sleeps = sleepers.map(|threads| format!("({threads} && prev_state & {ASLEEP})"));
+        let leavings =
+            in_full("prev_pid").into_iter().chain(sleeps).reduce(|a, b| format!("{a} || {b}"));
+        let by_a_thread =
+            in_full("pid").map(|woken| format!("{woken} && !(common_flags & {IN_HARD_INTERRUPT})"));
         // The scheduler's own tick, which unlike a timer of ours wakes no idle CPU.
-        let ticks = format!("common_flags & {IN_HARD_INTERRUPT} && {}", among("common_pid"));
-        let ticks = format!("{ticks} && {}", among("pid"));
-        let stacks = vec![
-            points.switch.feed(attr, Some(among("prev_pid"))),
-            points.waking.feed(attr, Some(by_a_thread)),
-            points.runtime.feed(attr, Some(ticks)),
+        let ticks = traced("common_pid").zip(traced("pid")).map(|(current, counted)| {
+            format!("common_flags & {IN_HARD_INTERRUPT} && {current} && {counted}")
+        });
+        let has_untraced = plan.threads.values().any(|&grain| grain == Grain::Timer);
+        let stacks = [
+            leavings.map(|it| (points.switch.feed(attr, Some(it)), Occasion::Leaving)),
+            by_a_thread.map(|it| (points.waking.feed(attr, Some(it)), Occasion::Waking)),
+            ticks.map(|it| (points.runtime.feed(attr, Some(it)), Occasion::SchedulerTick)),
+            has_untraced.then(|| (attr.into(), Occasion::Timer)),
         ];
+        let (stacks, occasions) = stacks.into_iter().flatten().unzip();
         Ok(Self {
             states: Channel::open_waking_at(1, states, Reach::PerCpu, CALM_STATE_RING_BYTES)
                 .map_err(refused)?,
-            stacks: Channel::open(stacks, Reach::PerCpu, STACK_RING_BYTES).map_err(refused)?,
-            occasions: [Occasion::Leaving, Occasion::Waking, Occasion::SchedulerTick],
+            stacks: Channel::open(stacks, Reach::PerCpu, plan.stack_ring_bytes())
+                .map_err(refused)?,
+            occasions,
             since: 0,
         })
     }
@@ -74,10 +123,10 @@ impl Channels {
         let mut stacks = vec![attr.into(), points.waking.feed(attr, Some(in_softirq))];
         stacks.extend(points.syscall_exit.map(|exit| exit.feed(attr, Some(slow_calls()))));
         Ok(Self {
-            states: Channel::open(states, Reach::PerCpu, ALERT_STATE_RING_BYTES)
+            states: Channel::open(states, Reach::PerCpu, cpu::share_of(2 * MB, 512 * KB..=MB))
                 .map_err(refused)?,
-            stacks: Channel::open(stacks, Reach::PerCpu, STACK_RING_BYTES).map_err(refused)?,
-            occasions: [Occasion::Timer, Occasion::Waking, Occasion::Returning],
+            stacks: Channel::open(stacks, Reach::PerCpu, deep_ring_bytes()).map_err(refused)?,
+            occasions: vec![Occasion::Timer, Occasion::Waking, Occasion::Returning],
             since: 0,
         })
     }
@@ -99,7 +148,7 @@ impl Channels {
 }
 
 fn refused(fault: OpenFault) -> crate::model::Error {
-    refusal::of_cpu_channel(fault, STACK_RING_BYTES)
+    refusal::of_cpu_channel(fault, deep_ring_bytes())
 }
 
 fn attr_for(call_graph: CallGraph) -> Attr {

@@ -137,6 +137,11 @@ impl Habits {
         (left > self.known_since).then_some(left)
     }
 
+    /// Whether it is in a sleep that may be any.
+    pub fn is_in_unknown_sleep(&self) -> bool {
+        self.nap.is_some_and(|nap| nap.state == SleepState::Interruptible && nap.site.is_none())
+    }
+
     pub fn asleep_since(&self) -> Option<Nanos> {
         self.nap.map(|nap| nap.since)
     }

@@ -106,6 +106,8 @@ pub struct Logs {
     keeps_states: bool,
     /// All before it has been forgotten.
     pub horizon: Nanos,
+    /// The horizon, as far as the memory limit has moved it.
+    pub crowded_out_until: Nanos,
     /// Times in which marks may have been missed.
     gaps: VecDeque<Span>,
 }
@@ -161,6 +163,7 @@ impl Logs {
         self.entry_bytes += 2 * bytes;
         while self.memory_bytes() > MAX_BYTES && self.horizon < now {
             self.forget_before(self.horizon + (now - self.horizon).div_ceil(8));
+            self.crowded_out_until = self.horizon;
         }
     }
 

@@ -7,8 +7,10 @@
 mod alert;
 mod assemble;
 mod feeds;
+mod grain;
 mod habits;
 mod log;
+mod reading;
 mod records;
 mod states;
 mod tracer;
@@ -16,6 +18,7 @@ mod unwinding;
 mod watcher;
 
 pub use assemble::Trace;
+pub use grain::{STACK_PRICE, TOLL_BURST, TOLL_PER_THOUSAND};
 pub use habits::SiteId;
 pub use tracer::{Tracer, TracerSetting};
 pub use watcher::{Finding, Stall};

@@ -1,12 +1,14 @@
 //! What the tracer has heard: the watched threads' logs, and those of all others during alerts.
 
 use super::feeds::SWITCH_FEED;
+use super::grain::Grain;
 use super::habits::SiteId;
 use super::log::{Logs, Occasion, SchedMark, Transition};
 use super::watcher::Watcher;
-use crate::model::{IntMap, Nanos, Sample, Span, Tick, Waker, WakerKind, MILLISECOND};
+use crate::model::{IntMap, Nanos, Sample, SleepState, Span, Tick, Waker, WakerKind, MILLISECOND};
 use crate::perf::tracepoints::{Leaving, Tracepoints};
 use crate::perf::RawSample;
+use crate::sys::procfs::tasks;
 
 /// The waker of a shorter sleep is not worth unwinding.
 const MIN_FOLLOWED_SLEEP: Nanos = 2 * MILLISECOND;
@@ -34,7 +36,10 @@ impl Records {
         let mut mark = |tid, transition| {
             let mark = SchedMark { time: raw.tick.time, cpu: raw.tick.cpu, transition };
             match (self.is_watched(tid), is_calm) {
-                (true, true) => self.watched.mark(tid, mark),
+                (true, true) => {
+                    self.count_switch(tid, transition);
+                    self.watched.mark(tid, mark)
+                }
                 (false, false) if tid != 0 => self.others.mark(tid, mark),
                 _ => {}
             }
@@ -58,10 +63,37 @@ impl Records {
         }
     }
 
+    fn count_switch(&mut self, tid: u32, transition: Transition) {
+        let Some(Watcher { switches, .. }) = self.watchers.get_mut(&tid) else { return };
+        match transition {
+            Transition::Off(Leaving::Asleep(SleepState::Interruptible)) => switches.sleeps += 1,
+            Transition::Off(_) => switches.others += 1,
+            Transition::On | Transition::Woken(_) => {}
+        }
+    }
+
+    pub fn is_only_sampled(&self, tid: u32) -> bool {
+        self.watchers.get(&tid).is_some_and(|it| it.is_on() && it.grain == Grain::Timer)
+    }
+
+    /// From now on.
+    pub fn set_grain(&mut self, tid: u32, grain: Grain, now: Nanos) {
+        let Some(watcher) = self.watchers.get_mut(&tid).filter(|it| it.grain != grain) else {
+            return;
+        };
+        // It may have stopped switching because it is blocked, and then no event will tell.
+        let state = (watcher.grain == Grain::Timer).then(|| tasks::sleep_state(watcher.pid, tid));
+        watcher.set_grain(grain, now);
+        if let Some(state) = state.flatten() {
+            let transition = Transition::Off(Leaving::Asleep(state));
+            self.watched.mark(tid, SchedMark { time: now, cpu: 0, transition });
+        }
+    }
+
     pub fn mend_by_tick(&mut self, tick: Tick, is_calm: bool, since: Nanos) {
         match (self.is_watched(tick.tid), is_calm) {
             // Its marks are whole across a change of events.
-            (true, true) => self.watched.mend_by_tick(tick, 0),
+            (true, true) if !self.is_only_sampled(tick.tid) => self.watched.mend_by_tick(tick, 0),
             (false, false) => self.others.mend_by_tick(tick, since),
             _ => {}
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 const TABLE_BYTES: u64 = 64 * MB;
 const QUEUE_BYTES: u64 = 8 * MB;
-const MIN_LIFE: Nanos = 60 * SECOND;
+const MIN_LIFE: Nanos = 10 * SECOND;
 /// So that files which nobody maps any more are let go.
 const MAX_LIFE: Nanos = 3600 * SECOND;
 
@@ -30,24 +30,20 @@ impl Unwinding {
         account: CpuAccount,
     ) -> Result<Self> {
         let loader =
-            Loader::start(sources.images(), sources.clone(), TABLE_BYTES, account.clone())?;
+            Loader::start(sources.passing_images(), sources.clone(), TABLE_BYTES, account.clone())?;
         let stacks = Stacks::new(call_graph, loader, QUEUE_BYTES);
         Ok(Self { stacks, account, call_graph, sources, began: clock::monotonic() })
     }
 
-    pub fn table_bytes(&self) -> u64 {
-        let mut tally = Tally::default();
-        self.stacks.count_in(&mut tally);
-        tally.table_bytes
-    }
-
-    pub fn renew_if_due(&mut self, now: Nanos) {
-        let life = if self.table_bytes() > TABLE_BYTES / 4 * 3 { MIN_LIFE } else { MAX_LIFE };
+    /// What the old one has counted goes to `tally`.
+    pub fn renew_if_due(&mut self, now: Nanos, tally: &mut Tally) {
+        let life = if self.stacks.is_crowded() { MIN_LIFE } else { MAX_LIFE };
         if now > self.began + life && !self.stacks.is_waiting() {
             // With no thread to be had, the old one goes on.
             if let Ok(new) =
                 Self::start(self.call_graph, self.sources.clone(), self.account.clone())
             {
+                self.stacks.count_in(tally);
                 *self = new;
             }
         }

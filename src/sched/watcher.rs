@@ -1,9 +1,12 @@
 //! Reads one watched thread's log as it grows, and says when the thread stalls.
 
+use super::grain::{Grain, Switches, Toll};
 use super::habits::{Habits, SiteId};
 use super::log::{Occasion, ThreadLog, Transition};
-use crate::model::{Kept, Nanos, Span, MILLISECOND, SECOND};
+use crate::model::{Kept, Nanos, SleepState, Span, MILLISECOND, SECOND};
 use crate::perf::tracepoints::Leaving;
+use crate::sys::procfs;
+use std::collections::VecDeque;
 
 /// Two frames at 60 Hz.
 pub const ALERT_AFTER: Nanos = 32 * MILLISECOND;
@@ -12,6 +15,7 @@ const MAX_ALERT: Nanos = 10 * SECOND;
 const MAX_BLIND_ALERT: Nanos = SECOND;
 /// A stall that lasts this long is reported without waiting for its end, which may never come.
 const HANG: Nanos = 5 * SECOND;
+const MAX_COARSE_TIMES: usize = 1024;
 
 pub struct Stall {
     pub pid: u32,
@@ -41,6 +45,20 @@ pub struct Watcher {
     /// The start of the last stall that was reported before its end.
     hang_from: Nanos,
     pub has_exited: bool,
+    pub grain: Grain,
+    /// When it was followed at less than the full grain, oldest first. The last may not have ended.
+    pub coarse_times: VecDeque<CoarseTime>,
+    /// Since they were last charged.
+    pub switches: Switches,
+    toll: Toll,
+    /// The scheduler's count, while no tracepoint counts.
+    turns: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct CoarseTime {
+    pub grain: Grain,
+    pub span: Span,
 }
 
 impl Watcher {
@@ -55,7 +73,37 @@ impl Watcher {
             longest_sleep: None,
             hang_from: 0,
             has_exited: false,
+            grain: Grain::Full,
+            coarse_times: VecDeque::new(),
+            switches: Switches::default(),
+            toll: Toll::new(now),
+            turns: None,
         }
+    }
+
+    /// Charges its switches, and returns the grain that it can afford.
+    pub fn affordable_grain(&mut self, now: Nanos) -> Grain {
+        if self.grain == Grain::Timer {
+            let turns = procfs::schedstat(self.pid, self.tid).ok().map(|it| it.turns);
+            let before = std::mem::replace(&mut self.turns, turns);
+            self.switches.sleeps =
+                turns.zip(before).map_or(0, |(now, then)| now.saturating_sub(then));
+        }
+        self.toll.charge(now, self.grain, std::mem::take(&mut self.switches))
+    }
+
+    pub fn set_grain(&mut self, grain: Grain, now: Nanos) {
+        if [self.grain, grain].contains(&Grain::Timer) {
+            self.turns = procfs::schedstat(self.pid, self.tid).ok().map(|it| it.turns);
+            self.lose_track(now);
+        }
+        self.grain = grain;
+        self.coarse_times.back_mut().into_iter().for_each(|it| it.span.to = it.span.to.min(now));
+        if self.coarse_times.len() == MAX_COARSE_TIMES {
+            self.watched.from = self.coarse_times.pop_front().map_or(0, |first| first.span.to);
+        }
+        let span = Span { from: now, to: Nanos::MAX };
+        self.coarse_times.extend((grain != Grain::Full).then_some(CoarseTime { grain, span }));
     }
 
     pub fn is_on(&self) -> bool {
@@ -80,6 +128,13 @@ impl Watcher {
                 Transition::Off(Leaving::Asleep(state)) => {
                     self.sleep = log.shot_at(mark.time, Occasion::Leaving).cloned();
                     let site = self.sleep.as_ref().map(|shot| SiteId::of(&shot.stack));
+                    // However short, it may be the usual one.
+                    if self.grain >= Grain::States
+                        && state == SleepState::Interruptible
+                        && site.is_none()
+                    {
+                        self.habits.lose_track(mark.time);
+                    }
                     let away = self.habits.fall_asleep(mark.time, state, site);
                     found.extend(
                         away.filter(|it| it.length() >= min_stall).map(|it| self.stall(it)),
@@ -129,10 +184,11 @@ impl Watcher {
 
     /// When it will need an alert, if it stays as it is.
     pub fn alert(&self) -> Option<Span> {
-        let (since, longest) = match self.habits.has_usual_sleep() {
-            true => (self.habits.away_since()?, MAX_ALERT),
-            false => (self.habits.asleep_since()?, MAX_BLIND_ALERT),
-        };
+        let (since, longest) =
+            match self.habits.has_usual_sleep() && !self.habits.is_in_unknown_sleep() {
+                true => (self.habits.away_since()?, MAX_ALERT),
+                false => (self.habits.asleep_since()?, MAX_BLIND_ALERT),
+            };
         Some(Span { from: since + ALERT_AFTER, to: since + longest })
     }
 }

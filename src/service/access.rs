@@ -3,6 +3,7 @@
 use crate::config::AccessConfig;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Build, ErrorKind, Gate, Result};
+use crate::platform::binder::CallerClass;
 use crate::platform::packages::{
     self, Package, PackageList, END_OF_SANDBOX_IDS, FIRST_APP_ID, FIRST_ISOLATED_ID,
     FIRST_SANDBOX_ID,
@@ -78,8 +79,35 @@ impl Access {
         Caller { uid: self.own_uid, restricted: false }
     }
 
-    fn is_system(&self, uid: u32) -> bool {
-        uid == ROOT || uid == self.own_uid || (self.config.build.is_some() && uid == SYSTEM)
+    fn system_uids(&self) -> impl Iterator<Item = u32> {
+        [ROOT, self.own_uid].into_iter().chain(self.config.build.map(|_| SYSTEM))
+    }
+
+    pub fn is_system(&self, uid: u32) -> bool {
+        self.system_uids().any(|system| system == uid)
+    }
+
+    /// The only uids that are not guests. None off a user build, where nobody is one.
+    pub fn hosts(&self) -> Option<Vec<u32>> {
+        self.is_user_build().then(|| self.system_uids().collect())
+    }
+
+    pub fn is_guest(&self, uid: u32) -> bool {
+        self.is_user_build() && !self.is_system(uid)
+    }
+
+    /// Whether shell may read what this uid has asked for.
+    pub fn is_open_to_shell(&self, uid: u32) -> bool {
+        !self.is_user_build() || uid == SHELL
+    }
+
+    /// Each class of caller has connections of its own.
+    pub fn class_of(&self, uid: u32) -> CallerClass {
+        match self.admit_for_itself(uid) {
+            _ if self.is_system(uid) => CallerClass::System,
+            Ok(()) => CallerClass::Admitted,
+            Err(_) => CallerClass::Refused,
+        }
     }
 
     /// Whether it needs no entry in the config.
@@ -90,7 +118,7 @@ impl Access {
     pub fn admit(&self, uid: u32) -> Result<Caller> {
         let on_android = self.config.build.is_some();
         if self.is_platform(uid) || self.config.allow_uids.contains(&uid) {
-            return Ok(Caller { uid, restricted: self.is_user_build() && !self.is_system(uid) });
+            return Ok(Caller { uid, restricted: self.is_guest(uid) });
         }
         let allowed =
             if on_android { "root, system or shell" } else { "root or the daemon's own user" };
@@ -118,10 +146,9 @@ impl Access {
     }
 
     pub fn requester(&self, caller: Caller) -> Requester {
-        let open_to_shell = !self.is_user_build() || caller.uid == SHELL;
         Requester {
             uid: caller.uid,
-            open_to_shell,
+            open_to_shell: self.is_open_to_shell(caller.uid),
             hide_kernel: self.is_user_build(),
             restricted: caller.restricted,
         }

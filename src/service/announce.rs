@@ -1,11 +1,15 @@
 //! Tells a session's caller, and DropBox, of a capture that has ended.
 
+use super::access::Access;
 use super::parcels;
 use crate::autocapture::OnCaptured;
 use crate::platform::binder::{IProfilerCallback, Strong};
 use crate::platform::dropbox;
 use crate::session::{Ending, Requester};
+use crate::store::{OnRecovered, Stored};
+use crate::sys::errands::Errands;
 use std::fs::File;
+use std::sync::Arc;
 
 /// For automatic captures, which have no callback.
 pub fn on_captured(to_dropbox: bool) -> OnCaptured {
@@ -17,6 +21,28 @@ pub fn on_captured(to_dropbox: bool) -> OnCaptured {
             to_dropbox.then(|| crate::sys::thread::spawn("dropbox", hand_over))
         {
             log::warn!("a capture was not given to DropBox: {error}");
+        }
+    })
+}
+
+/// Recovery runs early in the boot, before there is a DropBox.
+pub fn on_recovered(access: Arc<Access>) -> OnRecovered {
+    let errands = Errands::default();
+    Box::new(move |stored: &Stored| {
+        let Stored { id, path, .. } = stored.clone();
+        let hand_over = move || {
+            dropbox::wait_for_service();
+            let file = File::open(path).map_err(|error| error.to_string());
+            let handed = file.and_then(dropbox::hand_over);
+            handed.unwrap_or_else(|cause| {
+                log::warn!("capture {id} was not given to DropBox: {cause}")
+            });
+            Ok(())
+        };
+        if access.is_open_to_shell(stored.manifest.caller_uid()) {
+            if let Err(error) = errands.start(hand_over) {
+                log::warn!("capture {id} was not given to DropBox: {error}");
+            }
         }
     })
 }

@@ -51,6 +51,7 @@ pub fn request(
             asked => limits.frequency_hz.grant(asked.into(), "Hz", "frequency_hz")?,
         },
         call_graph: call_graph(config)?,
+        may_fit_copy: config.stackBytes == 0,
         memory_bytes: limits.memory_mb.grant(config.maxMemoryMb.into(), "MB", "memory_mb")? * MB,
         gate,
     };

@@ -119,14 +119,18 @@ fn serve(arguments: DaemonArguments) -> Result<(), Box<dyn std::error::Error>> {
         log::warn!("cannot write {ANDROID_STARTED}, which the boot waits for: {error}");
     }
     let socket = arguments.socket.or_else(|| (!binder::has_kernel_binder()).then(default_socket));
+    let access = service.shared.access.clone();
+    let class_of = move |uid| access.class_of(uid);
     match &socket {
-        Some(path) => binder::publish_on_socket(service.clone(), path).map_err(|error| {
-            format!(
-                "cannot listen on {}: {error}; stop the daemon that is there, or give another \
+        Some(path) => {
+            binder::publish_on_socket(service.clone(), path, class_of).map_err(|error| {
+                format!(
+                    "cannot listen on {}: {error}; stop the daemon that is there, or give another \
                  --socket",
-                printable_path(path)
-            )
-        })?,
+                    printable_path(path)
+                )
+            })?
+        }
         None => binder::publish(service.clone())?,
     }
     if let Err(error) = stopping::listen(service.clone(), &data_dir) {

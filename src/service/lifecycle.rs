@@ -4,14 +4,15 @@ use super::access::Access;
 use super::announce;
 use super::doctor::Doctor;
 use super::methods::{Anomalies, Markers};
+use super::overrides::Overrides;
 use crate::config::Config;
 use crate::model::{ErrorKind, Nanos, Result, SECOND};
 use crate::perf::tracepoints::TracepointSource;
 use crate::platform::advice::Advice;
 use crate::pmu::{Counters, Lenders};
 use crate::process::{Follower, MapSources};
-use crate::session::Sessions;
-use crate::store::Store;
+use crate::session::{Admission, Sessions};
+use crate::store::{Store, StoreHooks};
 use crate::sys::{clock, procfs};
 use crate::timeline::Timeline;
 use crate::triggers;
@@ -30,7 +31,9 @@ pub struct Service {
 }
 
 pub(super) struct Shared {
+    /// As it was at the start.
     pub config: Config,
+    pub overrides: Overrides,
     pub access: Arc<Access>,
     pub anomalies: Anomalies,
     pub markers: Markers,
@@ -55,7 +58,12 @@ impl Service {
     pub fn new(config: Config, places: Places, warnings: Vec<String>) -> Result<Self> {
         let Places { data_dir, device_sysfs, logd, trace_events } = places;
         Advice { build: config.access.build, tier: procfs::own_tier() }.install();
-        let store = Store::new(data_dir, config.store.clone());
+        let access = Arc::new(Access::new(config.access.clone()));
+        let hooks = StoreHooks {
+            system_uids: access.hosts(),
+            on_recovered: config.store.dropbox.then(|| announce::on_recovered(access.clone())),
+        };
+        let store = Store::new(data_dir, config.store.clone(), hooks);
         let open_lenders = |sysfs| Lenders::open(data_dir, sysfs, true);
         let lenders = match store.open().and_then(|()| device_sysfs.map(open_lenders).transpose()) {
             // Exiting would only make init start the daemon again, with nobody to ask why.
@@ -65,6 +73,7 @@ impl Service {
             }
             opened => opened?,
         };
+        let (overrides, config) = Overrides::load(config, store.clone());
         let counters = Counters::new(lenders.flatten(), config.max_loan_seconds * SECOND)?;
         let checkpoint = config.checkpoint_dir.as_deref().unwrap_or(data_dir).join("processes");
         let keep =
@@ -73,36 +82,38 @@ impl Service {
         let sysfs = device_sysfs.unwrap_or(Path::new("/sys"));
         let timeline = Timeline::new(config.timeline, sysfs, Arc::default());
         let sessions = Sessions::new(
-            config.limits.sessions,
+            Admission::new(config.limits.sessions, config.budget),
             store,
             Arc::new(MapSources::new(follower)),
             counters,
             timeline.clone(),
             Arc::new(TracepointSource::new(trace_events)),
         );
-        let access = Arc::new(Access::new(config.access.clone()));
         let on_captured = announce::on_captured(config.store.dropbox);
-        let anomalies = Anomalies::start(
-            &config,
-            data_dir,
-            logd.clone(),
-            access.clone(),
-            sessions.clone(),
-            on_captured,
-        )?;
+        let anomalies =
+            Anomalies::start(&config, logd.clone(), access.clone(), sessions.clone(), on_captured)?;
         let markers = Markers::new(access.clone(), timeline);
         let started = clock::boottime();
         let doctor = Doctor::new(triggers::logd_socket(&config.triggers, logd));
-        let shared =
-            Shared { config, access, anomalies, markers, sessions, doctor, started, warnings };
+        let shared = Shared {
+            config,
+            overrides,
+            access,
+            anomalies,
+            markers,
+            sessions,
+            doctor,
+            started,
+            warnings,
+        };
         Ok(Self { shared: Arc::new(shared), embedded: false })
     }
 
     #[cfg(feature = "host")]
     pub fn embedded(config: Config, data_dir: &Path) -> Result<Self> {
         // Of a daemon's config, only these mean anything to one recording.
-        let Config { limits, store, timeline, .. } = config;
-        let config = Config { limits, store, timeline, ..Config::default() };
+        let Config { limits, budget, store, timeline, .. } = config;
+        let config = Config { limits, budget, store, timeline, ..Config::default() };
         let places = Places { data_dir, device_sysfs: None, logd: None, trace_events: None };
         Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
     }
@@ -116,7 +127,8 @@ impl Service {
         sessions.close();
         anomalies.incidents.shut_down(Duration::ZERO);
         if let Some(follower) = &sessions.sources.follower {
-            follower.save();
+            // It logs a failure.
+            let _ = follower.save(time_left());
         }
         anomalies.incidents.shut_down(time_left());
         sessions.shut_down(time_left());

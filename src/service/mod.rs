@@ -8,6 +8,7 @@ pub mod daemon;
 mod doctor;
 mod lifecycle;
 mod methods;
+mod overrides;
 mod parcels;
 mod stopping;
 

@@ -59,11 +59,15 @@ fn described(manifest: &Manifest) -> CaptureInfo {
 /// Without the notes, so that a full store's list fits in one transaction.
 pub fn capture(stored: &Stored) -> CaptureInfo {
     let path = stored.path.to_string_lossy().into();
+    let described = described(&stored.manifest);
+    let changed = stored.damaged_since.map(|time| signed(time / MILLISECOND));
     CaptureInfo {
         id: stored.id,
         path,
         sizeBytes: signed(stored.bytes),
-        ..described(&stored.manifest)
+        isDamaged: changed.is_some(),
+        startUnixMillis: changed.unwrap_or(described.startUnixMillis),
+        ..described
     }
 }
 

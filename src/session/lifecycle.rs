@@ -1,6 +1,7 @@
 //! The one loop that runs every kind of work until it has a reason to stop.
 
-use super::overhead::CpuBudget;
+use super::overhead::{CpuBudget, SESSION_WINDOW};
+use super::Place;
 use crate::model::{Nanos, Result, StopReason};
 use crate::process::Target;
 use crate::sys::clock;
@@ -30,6 +31,8 @@ pub struct Bounds<'a> {
     pub max_cpu_percent: u64,
     /// None for the whole system.
     pub target: Option<&'a Target>,
+    /// None for work that looks after several places itself.
+    pub place: Option<&'a Place>,
 }
 
 /// Stops work from another thread. The first reason counts.
@@ -61,7 +64,7 @@ impl AsFd for StopSwitch {
 
 pub fn run(work: &mut impl Work, bounds: &Bounds, switch: &StopSwitch) -> StopReason {
     let deadline = bounds.began.saturating_add(bounds.duration);
-    let mut budget = CpuBudget::new(bounds.max_cpu_percent, bounds.began);
+    let mut budget = CpuBudget::new(bounds.max_cpu_percent, SESSION_WINDOW, bounds.began, 0);
     let exit = bounds.target.map(|target| target.handle.as_fd());
     let signs: Vec<_> = exit.into_iter().chain([switch.as_fd()]).collect();
     let mut now = clock::monotonic();
@@ -73,6 +76,9 @@ pub fn run(work: &mut impl Work, bounds: &Bounds, switch: &StopSwitch) -> StopRe
         now = clock::monotonic();
         if !budget.allows(now, work.cpu_time()) {
             return StopReason::OverheadLimit;
+        }
+        if bounds.place.is_some_and(|place| place.is_shed(now)) {
+            return StopReason::Shed;
         }
         if work.wait(&signs, deadline.min(due).saturating_sub(now)) {
             return switch.reason().unwrap_or(StopReason::TargetExited);

@@ -6,6 +6,7 @@ use crate::model::proto::manifest as proto;
 use crate::model::{Cut, GapCause, Kept, StopReason, KB, MILLISECOND, SECOND};
 use crate::perf::{Gap, Tally};
 use crate::platform::advice::Advice;
+use crate::pmu::Event;
 use crate::process::Target;
 use crate::sampler::Setup;
 use crate::sys::clock;
@@ -111,25 +112,40 @@ impl SessionOutcome<'_> {
             target.set_name(String::from_utf8_lossy(name).into());
         }
         manifest.counts = Some(proto::Counts {
-            lost_samples: Some(tally.lost_samples),
+            lost_samples: Some(tally.lost_samples + tally.forgotten_samples),
             lost_records: Some(tally.lost_records),
             skipped_records: Some(tally.skipped_records),
             withheld_samples: Some(tally.withheld_samples),
             throttles: Some(tally.throttles),
             gaps: Some(tally.gap_count),
             joined_stacks: Some(tally.joined_stacks),
+            lost_by_event: self.lost_by_event(),
             ..counts.to_proto()
         })
         .into();
         manifest.clock_changes =
             ClockLog::current().moves_after(manifest.start.monotonic_ns()).map(clocks).collect();
         manifest.gaps = tally.gaps.iter().map(gap).collect();
-        manifest.notes.extend(self.notes());
+        // Only a session has a rate that someone chose.
+        let is_session = manifest.settings.has_max_duration_ns();
+        manifest.notes.extend(self.notes(is_session));
         manifest.empty_reason =
             (counts.samples == 0).then(|| self.empty_reason(manifest.settings.frequency_hz()));
     }
 
-    fn notes(&self) -> Vec<String> {
+    /// Empty unless the kernel has told whose some loss was.
+    fn lost_by_event(&self) -> Vec<proto::EventLoss> {
+        let losses = self.setup.events.iter().zip(&self.tally.lost_by_event);
+        let losses = losses.filter(|(_, &samples)| samples > 0);
+        let loss = |((event, _), &samples): (&(Event, _), &u64)| proto::EventLoss {
+            event: Some(event.name.to_string()),
+            samples: Some(samples),
+            ..Default::default()
+        };
+        losses.map(loss).collect()
+    }
+
+    fn notes(&self, is_session: bool) -> Vec<String> {
         let Self { setup, tally, counts, .. } = self;
         let cut = |cause| counts.cuts.get(&cause).copied().unwrap_or(0);
         let offline =
@@ -146,17 +162,24 @@ impl SessionOutcome<'_> {
              memory is closed to the daemon. {}.",
             advice.or_more_rights("Have it call lendMemory")
         );
+        let lost = match is_session {
+            true => "samples were lost. Lower the rate or copy less stack.",
+            false => "records came faster than the daemon got to read them, so some of the time, or its call stacks, may be missing.",
+        };
+        let remedy = if is_session { " Lower the rate." } else { "" };
+        let throttled = format!("times, the kernel paused sampling to limit its cost.{remedy}");
         let counted = [
-            (tally.lost_samples, "samples were lost. Lower the rate or copy less stack."),
+            (tally.lost_samples, lost),
+            (
+                tally.forgotten_samples,
+                "samples were left out, of processes that came and went too fast to be remembered.",
+            ),
             (
                 tally.lost_records,
                 "fork and mmap records were lost, so some children or names may be missing.",
             ),
             (offline, "times, a CPU came online or woke and went unsampled for a moment."),
-            (
-                tally.throttles,
-                "times, the kernel paused sampling to limit its cost. Lower the rate.",
-            ),
+            (tally.throttles, &throttled),
             (
                 tally.withheld_samples,
                 "samples were left out, of processes that the caller may not profile.",
@@ -185,6 +208,12 @@ impl SessionOutcome<'_> {
                     100.0 * share
                 ));
             }
+        }
+        if self.reason == StopReason::Shed {
+            notes.push(
+                "The daemon as a whole was past its budget, and ended this session. `status` says which part; raise it in the config."
+                    .into(),
+            );
         }
         if setup.per_thread {
             notes.push(format!(

@@ -1,13 +1,14 @@
 //! Sessions: admission, bounds and endings.
 //!
 //! A session that has started ends exactly once, for one `StopReason`: its time is up, it is asked
-//! to stop, its target exits, its file or the store is full, it costs too much CPU, or the daemon
-//! is told to terminate. Then its capture is published, and only then is its callback called.
+//! to stop, its target exits, its file or the store is full, it costs too much CPU, it is shed, or
+//! the daemon is told to terminate. Then its capture is published, and only then is its callback called.
 //!
 //! `recording`, `stat` and `top` are its three kinds of work. `registry` starts each, and
 //! `lifecycle` runs it. History takes its places in the same `admission`, and runs in the same loop.
 
 mod admission;
+mod budget;
 mod ending;
 pub mod lifecycle;
 pub mod manifest;
@@ -20,7 +21,7 @@ mod sampling;
 mod stat;
 mod top;
 
-pub use admission::{Admission, Class, Place, MAX_WATCHED_USERS};
+pub use admission::{Admission, Class, Place};
 pub use ending::Ending;
 pub use probe::Probe;
 pub use registry::{Running, Sessions};

@@ -54,7 +54,7 @@ impl Recording {
         let sampling =
             Sampling::start(&mut request.plan, request.borrow, requester.hide_kernel, sessions)?;
         let began = clock::monotonic();
-        let draft = sessions.store.create(requester.open_to_shell, REQUEST_PRIORITY)?;
+        let draft = sessions.store.create(requester.as_owner(), REQUEST_PRIORITY)?;
         let manifest = manifest::at_start(draft.id, request, &sampling.sampler.setup);
         let limits = WriterLimits {
             file_bytes: request.max_file_bytes,

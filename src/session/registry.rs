@@ -6,8 +6,7 @@ use super::lifecycle::{self, Bounds, StopSwitch, Work};
 use super::recording::Recording;
 use super::stat::{Counting, Results};
 use super::top::{Live, LiveFeeds};
-use super::{Breakdown, Probe, Request};
-use crate::config::Limit;
+use super::{Breakdown, Probe, Request, Requester};
 use crate::model::proto::manifest::Manifest;
 use crate::model::{lock, Nanos, Result, StopReason};
 use crate::perf::tracepoints::TracepointSource;
@@ -107,7 +106,7 @@ struct SessionList {
 
 impl Sessions {
     pub fn new(
-        limit: Limit,
+        admission: Arc<Admission>,
         store: Arc<Store>,
         sources: Arc<MapSources>,
         counters: Arc<Counters>,
@@ -115,7 +114,7 @@ impl Sessions {
         tracepoints: Arc<TracepointSource>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            admission: Admission::new(limit),
+            admission,
             store,
             sources,
             counters,
@@ -146,10 +145,12 @@ impl Sessions {
     /// Samples while `work` runs, and waits for that.
     pub fn probe<T: Send>(
         &self,
-        plan: Plan,
+        mut plan: Plan,
+        requester: Requester,
         work: impl FnOnce() -> T + Send,
     ) -> Result<(Probe, T)> {
-        let _place = self.admission.admit(Class::UrgentSession)?;
+        let place = self.admission.admit(Class::UrgentSession, requester)?;
+        plan.memory_bytes = plan.memory_bytes.min(place.room_bytes);
         Probe::run(self, plan, work)
     }
 
@@ -159,7 +160,8 @@ impl Sessions {
         begin: impl FnOnce(&mut Request) -> Result<S>,
     ) -> Result<i64> {
         let class = if request.urgent { Class::UrgentSession } else { Class::Session };
-        let place = self.admission.admit(class)?;
+        let place = self.admission.admit(class, request.requester)?;
+        request.plan.memory_bytes = request.plan.memory_bytes.min(place.room_bytes);
         let switch = StopSwitch::new()?;
         let mut session = begin(&mut request)?;
         let id = session.manifest().session_id();
@@ -177,6 +179,7 @@ impl Sessions {
                 duration: request.duration,
                 max_cpu_percent: request.max_cpu_percent,
                 target: request.target.as_deref(),
+                place: Some(&place),
             };
             let reason = lifecycle::run(&mut session, &bounds, &own.switch);
             let mut product = session.finish(&request, reason);
@@ -234,5 +237,6 @@ impl Sessions {
         let rest = patience.saturating_sub(began.elapsed());
         drop(self.changed.wait_timeout_while(lock(&self.list), rest, |list| list.threads > 0));
         self.counters.close();
+        self.store.shut_down(patience.saturating_sub(began.elapsed()));
     }
 }

@@ -4,6 +4,7 @@ use crate::model::{Gate, Nanos};
 use crate::pmu::Borrow;
 use crate::process::Target;
 use crate::sampler::Plan;
+use crate::store::DraftOwner;
 use crate::timeline::Audience;
 use std::sync::Arc;
 
@@ -22,6 +23,10 @@ pub struct Requester {
 impl Requester {
     pub fn may_see(self, owner: Self) -> bool {
         !self.restricted || self.uid == owner.uid
+    }
+
+    pub fn as_owner(self) -> DraftOwner {
+        DraftOwner { uid: self.uid, is_for_group: self.open_to_shell }
     }
 
     /// For a capture of this target, or with none, of the whole system.

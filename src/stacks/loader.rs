@@ -48,6 +48,7 @@ pub struct Loader {
     images_loading: usize,
     runtimes: IntMap<u32, Runtime>,
     jit_bytes: u64,
+    room: u64,
     jobs: Jobs,
     results: Receiver<Done>,
     /// The sample whose stack is being walked. A file may be reached through its process.
@@ -68,11 +69,16 @@ impl Loader {
             images_loading: 0,
             runtimes: IntMap::default(),
             jit_bytes: 0,
+            room,
             jobs,
             results,
             tick: Tick::default(),
             memory_bytes: 0,
         })
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.memory_bytes > self.room / 4 * 3 || self.images.len() > MAX_IMAGES / 4
     }
 
     pub fn is_loading_images(&self) -> bool {

@@ -12,4 +12,4 @@ pub use art_reader::{jit_code, ArtNews};
 #[cfg(all(feature = "internals", feature = "host"))]
 pub use jit::JitCode;
 pub use loader::Loader;
-pub use unwinder::Stacks;
+pub use unwinder::{Depths, Stacks};

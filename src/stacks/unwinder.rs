@@ -32,8 +32,28 @@ struct Waiting {
     memory_bytes: usize,
 }
 
+/// How deep the stacks have been, for fitting the copy to them.
+#[derive(Clone, Copy, Default)]
+pub struct Depths {
+    pub walks: u64,
+    pub deepest_bytes: u64,
+}
+
+impl Depths {
+    fn add(&mut self, walker: &Walker) {
+        self.walks += 1;
+        self.deepest_bytes = self.deepest_bytes.max(walker.depth_bytes);
+    }
+
+    /// Whether a copy of this size has been coming close to its end.
+    pub fn outgrow(self, stack_bytes: u32) -> bool {
+        self.deepest_bytes > u64::from(stack_bytes) / 4 * 3
+    }
+}
+
 pub struct Stacks {
-    call_graph: CallGraph,
+    pub call_graph: CallGraph,
+    pub depths: Depths,
     pub hide_kernel: bool,
     walker: Walker,
     joiner: Joiner,
@@ -54,6 +74,7 @@ impl Stacks {
     pub fn new(call_graph: CallGraph, loader: Loader, max_queue_bytes: u64) -> Self {
         Self {
             call_graph,
+            depths: Depths::default(),
             hide_kernel: false,
             walker: Walker::new(ARCH, cpu::code_address_mask()),
             joiner: Joiner::default(),
@@ -67,6 +88,11 @@ impl Stacks {
             blind_samples: 0,
             samples_without_memory: 0,
         }
+    }
+
+    /// Whether it will soon be able to load no more tables.
+    pub fn is_crowded(&self) -> bool {
+        self.loader.is_crowded()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -197,12 +223,15 @@ impl Stacks {
                 None
             }
             (_, Some(user)) => {
-                let Self { walker, joiner, loader, call_graph, .. } = self;
+                let Self { walker, joiner, loader, call_graph, depths, .. } = self;
                 let is_deep = 2 * user.stack.len() > call_graph.stack_bytes() as usize;
                 walker.marks_frames = joiner.wants(raw.tick, is_deep);
                 let copy = StackCopy::new(user.registers.sp(ARCH), user.stack);
                 match walker.walk(&user.registers, copy, space, loader, stack) {
-                    Ok(()) => walker.marks(stack, copy).map(Unfinished::Join),
+                    Ok(()) => {
+                        depths.add(walker);
+                        walker.marks(stack, copy).map(Unfinished::Join)
+                    }
                     Err(_) => Some(Unfinished::Copy(Box::new(user.registers), user.stack.to_vec())),
                 }
             }
@@ -236,13 +265,14 @@ impl Stacks {
             return false;
         };
         self.loader.tick = *tick;
-        let Self { walker, joiner, loader, .. } = self;
+        let Self { walker, joiner, loader, depths, .. } = self;
         let walked: Result<_, TablesLoading> = match unfinished {
             None | Some(Unfinished::Join(_)) => Ok(unfinished.take()),
             Some(Unfinished::Copy(registers, bytes)) => {
                 walker.marks_frames = joiner.wants(*tick, false);
                 let copy = StackCopy::new(registers.sp(ARCH), bytes);
                 let walked = walker.walk(registers, copy, space, loader, stack);
+                let walked = walked.inspect(|()| depths.add(walker));
                 walked.map(|()| walker.marks(stack, copy).map(Unfinished::Join))
             }
             Some(Unfinished::Chain(chain)) => {

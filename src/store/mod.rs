@@ -3,55 +3,55 @@
 pub mod device;
 mod draft;
 mod eviction;
+mod index;
 mod recovery;
 mod writer;
 
-pub use draft::Draft;
+pub use draft::{Draft, DraftOwner, DraftRoom, PendingDraft};
 pub use eviction::REQUEST_PRIORITY;
+pub use index::Stored;
 pub use writer::{Writer, WriterLimits, SAVE};
 
-use crate::capture::read_manifest;
 use crate::config::StoreConfig;
-use crate::model::proto::manifest::Manifest;
-use crate::model::{lock, printable_path, Error, ErrorKind, Result, MB};
+use crate::model::{lock, printable_path, Error, ErrorKind, Result, MB, SECOND};
 use crate::platform::advice::Advice;
 use crate::sys::disk;
+use crate::sys::errands::{self, Errand, Errands};
+use crate::sys::thread::Turns;
+use eviction::{Holdings, Party};
+use index::Index;
 use nix::fcntl::{Flock, FlockArg};
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 const FINISHED: &str = ".perf.data";
+const TRIAL_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub struct Stored {
-    pub id: i64,
-    pub path: PathBuf,
-    pub bytes: u64,
-    /// Empty if the file is damaged.
-    pub manifest: Arc<Manifest>,
-}
-
+/// Whatever a binder call can reach leaves its writing to `errands`.
 pub struct Store {
     root: PathBuf,
     config: StoreConfig,
+    hooks: StoreHooks,
     index: Mutex<Index>,
-    /// Set once the directory has been taken over.
-    only_daemon: OnceLock<Flock<File>>,
+    /// Keeps other daemons out, once the directory has been taken over.
+    taking_over: Turns<Option<Flock<File>>>,
+    /// For deciding what to evict, and evicting it.
+    making_room: Turns,
+    errands: Errands,
 }
 
+pub type OnRecovered = Box<dyn Fn(&Stored) + Send + Sync>;
+
+/// What the store needs to know of the rest of the daemon.
 #[derive(Default)]
-struct Index {
-    captures: BTreeMap<i64, Stored>,
-    /// What the drafts may fill.
-    reserved_bytes: u64,
-    /// Left unfinished by the last daemon, and not dealt with yet.
-    recovering: BTreeSet<i64>,
-    last_id: i64,
-    evicted: u64,
+pub struct StoreHooks {
+    /// On a user build. Every other caller is a guest.
+    pub system_uids: Option<Vec<u32>>,
+    pub on_recovered: Option<OnRecovered>,
 }
 
 pub struct Usage {
@@ -60,66 +60,125 @@ pub struct Usage {
     pub evicted: u64,
 }
 
-impl Index {
-    fn stored_bytes(&self) -> u64 {
-        self.captures.values().map(|capture| capture.bytes).sum()
-    }
-
-    fn evict(&mut self, id: i64) {
-        let Some(oldest) = self.captures.remove(&id) else { return };
-        match remove(&oldest.path) {
-            Ok(()) => log::info!("dropped capture {id} to keep to the quota"),
-            Err(error) => log::warn!("cannot drop capture {id}: {error}"),
-        }
-        self.evicted += 1;
-    }
-}
-
 impl Store {
     /// It holds nothing until it is opened.
-    pub fn new(root: &Path, config: StoreConfig) -> Arc<Self> {
+    pub fn new(root: &Path, config: StoreConfig, hooks: StoreHooks) -> Arc<Self> {
         let root =
             root.canonicalize().or_else(|_| std::path::absolute(root)).unwrap_or(root.into());
-        Arc::new(Self { root, config, index: Mutex::default(), only_daemon: OnceLock::new() })
+        Arc::new(Self {
+            root,
+            config,
+            hooks,
+            index: Mutex::default(),
+            taking_over: Turns::default(),
+            making_room: Turns::default(),
+            errands: Errands::default(),
+        })
     }
 
-    /// Takes over the directory, unless that is done. After a failure, each new capture tries again.
+    /// Takes over the directory, unless that is done, and makes anew what someone has removed of it.
+    /// It may wait for the disk. After a failure, each new capture tries again.
     pub fn open(self: &Arc<Self>) -> Result<()> {
-        if self.only_daemon.get().is_some() {
-            return Ok(());
-        }
+        let opened = self.take_over();
+        lock(&self.index).fault = opened.as_ref().err().cloned();
+        opened
+    }
+
+    fn take_over(self: &Arc<Self>) -> Result<()> {
         let root = &self.root;
         let fault = |error| unwritable(root, error);
-        DirBuilder::new().recursive(true).mode(0o750).create(self.captures_dir()).map_err(fault)?;
-        let file = File::options().append(true).create(true).mode(0o600).open(root.join("lock"));
-        let held = Flock::lock(file.map_err(fault)?, FlockArg::LockExclusiveNonblock);
-        let held = held.map_err(|_| {
-            ErrorKind::Busy.because(format!(
-                "another profilerd is using {}; stop it, or give another --data-dir",
-                printable_path(root)
-            ))
-        })?;
-        let (index, unfinished) = scan(root).map_err(fault)?;
+        let mut held = self.taking_over.take();
+        if !self.captures_dir().is_dir() {
+            let mut builder = DirBuilder::new();
+            builder.recursive(true).mode(0o750).create(self.captures_dir()).map_err(fault)?;
+        }
+        let is_linked = |file: &Flock<File>| file.metadata().is_ok_and(|file| file.nlink() > 0);
+        if !held.as_ref().is_some_and(is_linked) {
+            let mut options = File::options();
+            let file = options.append(true).create(true).mode(0o600).open(root.join("lock"));
+            let locked = Flock::lock(file.map_err(fault)?, FlockArg::LockExclusiveNonblock);
+            *held = Some(locked.map_err(|_| {
+                ErrorKind::Busy.because(format!(
+                    "another profilerd is using {}; stop it, or give another --data-dir",
+                    printable_path(root)
+                ))
+            })?);
+        }
+        if lock(&self.index).is_scanned {
+            return Ok(());
+        }
+        let (index, unfinished) = Index::scan(root, |uid| self.party_of(uid)).map_err(fault)?;
         *lock(&self.index) = index;
-        self.only_daemon.get_or_init(|| held);
         self.recover(unfinished)
+    }
+
+    fn errand<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<Errand<T>> {
+        let store = self.clone();
+        self.errands.start(move || store.open().and_then(|()| job(&store)))
+    }
+
+    /// What keeps captures from being written, as far as that can be told without writing one.
+    pub fn warning(self: &Arc<Self>) -> Option<String> {
+        if let Some(time) = self.errands.stalled_for() {
+            let seconds = time / SECOND;
+            return Some(format!(
+                "the disk has not answered for {seconds} s; captures wait for it"
+            ));
+        }
+        let has_fault = lock(&self.index).fault.is_some();
+        if (has_fault || !self.captures_dir().is_dir()) && self.errands.is_idle() {
+            self.errand(|_| Ok(())).ok()?.wait_briefly();
+        }
+        lock(&self.index).fault.clone().map(|fault| fault.message)
+    }
+
+    fn party_of(&self, uid: u32) -> Party {
+        match &self.hooks.system_uids {
+            Some(system) if !system.contains(&uid) => Party::Guests,
+            _ => Party::System,
+        }
     }
 
     pub fn captures_dir(&self) -> PathBuf {
         self.root.join("captures")
     }
 
+    /// Empty if it is missing, or cannot be ours.
+    pub fn read_state(&self, name: &str) -> Vec<u8> {
+        disk::read_state(&self.root.join(name)).unwrap_or_default()
+    }
+
+    /// Replaces a small file of the daemon's own, soon. A failure is logged too.
+    pub fn save_state(self: &Arc<Self>, name: &'static str, bytes: Vec<u8>) -> Result<Errand<()>> {
+        let save = move |store: &Arc<Self>| {
+            let saved = disk::replace(&store.root.join(name), &bytes);
+            let saved = saved.map_err(|error| unwritable(&store.root, error));
+            saved.inspect_err(|error| log::warn!("cannot save the {name}: {error}"))
+        };
+        self.errand(save).inspect_err(|error| log::warn!("cannot save the {name}: {error}"))
+    }
+
+    /// Waits for all that has been left to do.
+    pub fn shut_down(&self, patience: Duration) {
+        self.errands.start(|| Ok(())).iter().for_each(|last| drop(last.wait_for(patience)));
+    }
+
     /// Does on the disk what a capture does, with a file that takes no id and evicts nothing.
     pub fn try_writing(self: &Arc<Self>) -> Result<()> {
-        self.open()?;
         let try_in = |folder: &Path| {
             let path = folder.join("trial");
             let written = disk::replace(&path, b"trial").and_then(|()| File::open(&path));
             let synced = written.and_then(|file| file.sync_all().map(|()| file));
             remove(&path).and(synced).map_err(|error| unwritable(folder, error))
         };
-        try_in(&self.root)?;
-        self.check_free_space(&try_in(&self.captures_dir())?, 0)
+        let trial = self.errand(move |store| {
+            try_in(&store.root)?;
+            store.check_free_space(&try_in(&store.captures_dir())?, 0)
+        })?;
+        trial.wait_for(TRIAL_PATIENCE).unwrap_or_else(|| Err(errands::stalled()))
     }
 
     /// Refuses `more` bytes on the file's disk if they would leave too little free.
@@ -140,63 +199,68 @@ impl Store {
         self.root.join(format!("captures/{id}{suffix}"))
     }
 
+    /// Engineers clear the directory by hand.
+    fn forget_removed(&self) {
+        let mut gone = lock(&self.index).oldest_first();
+        gone.retain(|capture| capture.path.try_exists().is_ok_and(|exists| !exists));
+        let mut index = lock(&self.index);
+        gone.iter().for_each(|capture| drop(index.captures.remove(&capture.id)));
+    }
+
+    fn holdings(&self) -> Holdings<'_> {
+        let index = lock(&self.index);
+        Holdings {
+            captures: index.oldest_first(),
+            reserved: index.reserved,
+            config: &self.config,
+            has_guests: self.hooks.system_uids.is_some(),
+        }
+    }
+
+    fn evict(&self, victims: &[Stored]) {
+        for Stored { id, path, .. } in victims {
+            let mut index = lock(&self.index);
+            index.captures.remove(id);
+            index.evicted += 1;
+            drop(index);
+            match remove(path) {
+                Ok(()) => log::info!("dropped capture {id} to keep to the quota"),
+                Err(error) => log::warn!("cannot drop capture {id}: {error}"),
+            }
+        }
+    }
+
     /// Newest first.
     pub fn list(&self) -> Vec<Stored> {
-        let mut index = lock(&self.index);
-        // Engineers clear the directory by hand.
-        index.captures.retain(|_, capture| capture.path.try_exists().unwrap_or(true));
-        index.captures.values().rev().cloned().collect()
+        self.forget_removed();
+        lock(&self.index).oldest_first().into_iter().rev().collect()
     }
 
     pub fn get(&self, id: i64) -> Option<Stored> {
         lock(&self.index).captures.get(&id).cloned()
     }
 
-    pub fn delete(&self, id: i64) -> Result<()> {
-        let mut index = lock(&self.index);
-        remove(&self.path(id, FINISHED)).map_err(|error| unwritable(&self.root, error))?;
-        index.captures.remove(&id);
-        Ok(())
+    /// It is listed no more when this returns, unless its file turns out to resist.
+    pub fn delete(self: &Arc<Self>, id: i64) -> Result<()> {
+        let Some(stored) = lock(&self.index).captures.remove(&id) else { return Ok(()) };
+        let store = self.clone();
+        let kept = stored.clone();
+        let deleting = self.errands.start(move || {
+            remove(&stored.path).map_err(|error| {
+                lock(&store.index).captures.insert(id, stored);
+                unwritable(&store.root, error)
+            })
+        });
+        let deleting = deleting.inspect_err(|_| drop(lock(&self.index).captures.insert(id, kept)));
+        deleting?.wait_briefly().unwrap_or(Ok(()))
     }
 
     pub fn usage(&self) -> Usage {
         let index = lock(&self.index);
-        let bytes = index.stored_bytes() + index.reserved_bytes;
+        let stored: u64 = index.captures.values().map(|capture| capture.bytes).sum();
+        let bytes = stored + index.reserved.total();
         Usage { bytes, quota_bytes: self.config.quota_bytes, evicted: index.evicted }
     }
-}
-
-/// Also gives the ids of the captures that have drafts.
-fn scan(root: &Path) -> io::Result<(Index, BTreeSet<i64>)> {
-    let mut unfinished = BTreeSet::new();
-    // Ids are never used twice, even once their captures are gone.
-    let last_id = disk::read_state(&root.join("last-id")).unwrap_or_default();
-    // The file is written over and never cut, so the tail of a damaged one stays.
-    let last_id = String::from_utf8_lossy(&last_id);
-    let last_id = last_id.lines().next().and_then(|line| line.trim().parse::<u32>().ok());
-    let mut index = Index { last_id: last_id.unwrap_or(0).into(), ..Index::default() };
-    for entry in fs::read_dir(root.join("captures"))? {
-        let path = entry?.path();
-        let id_with = |suffix| {
-            let digits = path.file_name()?.to_str()?.strip_suffix(suffix)?;
-            digits.parse::<u32>().ok().filter(|id| id.to_string() == digits).map(i64::from)
-        };
-        let mut drafts = draft::PAIRS.iter().flat_map(|pair| [pair.data, pair.journal]);
-        let draft = drafts.find_map(id_with);
-        let finished = id_with(FINISHED);
-        index.last_id = index.last_id.max(draft.or(finished).unwrap_or(0));
-        unfinished.extend(draft);
-        // Opening a pipe would never return.
-        if let Some(id) = finished.filter(|_| path.is_file()) {
-            let manifest = File::open(&path).ok().and_then(|file| read_manifest(&file));
-            let bytes = path.metadata().map_or(0, |file| file.len());
-            index.captures.insert(
-                id,
-                Stored { id, path, bytes, manifest: Arc::new(manifest.unwrap_or_default()) },
-            );
-        }
-    }
-    Ok((index, unfinished))
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -220,6 +284,7 @@ fn unwritable(root: &Path, error: io::Error) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::proto::manifest::Manifest;
     use crate::model::KB;
 
     fn open(root: &Path, quota_kb: u64, max_captures: usize) -> Arc<Store> {
@@ -229,13 +294,64 @@ mod tests {
             keep_free_bytes: 0,
             dropbox: false,
         };
-        let store = Store::new(root, config);
+        let store = Store::new(root, config, StoreHooks::default());
         store.open().unwrap();
         store
     }
 
+    fn finish_with_manifest(store: &Arc<Store>) -> i64 {
+        let owner = DraftOwner { uid: 0, is_for_group: false };
+        let draft = store.create(owner, REQUEST_PRIORITY).unwrap().wait().unwrap();
+        let manifest = Manifest { session_id: Some(draft.id), ..Manifest::new() };
+        let layout = crate::capture::Layout { events: Vec::new() };
+        draft.finish(&layout, layout.data_start(), &Default::default(), manifest).unwrap().id
+    }
+
+    #[test]
+    fn a_stray_file_is_damaged_whatever_its_number_and_changes_no_id() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("captures")).unwrap();
+        for stray in ["2", "4294967295"] {
+            fs::write(root.path().join(format!("captures/{stray}.perf.data")), "rubbish").unwrap();
+        }
+        let store = open(root.path(), 100, 9);
+        assert_eq!([(); 2].map(|()| finish_with_manifest(&store)), [1, 3]);
+        drop(store);
+        let store = open(root.path(), 100, 9);
+        let listed: Vec<_> =
+            store.list().iter().map(|it| (it.id, it.damaged_since.is_some())).collect();
+        assert_eq!(listed, [(3, false), (1, false), (4294967295, true), (2, true)]);
+    }
+
+    #[test]
+    fn files_that_were_removed_by_hand_cost_no_other_capture() {
+        let root = tempfile::tempdir().unwrap();
+        let store = open(root.path(), 100, 5);
+        [16; 5].into_iter().for_each(|kb| drop(add(&store, kb)));
+        (2..=5).for_each(|id| fs::remove_file(store.path(id, FINISHED)).unwrap());
+        add(&store, 60).unwrap();
+        assert_eq!(ids(&store), [6, 1]);
+    }
+
+    #[test]
+    fn a_directory_that_is_removed_comes_back_with_the_capture_that_was_being_written() {
+        for removed in ["data", "data/captures"] {
+            let root = tempfile::tempdir().unwrap();
+            let store = open(&root.path().join("data"), 100, 5);
+            add(&store, 1).unwrap();
+            let owner = DraftOwner { uid: 0, is_for_group: false };
+            let mut draft = store.create(owner, 0).unwrap().wait().unwrap();
+            fs::remove_dir_all(root.path().join(removed)).unwrap();
+            draft.append(0, b"records", b"entry", 0).unwrap();
+            let path = draft.publish(Manifest::new()).unwrap().path;
+            assert_eq!(fs::read(path).unwrap(), b"records");
+            assert_eq!((add(&store, 1).unwrap(), ids(&store)), (3, vec![3, 2]));
+        }
+    }
+
     fn add(store: &Arc<Store>, kb: u64) -> Result<i64> {
-        let mut draft = store.create(false, REQUEST_PRIORITY)?;
+        let mut draft =
+            store.create(DraftOwner { uid: 0, is_for_group: false }, REQUEST_PRIORITY)?.wait()?;
         draft.reserve(kb * KB)?;
         draft.file().set_len(kb * KB).unwrap();
         Ok(draft.publish(Manifest::new())?.id)
@@ -265,7 +381,11 @@ mod tests {
         [1, 1].into_iter().for_each(|kb| drop(add(&store, kb)));
         store.delete(2).unwrap();
         assert_eq!(
-            Store::new(root.path(), store.config.clone()).open().err().unwrap().kind,
+            Store::new(root.path(), store.config.clone(), StoreHooks::default())
+                .open()
+                .err()
+                .unwrap()
+                .kind,
             ErrorKind::Busy
         );
         drop(store);

@@ -28,7 +28,10 @@ impl Store {
             for (id, drafts) in leftovers {
                 // It may have been published just before the end.
                 match store.get(id).is_none().then(|| finish(drafts)) {
-                    Some(Ok(_)) => log::info!("recovered the interrupted capture {id}"),
+                    Some(Ok(stored)) => {
+                        log::info!("recovered the interrupted capture {id}");
+                        store.hooks.on_recovered.iter().for_each(|tell| tell(&stored));
+                    }
                     Some(Err(error)) => log::warn!("dropped the unfinished capture {id}: {error}"),
                     None => {}
                 }
@@ -63,6 +66,7 @@ fn finish(mut drafts: Vec<Draft>) -> Result<Stored> {
         salvaged.max_by_key(|(_, it)| it.manifest.counts.samples()).ok_or_else(unusable)?;
     let mut draft = drafts.swap_remove(fullest);
     draft.priority = salvage.manifest.priority.unwrap_or(REQUEST_PRIORITY);
+    draft.set_owner(salvage.manifest.caller_uid());
     let names = salvage.look_up_names(attempts < ATTEMPTS_WITH_NAMES);
     let names = names.map_err(|error| draft.fault(error))?;
     draft.finish(&salvage.layout, salvage.data_end, &names, salvage.manifest)

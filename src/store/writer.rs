@@ -1,12 +1,12 @@
 //! Writes a session's capture on a thread of its own, so that the disk never holds up the rings.
 //! It keeps normal priority: at a lower one, full CPUs hold it back, and a crash loses the backlog.
 
-use super::{Draft, Stored};
+use super::{Draft, PendingDraft, Stored};
 use crate::capture::format::timeline_share;
 use crate::capture::{Chunk, Counts, Encoder, Inventory, Journal, Layout, Names};
 use crate::image::{Images, KernelSymbols};
 use crate::model::proto::manifest::Manifest;
-use crate::model::{Error, ErrorKind, Nanos, Result, Sample, KB, SECOND};
+use crate::model::{Error, ErrorKind, Kept, Nanos, Result, Sample, KB, SECOND};
 use crate::sys::clock::{self, CpuAccount};
 use crate::timeline::TimelineExcerpt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -29,7 +29,7 @@ struct Delivery {
 pub struct Writer {
     encoder: Encoder,
     chunks: Sender<Delivery>,
-    disk: JoinHandle<Disk>,
+    disk: JoinHandle<Result<Disk>>,
     /// How far the thread has got in the file.
     handled: Arc<AtomicU64>,
     max_file_bytes: u64,
@@ -73,7 +73,7 @@ pub struct WriterLimits {
 impl Writer {
     /// `opening` is the manifest that recovery would start from.
     pub fn start(
-        draft: Draft,
+        draft: PendingDraft,
         layout: Layout,
         mut opening: Manifest,
         kernel_text: Option<u64>,
@@ -83,20 +83,20 @@ impl Writer {
     ) -> Result<Self> {
         let data_end = layout.data_start();
         let encoder = Encoder::new(layout.events.len(), kernel_text);
-        let mut disk = Disk {
-            draft,
-            layout,
-            journal: Journal::default(),
-            images,
-            kernel: Arc::default(),
-            data_end,
-            counts: Counts::default(),
-            fault: None,
-        };
         let (chunks, received) = channel::<Delivery>();
         let handled = Arc::new(AtomicU64::new(data_end));
         let reached = handled.clone();
         let write = move || {
+            let mut disk = Disk {
+                draft: draft.wait()?,
+                layout,
+                journal: Journal::default(),
+                images,
+                kernel: Arc::default(),
+                data_end,
+                counts: Counts::default(),
+                fault: None,
+            };
             opening.device = Some(super::device::describe()).into();
             disk.fault = disk.open(&opening).err();
             // A later chunk would rely on the names and mappings in one that failed.
@@ -110,7 +110,7 @@ impl Writer {
                 }
                 account.charge();
             }
-            disk
+            Ok(disk)
         };
         let disk = crate::sys::thread::spawn("write", write)?;
         Ok(Self {
@@ -126,6 +126,18 @@ impl Writer {
             dropped: 0,
             is_full: false,
         })
+    }
+
+    /// Whether a file of this size has room for them all.
+    pub fn would_hold(
+        samples: &[Kept],
+        layout: &Layout,
+        kernel_text: Option<u64>,
+        file_bytes: u64,
+    ) -> bool {
+        let mut encoder = Encoder::new(layout.events.len(), kernel_text);
+        let room = file_bytes.saturating_sub(layout.data_start() + timeline_share(file_bytes));
+        samples.iter().all(|kept| encoder.push(&kept.sample(), room))
     }
 
     pub fn push(&mut self, sample: &Sample) {
@@ -185,7 +197,7 @@ impl Writer {
         let mut disk = self
             .disk
             .join()
-            .map_err(|_| ErrorKind::Storage.because("the writing thread failed"))?;
+            .map_err(|_| ErrorKind::Storage.because("the writing thread failed"))??;
         disk.fault = disk.fault.take().or_else(|| disk.write(&last).err());
         let dropped = self.dropped + self.samples - disk.counts.samples;
         let inventory = self.encoder.into_inventory();

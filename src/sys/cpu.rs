@@ -2,7 +2,7 @@
 
 use super::clock::changes::ClockLog;
 use super::{clock, wait};
-use crate::model::{Nanos, SECOND};
+use crate::model::Nanos;
 use nix::sched::{sched_setaffinity, CpuSet};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 use nix::sys::time::TimeSpec;
@@ -22,6 +22,12 @@ pub fn online() -> io::Result<Vec<u32>> {
 /// Those that are online or could come online.
 pub fn present() -> io::Result<Vec<u32>> {
     read_list("/sys/devices/system/cpu/present")
+}
+
+/// The size of one CPU's ring buffer, where all of them together are to take about `total`.
+pub fn share_of(total: u64, range: std::ops::RangeInclusive<u64>) -> u64 {
+    let cpus = present().map_or(1, |cpus| cpus.len().max(1) as u64);
+    (total / cpus.next_power_of_two()).clamp(*range.start(), *range.end())
 }
 
 pub fn read_list(path: impl AsRef<std::path::Path>) -> io::Result<Vec<u32>> {
@@ -104,15 +110,14 @@ impl CpuChanges {
 /// When a thread that keeps events on every CPU is to check that they still live.
 pub struct Upkeep {
     changes: CpuChanges,
+    poll: Nanos,
     due: Nanos,
 }
 
 impl Upkeep {
-    /// An aborted suspend kills the events with no uevent and no resume.
-    pub const POLL: Nanos = 2 * SECOND;
-
-    pub fn new() -> Self {
-        Self { changes: CpuChanges::open(), due: 0 }
+    /// An aborted suspend kills the events with no uevent and no resume, so it also polls.
+    pub fn every(poll: Nanos) -> Self {
+        Self { changes: CpuChanges::open(), poll, due: 0 }
     }
 
     /// Sleeps until it may be time, or one of `others` is readable.
@@ -125,7 +130,7 @@ impl Upkeep {
     pub fn take_turn(&mut self) -> bool {
         let is_time = self.changes.take() || clock::monotonic() >= self.due;
         if is_time {
-            self.next_turn_in(Self::POLL);
+            self.next_turn_in(self.poll);
         }
         is_time
     }

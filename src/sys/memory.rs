@@ -7,6 +7,12 @@ pub fn page_bytes() -> u64 {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, libc::c_long::unsigned_abs)
 }
 
+/// What the kernel cannot take back from this process: its heap, its stacks and its ring buffers.
+pub fn held_bytes() -> u64 {
+    let anonymous = super::procfs::status_number(std::process::id(), "RssAnon").unwrap_or(0);
+    anonymous.saturating_mul(crate::model::KB) + super::perf::ring::mapped_bytes()
+}
+
 /// A copy of the vDSO, which is the same in every 64-bit process.
 pub fn vdso() -> io::Result<Vec<u8>> {
     let space = super::procfs::read_maps(std::fs::File::open("/proc/self/maps")?)?;

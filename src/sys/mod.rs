@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod cpu;
 pub mod disk;
+pub mod errands;
 #[cfg(feature = "host")]
 pub mod launch;
 pub mod memory;

@@ -34,7 +34,7 @@ use std::time::Duration;
 
 /// The kernel counts CPU time in hundredths of a second, so closer polls would say nothing.
 const MIN_GAP: Nanos = 20 * MILLISECOND;
-/// History polls this much less often while nobody can see a stall.
+/// History polls this much less often while the screen is off, or every watched thread is idle.
 const UNSEEN_SLOWDOWN: u64 = 10;
 
 pub struct Timeline {
@@ -56,6 +56,8 @@ struct TimelineState {
     is_polling: bool,
     /// A new track wants its first poll at once.
     is_hurried: bool,
+    /// Every watched thread is idle.
+    is_quiet: bool,
 }
 
 /// What has been polled and marked since it was made. Polling for it ends when it is dropped.
@@ -73,7 +75,7 @@ impl Timeline {
         let gauges = Arc::<Gauges>::default();
         let account = CpuAccount::default();
         let sensors = Sensors::new(sysfs, gauges.clone(), account.clone());
-        Arc::new(Self {
+        let timeline = Arc::new(Self {
             config,
             screen,
             gauges,
@@ -82,7 +84,22 @@ impl Timeline {
             account,
             state: Mutex::default(),
             changed: Condvar::new(),
-        })
+        });
+        let listener = Arc::downgrade(&timeline);
+        timeline.screen.listen(move || listener.upgrade().iter().for_each(|it| it.reconsider()));
+        timeline
+    }
+
+    fn reconsider(&self) {
+        let _state = lock(&self.state);
+        self.changed.notify_all();
+    }
+
+    /// Says whether every watched thread is idle.
+    pub fn set_quiet(&self, is_quiet: bool) {
+        if std::mem::replace(&mut lock(&self.state).is_quiet, is_quiet) && !is_quiet {
+            self.changed.notify_all();
+        }
     }
 
     /// For a session.
@@ -176,13 +193,13 @@ impl Timeline {
 
     /// Returns the interval in force, or None once no track wants polls.
     fn wait_for_turn(&self, last: Nanos) -> Option<Nanos> {
-        let slowdown = if self.screen.is_off() { UNSEEN_SLOWDOWN } else { 1 };
-        let wanted = |track: Arc<Track>| {
-            let interval = lock(&track.series).interval()?;
-            Some(if track.audience.is_some() { interval } else { interval * slowdown })
-        };
         let mut state = lock(&self.state);
         loop {
+            let slowdown = if state.is_quiet || self.screen.is_off() { UNSEEN_SLOWDOWN } else { 1 };
+            let wanted = |track: Arc<Track>| {
+                let interval = lock(&track.series).interval()?;
+                Some(if track.audience.is_some() { interval } else { interval * slowdown })
+            };
             let interval = state.tracks.iter().filter_map(Weak::upgrade).filter_map(wanted).min();
             state.is_polling = interval.is_some();
             let due = last + if state.is_hurried { interval.and(Some(MIN_GAP)) } else { interval }?;

@@ -134,8 +134,8 @@ mod tests {
         for count in 1..=polls {
             let pause = random.u64(20..200) * MILLISECOND;
             let rate = random.f32() * 100.0;
-            time = time + pause;
-            sum = sum + pause as f64 * f64::from(rate);
+            time += pause;
+            sum += pause as f64 * f64::from(rate);
             let mut poll = Poll::at(time);
             poll.set(Slot { index: 0, group: GaugeGroup::Disk }, rate);
             poll.set(Slot { index: 1, group: GaugeGroup::Memory }, count as f32);

@@ -3,7 +3,7 @@
 use super::Suppression;
 use crate::config::Rule;
 use crate::model::proto::budgets as proto;
-use crate::model::{Nanos, SECOND};
+use crate::model::{Nanos, Trigger, TriggerSource, SECOND};
 use crate::platform::packages::{app_id, FIRST_APP_ID};
 use protobuf::Message;
 
@@ -17,6 +17,30 @@ struct Spending {
     at: i128,
 }
 
+/// Whose budget a trigger spends.
+#[derive(Clone, Copy)]
+pub enum Spender {
+    System(u32),
+    /// Half of the system's at most. Anyone can write what they like to the log.
+    Sharer(u32),
+    /// On a user build, a caller that is not the system has one of its own.
+    Guest(u32),
+}
+
+impl Spender {
+    /// `guest` is the uid that will read the capture, if that is a guest's.
+    pub fn of(trigger: &Trigger, guest: Option<u32>) -> Self {
+        const SHELL: u32 = 2000;
+        let uid = trigger.uid;
+        let is_shells_line = trigger.source == TriggerSource::Logd && uid == SHELL;
+        match guest {
+            Some(guest) => Self::Guest(guest),
+            None if is_shells_line || app_id(uid) >= FIRST_APP_ID => Self::Sharer(uid),
+            None => Self::System(uid),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Budgets(Vec<Spending>);
 
@@ -26,8 +50,16 @@ fn key(rule: &Rule) -> String {
 
 impl Budgets {
     /// Counts a capture against the rule, if there is room.
-    pub fn spend(&mut self, rule: &Rule, uid: u32, boottime: Nanos) -> Result<(), Suppression> {
-        let key = key(rule);
+    pub fn spend(
+        &mut self,
+        rule: &Rule,
+        spender: Spender,
+        boottime: Nanos,
+    ) -> Result<(), Suppression> {
+        let (uid, key) = match spender {
+            Spender::System(uid) | Spender::Sharer(uid) => (uid, key(rule)),
+            Spender::Guest(uid) => (uid, format!("{} (uid {uid})", key(rule))),
+        };
         let now = i128::from(boottime);
         self.0.retain(|spending| now - spending.at < DAY.into());
         let spent = |span: Nanos, only_own: bool| {
@@ -36,9 +68,8 @@ impl Budgets {
             };
             self.0.iter().filter(counts).count() as u64
         };
-        // An app can write what it likes to the log.
-        let is_app = app_id(uid) >= FIRST_APP_ID;
-        let has_had_half = |span, budget: u64| is_app && spent(span, true) >= budget.div_ceil(2);
+        let is_sharer = matches!(spender, Spender::Sharer(_));
+        let has_had_half = |span, budget: u64| is_sharer && spent(span, true) >= budget.div_ceil(2);
         if spent(DAY, false) >= rule.per_day {
             return Err(Suppression::DailyBudget);
         } else if spent(HOUR, false) >= rule.per_hour {
@@ -119,7 +150,9 @@ mod tests {
     #[test]
     fn each_rule_has_its_own_cooldown_and_budgets() {
         let mut budgets = Budgets::default();
-        let mut at = |kind, seconds| budgets.spend(&rule(kind), 1000, seconds * SECOND).err();
+        let mut at = |kind, seconds| {
+            budgets.spend(&rule(kind), Spender::System(1000), seconds * SECOND).err()
+        };
         assert_eq!(
             [0, 9, 10, 99].map(|time| at("jank", time)),
             [None, Some(Cooldown), None, Some(HourlyBudget)]
@@ -132,10 +165,21 @@ mod tests {
     }
 
     #[test]
+    fn a_guest_spends_nothing_of_the_systems() {
+        let mut budgets = Budgets::default();
+        let mut at =
+            |spender, seconds| budgets.spend(&rule("anr"), spender, seconds * SECOND).err();
+        let shell = [0, 20, 40].map(|time| at(Spender::Guest(2000), time));
+        assert_eq!(shell, [None, None, Some(HourlyBudget)]);
+        assert_eq!(at(Spender::System(1000), 21), None);
+    }
+
+    #[test]
     fn one_app_leaves_half_for_the_others() {
         let mut budgets = Budgets::default();
-        let spent = [(10_001, 0), (10_001, 20), (10_002, 40)]
-            .map(|(uid, time)| budgets.spend(&rule("jank"), uid, time * SECOND).err());
+        let spent = [(10_001, 0), (10_001, 20), (10_002, 40)].map(|(uid, time)| {
+            budgets.spend(&rule("jank"), Spender::Sharer(uid), time * SECOND).err()
+        });
         assert_eq!(spent, [None, Some(AppShare), None]);
     }
 
@@ -144,13 +188,13 @@ mod tests {
         let mut budgets = Budgets::default();
         let boot = |id: &str| Some(id.to_owned());
         let wall = 1000 * DAY;
-        [0, 20]
-            .into_iter()
-            .for_each(|time| budgets.spend(&rule("jank"), 0, time * SECOND).unwrap());
+        [0, 20].into_iter().for_each(|time| {
+            budgets.spend(&rule("jank"), Spender::System(0), time * SECOND).unwrap()
+        });
         let saved = budgets.to_bytes(boot("a"), 20 * SECOND, wall).unwrap();
         let after = |id, boottime, realtime| {
             Budgets::from_bytes(&saved, boot(id), boottime, realtime)
-                .spend(&rule("jank"), 0, boottime)
+                .spend(&rule("jank"), Spender::System(0), boottime)
                 .err()
         };
         assert_eq!(after("a", 60 * SECOND, wall + 9 * DAY), Some(HourlyBudget));

@@ -26,7 +26,7 @@ pub fn budgets(bytes: &[u8]) -> bool {
     let mut budgets = Budgets::from_bytes(bytes, Some("boot".into()), NOW.0, NOW.1);
     let has_any = saved(&budgets) != saved(&Budgets::default());
     for rule in TriggerConfig::default().rules {
-        let _ = budgets.spend(&rule, 10_001, NOW.0);
+        let _ = budgets.spend(&rule, super::Spender::Sharer(10_001), NOW.0);
     }
     saved(&budgets);
     has_any

@@ -15,9 +15,12 @@ use std::time::Duration;
 
 pub(super) const MAX_PACKET_BYTES: usize = 5120;
 /// Waking for each line would cost more than all the rest. logd waits for a slow reader.
-const BATCH: Duration = Duration::from_millis(250);
-/// About half of what the socket holds. After more than this, logd is probably waiting.
-const FULL_BATCH: usize = 100;
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+/// What a packet takes of the socket's buffer, beside its bytes.
+const PACKET_OVERHEAD_BYTES: usize = 768;
+/// About half of that buffer. After more than this, logd may have been waiting.
+const FULL_BATCH_BYTES: usize = 100 << 10;
 const MAX_RETRY: Duration = Duration::from_secs(4);
 /// Looking through every process takes milliseconds, and any app can write the line that asks for it.
 const SEARCH_PAUSE: Nanos = 5 * SECOND;
@@ -42,14 +45,17 @@ impl LogReader {
     }
 
     pub fn run(mut self, outlet: &Outlet) {
-        let mut retry = BATCH;
+        let mut retry = LONGEST_PAUSE;
         loop {
             let began = clock::monotonic();
             let cause = self.read(outlet).map_or_else(|errno| errno.desc(), |()| "It hung up");
             self.screen.set_logged(None);
             outlet.set_state(SourceState::Reconnecting { socket: self.path.clone(), cause });
-            retry =
-                if clock::monotonic() - began > SECOND { BATCH } else { MAX_RETRY.min(2 * retry) };
+            retry = if clock::monotonic() - began > SECOND {
+                LONGEST_PAUSE
+            } else {
+                MAX_RETRY.min(2 * retry)
+            };
             std::thread::sleep(retry);
         }
     }
@@ -64,20 +70,24 @@ impl LogReader {
         socket::send(logd.as_raw_fd(), request.as_bytes(), MsgFlags::MSG_NOSIGNAL)?;
         outlet.set_state(SourceState::Connected);
         let mut packet = [0; MAX_PACKET_BYTES];
-        let mut batch = 0;
+        let mut batch_bytes = 0;
+        let mut pause = LONGEST_PAUSE;
         loop {
             match socket::recv(logd.as_raw_fd(), &mut packet, MsgFlags::MSG_DONTWAIT) {
                 // An empty packet reads as a hang-up does.
                 Ok(0) if wait::has_hung_up(logd.as_fd()) => return Ok(()),
                 Ok(length) => {
-                    batch += 1;
+                    batch_bytes += length + PACKET_OVERHEAD_BYTES;
                     if let Some(report) = self.report_in(&packet[..length]) {
                         self.act_on(report, outlet);
                     }
                 }
-                Err(Errno::EAGAIN | Errno::EINTR) => match std::mem::take(&mut batch) {
-                    1..FULL_BATCH => std::thread::sleep(BATCH),
-                    _ => drop(wait::readable([logd.as_fd()], Nanos::MAX)),
+                Err(Errno::EAGAIN | Errno::EINTR) => match std::mem::take(&mut batch_bytes) {
+                    0 => drop(wait::readable([logd.as_fd()], Nanos::MAX)),
+                    bytes => {
+                        pause = pause_after(bytes, pause);
+                        std::thread::sleep(pause);
+                    }
                 },
                 Err(errno) => return Err(errno),
             }
@@ -120,6 +130,16 @@ impl LogReader {
         }
         self.surface_flinger
     }
+}
+
+/// As long as it can be without the socket filling.
+fn pause_after(batch_bytes: usize, last: Duration) -> Duration {
+    let pause = match batch_bytes {
+        FULL_BATCH_BYTES.. => last / 8,
+        bytes if bytes < FULL_BATCH_BYTES / 3 => last * 2,
+        _ => last,
+    };
+    pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 pub(super) fn connect(path: &Path) -> nix::Result<OwnedFd> {

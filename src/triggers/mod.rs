@@ -12,7 +12,7 @@ mod pressure;
 mod rules;
 mod state;
 
-pub use budget::Budgets;
+pub use budget::{Budgets, Spender};
 pub use log_dump::LogDump;
 pub use rules::{rule_for, Suppression};
 pub use state::{SourceName, SourceState};
@@ -59,6 +59,7 @@ pub fn start_sources(
     screen: Arc<Screen>,
     submit: Arc<dyn Fn(Trigger) + Send + Sync>,
     on_app_in_front: OnAppInFront,
+    on_short_memory: Arc<dyn Fn() + Send + Sync>,
 ) -> Result<SourceStates> {
     let states = SourceStates::default();
     let start = |name: SourceName, run: Box<dyn FnOnce(&Outlet) + Send>| {
@@ -71,7 +72,8 @@ pub fn start_sources(
     }
     for threshold in config.pressures.iter().cloned() {
         let name = SourceName::Pressure(threshold.resource, threshold.extent);
-        start(name, Box::new(move |outlet| pressure::run(&threshold, outlet)))?;
+        let on_short_memory = on_short_memory.clone();
+        start(name, Box::new(move |outlet| pressure::run(&threshold, outlet, &*on_short_memory)))?;
     }
     if let Some(CpuHog { percent, span }) = config.cpu_hog {
         start(SourceName::CpuShare, Box::new(move |outlet| cpu_hog::run(percent, span, outlet)))?;

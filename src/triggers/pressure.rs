@@ -1,7 +1,7 @@
 //! Pressure stall information: the share of time that tasks wait for a CPU, for I/O or for memory.
 
 use super::{Outlet, SourceState};
-use crate::config::{Extent, Pressure};
+use crate::config::{Extent, Pressure, Resource};
 use crate::model::{Length, Nanos, Trigger, TriggerSource, MILLISECOND, SECOND};
 use crate::sys::clock;
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
@@ -18,10 +18,13 @@ const WINDOWS_BETWEEN_TRIES: u64 = 30;
 /// Without CAP_SYS_RESOURCE, the kernel takes only a window that is a multiple of this.
 const COARSE_PERIOD: Nanos = 2 * SECOND;
 
-pub(super) fn run(threshold: &Pressure, outlet: &Outlet) {
+pub(super) fn run(threshold: &Pressure, outlet: &Outlet, on_short_memory: &dyn Fn()) {
     let path = format!("/proc/pressure/{}", threshold.resource);
     let fire = || {
         let Pressure { resource, extent, stall, window } = threshold;
+        if *resource == Resource::Memory {
+            on_short_memory();
+        }
         let tag = format!(
             "{resource} {extent}: over {} ms in {} ms",
             stall / MILLISECOND,
@@ -137,7 +140,7 @@ mod tests {
     fn threshold(stall_ms: u64, window_ms: u64) -> Pressure {
         let stall = stall_ms * MILLISECOND;
         let window = window_ms * MILLISECOND;
-        Pressure { resource: crate::config::Resource::Cpu, extent: Extent::Some, stall, window }
+        Pressure { resource: Resource::Cpu, extent: Extent::Some, stall, window }
     }
 
     /// When half of two seconds is crossed, given a total for each time. All are in milliseconds.

@@ -37,6 +37,8 @@ pub struct Walker {
     /// Whether walks prepare for `marks`, by noting each frame's stack pointer.
     pub marks_frames: bool,
     frame_sps: Vec<u64>,
+    /// How much of its copy the last walk needed. More than any, if the copy ended first.
+    pub depth_bytes: u64,
 }
 
 impl Walker {
@@ -50,6 +52,7 @@ impl Walker {
             uncached: UnwindRule::Unmapped,
             marks_frames: false,
             frame_sps: Vec::new(),
+            depth_bytes: 0,
         }
     }
 
@@ -114,6 +117,10 @@ impl Walker {
                 Ok(()) if out.user.len() >= MAX_FRAMES => break Some(Cut::StackCopyEnded),
                 Ok(()) => {}
             }
+        };
+        self.depth_bytes = match out.cut {
+            Some(Cut::StackCopyEnded) => u64::MAX,
+            _ => frame.sp().saturating_sub(stack.start).min(stack.bytes.len() as u64),
         };
         Ok(())
     }

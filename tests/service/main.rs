@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod accuracy;
+mod always_on;
 mod android_stacks;
 mod bad_input;
 mod bounds;

@@ -6,13 +6,19 @@ use serde_json::{json, Value};
 
 use super::explanation;
 use super::timeline::{self, Clock};
-use crate::analysis::profile::{Profile, Source};
+use crate::analysis::catalog::Catalog;
+use crate::analysis::profile::Source;
 use crate::explain::main_trigger;
 use crate::model::proto::manifest::{Manifest, Trigger};
 use crate::model::{printable, printable_path, SECOND};
 
-/// `sources` is how many the page has.
-pub fn describe(source: &Source, sources: usize, unfiltered: &Profile) -> Value {
+/// `sources` is how many the page has. `whole` is the same file unfiltered, and the catalog is its.
+pub fn describe(
+    source: &Source,
+    sources: usize,
+    whole: Option<&Source>,
+    catalog: &Catalog,
+) -> Value {
     let clock = Clock(source.start);
     let absent = Manifest::new();
     let manifest = source.manifest.as_ref().unwrap_or(&absent);
@@ -20,7 +26,6 @@ pub fn describe(source: &Source, sources: usize, unfiltered: &Profile) -> Value 
     let end = last_sample.max(source.start.saturating_add(manifest.duration_ns()));
     // Where a lone file lay is no business of the page's readers.
     let alone = source.path.file_name().filter(|_| sources == 1);
-    let whole = unfiltered.sources.iter().find(|it| it.path == source.path);
 
     let mut capture = timeline::describe(source, &manifest.timeline);
     capture["name"] = json!(printable_path(alone.map_or(&source.path, Path::new)));
@@ -29,8 +34,7 @@ pub fn describe(source: &Source, sources: usize, unfiltered: &Profile) -> Value 
     capture["recorded"] = json!(manifest.start.realtime_ns.map(|time| time / SECOND));
     capture["facts"] = facts(manifest);
     capture["trigger"] = json!(main_trigger(&manifest.triggers).map(trigger_name));
-    capture["explanation"] =
-        json!(whole.and_then(|it| explanation::describe(it, &unfiltered.catalog)));
+    capture["explanation"] = json!(whole.and_then(|it| explanation::describe(it, catalog)));
     capture
 }
 

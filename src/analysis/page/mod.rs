@@ -10,11 +10,12 @@ mod explanation;
 mod pack;
 mod timeline;
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use rayon::prelude::*;
-use serde_json::{json, Value};
+use serde_json::json;
 
 use self::code::CodeListings;
 use self::columns::Columns;
@@ -51,7 +52,12 @@ pub fn write_page(
 ) -> io::Result<()> {
     let code = CodeListings::of_hottest(profile, symbols, source_folders);
     let columns = Columns::of(profile, &code);
-    let capture = |source: &Source| capture::describe(source, profile.sources.len(), unfiltered);
+    let wholes: HashMap<_, _> = unfiltered.sources.iter().map(|it| (&it.path, it)).collect();
+    // As text, which takes a tenth of the memory.
+    let capture = |source: &Source| {
+        let whole = wholes.get(&source.path).copied();
+        capture::describe(source, profile.sources.len(), whole, &unfiltered.catalog).to_string()
+    };
     let skipped = profile.skipped.iter().map(|(_, why)| format!("skipped: {why}"));
     let filtered = (profile.filtered_samples > 0)
         .then(|| format!("filters left {} samples out of this page", profile.filtered_samples));
@@ -62,12 +68,12 @@ pub fn write_page(
     header["lostSamples"] = json!(profile.lost_samples);
     header["notes"] = notes.map(printable).collect();
     header["emptyReason"] = json!(profile.empty_reason.as_ref().map(printable));
-    header["captures"] = Value::Array(profile.sources.par_iter().map(capture).collect());
     header["listings"] = code.listings(|function| columns.number_of(function));
 
     let script: String =
         MODULES.split_inclusive('\n').filter(|line| !line.starts_with("import ")).collect();
     let page = TEMPLATE.replacen("{{style}}", STYLE, 1).replacen("{{script}}", &script, 1);
-    let data = pack::pack(&header, columns.in_order())?;
+    let captures: Vec<_> = profile.sources.par_iter().map(capture).collect();
+    let data = pack::pack(&header, &captures, columns.in_order())?;
     out.write_all(page.replacen("{{data}}", &data, 1).as_bytes())
 }

@@ -21,12 +21,18 @@ impl PackedColumn {
     }
 }
 
+/// `captures` are JSON, and join the header, which is an object that is not empty.
 pub fn pack<'a>(
     header: &Value,
+    captures: &[String],
     columns: impl Iterator<Item = &'a PackedColumn>,
 ) -> io::Result<String> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(4));
-    gzip.write_all(format!("{header}\n").as_bytes())?;
+    gzip.write_all(b"{\"captures\":[")?;
+    for (index, capture) in captures.iter().enumerate() {
+        write!(gzip, "{}{capture}", if index > 0 { "," } else { "" })?;
+    }
+    writeln!(gzip, "],{}", &header.to_string()[1..])?;
     for column in columns {
         gzip.write_all(&column.0)?;
     }

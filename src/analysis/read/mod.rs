@@ -27,6 +27,7 @@ pub use self::local::places;
 use self::replay::Replay;
 use super::catalog::{Catalog, ImageId, NameId, StackId};
 use crate::capture::format::{feature, VERSION};
+use crate::explain::State;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{printable, printable_path, Error, ErrorKind, Nanos, Result, MB};
 
@@ -57,6 +58,8 @@ pub struct Summary {
     /// Each event's name and number of samples.
     pub events: Vec<(String, u64)>,
     pub lost_samples: u64,
+    /// The part of those that the file puts down to each event.
+    lost_by_event: Vec<u64>,
     /// What the file lacks, and the remedy.
     pub notes: Vec<String>,
     /// The images whose files on this machine are of another build.
@@ -66,7 +69,32 @@ pub struct Summary {
     recorded_empty_reason: Option<String>,
 }
 
+/// What the events that are counted have lost.
+#[derive(Clone, Copy, Default)]
+pub struct EventLoss {
+    pub samples: u64,
+    /// Some of them may be records of another kind, so they are no share of these events' samples.
+    pub is_mixed: bool,
+}
+
 impl Summary {
+    pub fn loss_of(&self, counted: &[bool]) -> EventLoss {
+        let is_span = |event: usize| State::of_event(&self.events[event].0).is_off_cpu();
+        let counts_spans = (0..counted.len()).any(|event| counted[event] && is_span(event));
+        // All time off a CPU comes from the same records.
+        let is_others = |&event: &usize| !(counted[event] || (counts_spans && is_span(event)));
+        let lost = |event: usize| self.lost_by_event[event];
+        let all = 0..self.events.len();
+        let others = all.clone().filter(is_others).map(lost).fold(0, u64::saturating_add);
+        let is_all_told = all.clone().map(lost).fold(0, u64::saturating_add) >= self.lost_samples;
+        let has_others = counted.contains(&false);
+        let samples = self.lost_samples.saturating_sub(others);
+        EventLoss {
+            samples,
+            is_mixed: samples > 0 && (counts_spans || (has_others && !is_all_told)),
+        }
+    }
+
     /// Why an event has no samples, if it has none.
     pub fn empty_reason(&self, event: usize) -> Option<String> {
         let (name, _) = self.events.get(event).filter(|(_, samples)| *samples == 0)?;

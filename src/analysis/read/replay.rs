@@ -28,7 +28,8 @@ pub struct Replay<'a> {
     held: IntMap<u32, FileSample>,
     samples: Vec<u64>,
     lost: u64,
-    lost_in_all: u64,
+    /// By event.
+    lost_in_all: Vec<u64>,
     stack_copies: u64,
 }
 
@@ -41,6 +42,7 @@ impl<'a> Replay<'a> {
     ) -> Self {
         Self {
             samples: vec![0; events.names().len()],
+            lost_in_all: vec![0; events.names().len()],
             // No record names the idle task.
             thread_names: [(0, catalog.name("swapper"))].into_iter().collect(),
             listed_code: images.listed_code(),
@@ -53,7 +55,6 @@ impl<'a> Replay<'a> {
             frames: Vec::new(),
             held: IntMap::default(),
             lost: 0,
-            lost_in_all: 0,
             stack_copies: 0,
         }
     }
@@ -100,7 +101,10 @@ impl<'a> Replay<'a> {
                 }
             }
             Record::Lost(count) => self.lost = self.lost.saturating_add(count),
-            Record::LostInAll(count) => self.lost_in_all = self.lost_in_all.saturating_add(count),
+            Record::LostInAll(count) => {
+                let event = if self.events.wall_clock { 0 } else { event };
+                self.lost_in_all[event] = self.lost_in_all[event].saturating_add(count);
+            }
             Record::Other => {}
         }
         Ok(body.len() as u64 + 8)
@@ -184,10 +188,21 @@ impl<'a> Replay<'a> {
         }
 
         let recorded_loss = manifest.as_ref().and_then(|own| own.counts.lost_samples);
-        let counted_loss = self.lost.max(self.lost_in_all).max(self.events.stated_loss);
+        let lost_in_all = self.lost_in_all.iter().copied().fold(0, u64::saturating_add);
+        let counted_loss = self.lost.max(lost_in_all).max(self.events.stated_loss);
+        let own_loss = |own: &Manifest, name: &str| {
+            let losses = own.counts.lost_by_event.iter().filter(|it| it.event() == name);
+            losses.map(|it| it.samples()).fold(0, u64::saturating_add)
+        };
+        let names = self.events.names().iter();
+        let lost_by_event = match &manifest {
+            Some(own) => names.map(|name| own_loss(own, name)).collect(),
+            None => self.lost_in_all,
+        };
         Summary {
             events: self.events.names().iter().cloned().zip(self.samples).collect(),
             lost_samples: recorded_loss.unwrap_or(counted_loss),
+            lost_by_event,
             notes,
             rebuilt: self.images.rebuilt.into_iter().collect(),
             recorded_empty_reason: manifest.as_ref().and_then(|own| own.empty_reason.clone()),

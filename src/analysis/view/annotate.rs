@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{json, Value};
 
 use super::heading::{heading_json, write_heading};
-use super::table::{line_cells, Cell, Column, Table};
+use super::table::{line_cells, Cell, Column, Rows, Table};
 use super::write_json;
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::filter::Pattern;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::heading::{heading_json, write_heading};
-use super::table::{Cell, Column, Style, Table};
+use super::table::{Cell, Column, Rows, Style, Table};
 use super::write_json;
 use crate::analysis::diff::{Compared, ShareChange};
 use crate::analysis::profile::Profile;

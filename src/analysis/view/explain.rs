@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{json, Value};
 
-use super::write_json;
+use super::{write_json_around, AddItem};
 use crate::analysis::explained::Explained;
 use crate::explain::{Basis, Cause, Chain, CpuHolder, Explanation, Function, Link};
 use crate::model::{printable, printable_path, Nanos, MILLISECOND};
@@ -193,8 +193,8 @@ pub fn write_explanations(
             json!({ "cause": cause, "count": files.len(), "files": files })
         };
         let groups: Value = by_root_cause(captures).into_iter().map(group).collect();
-        let captures: Value = captures.iter().map(capture_json).collect();
-        return write_json(&json!({ "captures": captures, "groups": groups }), out);
+        let list = |add: AddItem| captures.iter().map(capture_json).try_for_each(add);
+        return write_json_around(json!({ "groups": groups }), "captures", out, list);
     }
     if let [only] = captures {
         return write_text(only, out);

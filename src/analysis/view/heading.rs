@@ -4,24 +4,23 @@ use std::io::{self, Write};
 
 use serde_json::{json, Value};
 
-use super::table::{Style, Table};
-use super::write_json;
+use super::table::{Rows, Style};
+use super::write_json_around;
 use crate::analysis::profile::{is_span, Profile, WALL_CLOCK};
+use crate::analysis::read::EventLoss;
 use crate::model::printable;
 
 /// A CSV file has no place for the heading: see `omissions`.
 pub fn write_report(
     profile: &Profile,
-    table: &Table,
+    table: &dyn Rows,
     style: Style,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     match style {
         Style::Csv => table.write_csv(out),
         Style::Json => {
-            let mut report = heading_json(profile);
-            report["rows"] = table.json();
-            write_json(&report, out)
+            write_json_around(heading_json(profile), "rows", out, |add| table.each_object(add))
         }
         Style::Text => {
             write_heading(profile, out)?;
@@ -40,9 +39,10 @@ pub fn heading_json(profile: &Profile) -> Value {
     json!({
         "event": profile.event,
         "other_events": profile.other_events,
-    "samples": profile.total.samples,
+        "samples": profile.total.samples,
         "weight": profile.total.weight,
-        "lost_samples": profile.lost_samples,
+        "lost_samples": profile.loss.samples,
+        "lost_samples_of_all_events": profile.lost_samples,
         "truncated_stacks": profile.truncated_stacks,
         "filtered_samples": profile.filtered_samples,
         "files": profile.sources.len(),
@@ -71,7 +71,7 @@ pub fn write_heading(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 
 /// The heading's lines that tell of something missing, for output that cannot hold them.
 pub fn omissions(profile: &Profile) -> Vec<String> {
-    let is_short = profile.lost_samples > 0 || profile.truncated_stacks > 0;
+    let is_short = profile.loss.samples > 0 || profile.truncated_stacks > 0;
     let empty = profile.empty_reason.as_ref().map(|reason| format!("no samples: {reason}"));
     let remarks = profile.notes.iter().chain(&empty).map(printable);
     is_short.then(|| counts(profile)).into_iter().chain(remarks).collect()
@@ -79,15 +79,19 @@ pub fn omissions(profile: &Profile) -> Vec<String> {
 
 pub fn counts(profile: &Profile) -> String {
     let samples = profile.total.samples;
-    let lost = profile.lost_samples;
     let share = |part: u64, whole: u64| match part {
         0 => "0".into(),
         _ => format!("{part} ({:.1}%)", 100.0 * part as f64 / whole as f64),
     };
+    let lost = match profile.loss {
+        EventLoss { samples: lost, is_mixed: true } => format!("{lost} records of all kinds"),
+        EventLoss { samples: lost, .. } => {
+            share(lost, (samples + profile.filtered_samples).saturating_add(lost))
+        }
+    };
     let mut line = format!(
-        "{samples} samples of {}, {} lost, {} with truncated stacks",
+        "{samples} samples of {}, {lost} lost, {} with truncated stacks",
         printable(&profile.event),
-        share(lost, (samples + profile.filtered_samples).saturating_add(lost)),
         share(profile.truncated_stacks, samples),
     );
     if profile.filtered_samples > 0 {

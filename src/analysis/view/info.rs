@@ -148,8 +148,8 @@ fn write_timeline(timeline: &Timeline, start: Nanos, out: &mut dyn Write) -> io:
             let weight = polls[poll].saturating_sub(polls[poll.saturating_sub(1)]).max(1) as f64;
             least = least.min(value);
             most = most.max(value);
-            sum = sum + f64::from(value) * weight;
-            weights = weights + weight;
+            sum += f64::from(value) * weight;
+            weights += weight;
         }
         let digits = if gauge.unit() == "V" { 3 } else { 1 };
         let unit = printable(gauge.unit());

@@ -148,55 +148,92 @@ pub struct Table<'a> {
     pub footer: Option<String>,
 }
 
+pub fn hidden_rows(hidden: usize) -> Option<String> {
+    (hidden > 0).then(|| format!("{hidden} more not shown; --limit 0 shows every row"))
+}
+
 impl Table<'_> {
     /// Says how many rows a limit has left out, if any.
     pub fn hiding(self, hidden: usize) -> Self {
-        let footer = || format!("{hidden} more not shown; --limit 0 shows every row");
-        Self { footer: (hidden > 0).then(footer).or(self.footer), ..self }
-    }
-
-    fn records(&self) -> impl Iterator<Item = &Vec<Cell<'_>>> {
-        self.rows.iter().filter(|row| !row.is_empty())
+        Self { footer: hidden_rows(hidden).or(self.footer), ..self }
     }
 
     pub fn json(&self) -> Value {
-        let object = |row: &Vec<Cell>| -> Value {
-            self.columns.iter().zip(row).map(|(&(key, _), cell)| (key, cell.json())).collect()
-        };
-        self.records().map(object).collect()
+        let records = self.rows.iter().filter(|row| !row.is_empty());
+        records.map(|row| object(&self.columns, row)).collect()
+    }
+}
+
+impl Rows for Table<'_> {
+    fn columns(&self) -> &[Column] {
+        &self.columns
     }
 
-    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_record(self.columns.iter().map(|(key, _)| key))?;
-        self.records().try_for_each(|row| csv.write_record(row.iter().map(Cell::csv)))?;
-        // Written here, since the crate's error would hide a closed pipe's kind.
-        out.write_all(&csv.into_inner().map_err(|cause| cause.into_error())?)
+    fn each(&self, visit: VisitRow) -> io::Result<Option<String>> {
+        self.rows.iter().try_for_each(|row| visit(row)).map(|()| self.footer.clone())
+    }
+}
+
+fn object(columns: &[Column], row: &[Cell]) -> Value {
+    columns.iter().zip(row).map(|(&(key, _), cell)| (key, cell.json())).collect()
+}
+
+pub type VisitRow<'a> = &'a mut dyn FnMut(&[Cell]) -> io::Result<()>;
+
+/// A table whose rows need not all be in memory at once.
+pub trait Rows {
+    fn columns(&self) -> &[Column];
+
+    /// Returns the footer.
+    fn each(&self, visit: VisitRow) -> io::Result<Option<String>>;
+
+    fn each_record(&self, visit: VisitRow) -> io::Result<()> {
+        self.each(&mut |row| if row.is_empty() { Ok(()) } else { visit(row) }).map(drop)
     }
 
-    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        let shown: Vec<_> =
-            self.columns.iter().enumerate().filter(|(_, it)| !it.1.is_empty()).collect();
-        let mut lines = vec![Vec::from_iter(shown.iter().map(|(_, it)| it.1.to_owned()))];
-        let texts = |row: &Vec<Cell>| {
-            shown.iter().filter_map(|(at, _)| Some(row.get(*at)?.text())).collect()
+    fn each_object(&self, visit: super::AddItem) -> io::Result<()> {
+        self.each_record(&mut |row| visit(object(self.columns(), row)))
+    }
+
+    fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        // The crate's own conversion would hide a closed pipe's kind.
+        let plain = |error: csv::Error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
         };
-        lines.extend(self.rows.iter().map(texts));
-        let widest =
-            |at: usize| lines.iter().filter_map(|line| Some(line.get(at)?.chars().count())).max();
-        let widths: Vec<_> =
-            (0..shown.len()).map(|at| widest(at).unwrap_or(0).min(MAX_COLUMN_WIDTH)).collect();
-        for line in &lines {
-            let pad = |((cell, &width), (_, column)): ((&String, &usize), &(usize, &Column))| {
-                if column.1.starts_with(' ') {
-                    format!("{cell:>width$}")
-                } else {
-                    format!("{cell:width$}")
-                }
+        let mut csv = csv::Writer::from_writer(out);
+        csv.write_record(self.columns().iter().map(|(key, _)| key)).map_err(plain)?;
+        self.each_record(&mut |row| csv.write_record(row.iter().map(Cell::csv)).map_err(plain))?;
+        csv.flush()
+    }
+
+    fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let columns = self.columns().iter().map(|&(_, heading)| heading).enumerate();
+        let (places, headings): (Vec<_>, Vec<_>) = columns.filter(|(_, it)| !it.is_empty()).unzip();
+        let texts = |row: &[Cell]| {
+            Vec::from_iter(places.iter().filter_map(|&at| Some(row.get(at)?.text())))
+        };
+        let width_of = |text: &str| text.chars().take(MAX_COLUMN_WIDTH).count();
+        let mut widths: Vec<_> = headings.iter().map(|heading| width_of(heading)).collect();
+        self.each(&mut |row| {
+            widths
+                .iter_mut()
+                .zip(texts(row))
+                .for_each(|(width, it)| *width = width_of(&it).max(*width));
+            Ok(())
+        })?;
+        let mut write_line = |line: Vec<String>| {
+            let pad = |((cell, &width), heading): ((String, &usize), &&str)| match heading
+                .starts_with(' ')
+            {
+                true => format!("{cell:>width$}"),
+                false => format!("{cell:width$}"),
             };
-            let cells: Vec<_> = line.iter().zip(&widths).zip(&shown).map(pad).collect();
-            writeln!(out, "{}", cells.join("  ").trim_end())?;
-        }
-        self.footer.iter().try_for_each(|footer| writeln!(out, "\n{footer}"))
+            let cells: Vec<_> = line.into_iter().zip(&widths).zip(&headings).map(pad).collect();
+            writeln!(out, "{}", cells.join("  ").trim_end())
+        };
+        write_line(headings.iter().map(|&heading| heading.into()).collect())?;
+        let footer = self.each(&mut |row| write_line(texts(row)))?;
+        footer.iter().try_for_each(|footer| writeln!(out, "\n{footer}"))
     }
 }

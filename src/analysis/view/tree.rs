@@ -1,8 +1,9 @@
 //! Caller and callee trees, as rows in the order that they are read.
 
 use std::cmp::Reverse;
+use std::io;
 
-use super::table::{Cell, Labels, Table, FUNCTION_COLUMNS};
+use super::table::{hidden_rows, Cell, Column, Labels, Rows, VisitRow, FUNCTION_COLUMNS};
 use crate::analysis::catalog::FunctionId;
 use crate::analysis::filter::Pattern;
 use crate::analysis::profile::{Profile, SampleSum};
@@ -37,6 +38,16 @@ struct TreeBranch<'a> {
     total: SampleSum,
 }
 
+/// A tree has many times the rows that its profile has stacks, so each is made as it is written.
+pub struct TreeTable<'a> {
+    profile: &'a Profile,
+    paths: Vec<Path>,
+    labels: Labels<'a>,
+    columns: Vec<Column>,
+    max_rows: usize,
+    min_percent: f64,
+}
+
 impl Tree {
     /// With `roots`, each stack starts at the first function that matches one.
     pub fn table<'a>(
@@ -45,38 +56,7 @@ impl Tree {
         roots: &[Pattern],
         max_rows: usize,
         min_percent: f64,
-    ) -> Table<'a> {
-        let paths = self.paths(profile, roots);
-        let labels = Labels::new(&profile.catalog);
-        let mut rows = Vec::new();
-        let mut hidden = 0;
-        let mut is_pruned = false;
-        // Only the branches that are shown are ever built.
-        let mut waiting = branches(profile, paths.iter(), 0, None);
-        while let Some(TreeBranch { function, depth, parent, paths, total }) = waiting.pop() {
-            if profile.percent(total) < min_percent {
-                is_pruned = true;
-                continue;
-            }
-            let id = rows.len();
-            let own: SampleSum =
-                paths.iter().filter(|it| it.leaf == Some(depth)).map(|it| it.tally).sum();
-            waiting.extend(branches(profile, paths.into_iter(), depth + 1, Some(id)));
-            if id == max_rows {
-                hidden += 1;
-                continue;
-            }
-            let mut indent = "  ".repeat(depth.min(MAX_INDENTED_DEPTH));
-            if depth > MAX_INDENTED_DEPTH {
-                indent += &format!("[{depth}] ");
-            }
-            let place = [Some(id), parent, Some(depth)]
-                .map(|it| it.map_or(Cell::Empty, |it| Cell::Count(it as u64)));
-            let shares = [total, own].map(|it| Cell::Percent(profile.percent(it)));
-            let counts = [total, own].map(|it| Cell::Count(it.samples));
-            let figures = place.into_iter().chain(shares).chain(counts);
-            rows.push(figures.chain(labels.function(function, &indent, "")).collect());
-        }
+    ) -> TreeTable<'a> {
         let columns = [
             ("id", ""),
             ("parent", ""),
@@ -86,10 +66,14 @@ impl Tree {
             ("total_samples", " SAMPLES"),
             ("self_samples", ""),
         ];
-        let footer =
-            format!("Branches under {min_percent}% are not shown; --min-percent 0 shows all");
-        let columns = [&columns[..], &FUNCTION_COLUMNS].concat();
-        Table { columns, rows, footer: is_pruned.then_some(footer) }.hiding(hidden)
+        TreeTable {
+            profile,
+            paths: self.paths(profile, roots),
+            labels: Labels::new(&profile.catalog),
+            columns: [&columns[..], &FUNCTION_COLUMNS].concat(),
+            max_rows,
+            min_percent,
+        }
     }
 
     fn paths(self, profile: &Profile, roots: &[Pattern]) -> Vec<Path> {
@@ -112,6 +96,49 @@ impl Tree {
             Some(Path { functions, leaf, tally })
         };
         profile.distinct_stacks().filter_map(path).collect()
+    }
+}
+
+impl Rows for TreeTable<'_> {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn each(&self, visit: VisitRow) -> io::Result<Option<String>> {
+        let Self { profile, ref paths, ref labels, max_rows, min_percent, .. } = *self;
+        let mut shown = 0;
+        let mut hidden = 0;
+        let mut is_pruned = false;
+        // Only the branches that are shown are ever built.
+        let mut waiting = branches(profile, paths.iter(), 0, None);
+        while let Some(TreeBranch { function, depth, parent, paths, total }) = waiting.pop() {
+            if profile.percent(total) < min_percent {
+                is_pruned = true;
+                continue;
+            }
+            let id = shown;
+            let own: SampleSum =
+                paths.iter().filter(|it| it.leaf == Some(depth)).map(|it| it.tally).sum();
+            waiting.extend(branches(profile, paths.into_iter(), depth + 1, Some(id)));
+            if id == max_rows {
+                hidden += 1;
+                continue;
+            }
+            let mut indent = "  ".repeat(depth.min(MAX_INDENTED_DEPTH));
+            if depth > MAX_INDENTED_DEPTH {
+                indent += &format!("[{depth}] ");
+            }
+            let place = [Some(id), parent, Some(depth)]
+                .map(|it| it.map_or(Cell::Empty, |it| Cell::Count(it as u64)));
+            let shares = [total, own].map(|it| Cell::Percent(profile.percent(it)));
+            let counts = [total, own].map(|it| Cell::Count(it.samples));
+            let figures = place.into_iter().chain(shares).chain(counts);
+            visit(&Vec::from_iter(figures.chain(labels.function(function, &indent, ""))))?;
+            shown += 1;
+        }
+        let pruned =
+            format!("Branches under {min_percent}% are not shown; --min-percent 0 shows all");
+        Ok(hidden_rows(hidden).or(is_pruned.then_some(pruned)))
     }
 }
 

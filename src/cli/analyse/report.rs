@@ -2,7 +2,7 @@
 
 use super::input::{warn, Detail, Input};
 use super::layout::{percentage, TableLayout};
-use crate::analysis::view::{by_keys, omissions, write_report, Gprof, Key, Style, Tree};
+use crate::analysis::view::{by_keys, omissions, write_report, Gprof, Key, Rows, Style, Tree};
 use crate::cli::output::Destination;
 use crate::commands::{Failure, Outcome};
 
@@ -42,19 +42,19 @@ impl ReportVerb {
         let style = self.layout.style();
         let rows = self.layout.max_rows();
         let least = self.min_percent.unwrap_or(0.0);
-        let table = match (self.tree, self.gprof) {
+        let table: Box<dyn Rows> = match (self.tree, self.gprof) {
             (Some(tree), _) => {
                 let default = if style == Style::Text { DEFAULT_MIN_PERCENT } else { 0.0 };
                 let rows = self.layout.limit.map_or(usize::MAX, |_| rows);
                 let roots = &reading.filter.through;
-                tree.table(&profile, roots, rows, self.min_percent.unwrap_or(default))
+                Box::new(tree.table(&profile, roots, rows, self.min_percent.unwrap_or(default)))
             }
-            (_, Some(gprof)) => gprof.table(&profile, rows, least),
-            _ => by_keys(&profile, &self.sort, rows, least),
+            (_, Some(gprof)) => Box::new(gprof.table(&profile, rows, least)),
+            _ => Box::new(by_keys(&profile, &self.sort, rows, least)),
         };
         if style == Style::Csv {
             omissions(&profile).into_iter().for_each(warn);
         }
-        Destination::STDOUT.write(|out| write_report(&profile, &table, style, out))
+        Destination::STDOUT.write(|out| write_report(&profile, &*table, style, out))
     }
 }

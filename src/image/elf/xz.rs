@@ -49,8 +49,8 @@ impl Xz {
             let packed_bytes = packed.varint(&mut at)? as usize;
             let bytes = packed.varint(&mut at).filter(|&bytes| bytes <= MAX_BLOCK_BYTES)?;
             blocks.push(Block { packed: from..from + packed_bytes, plain: size..size + bytes });
-            from = from + packed_bytes.next_multiple_of(4);
-            size = size + bytes;
+            from += packed_bytes.next_multiple_of(4);
+            size += bytes;
         }
         let work = Mutex::new(XzWork { cache: Vec::new(), allowance: 4 * size });
         (size <= max_bytes).then_some(Self { packed, blocks, work })

@@ -1,6 +1,6 @@
 //! A process's mappings of code and bytecode, shared in chunks with its forked children.
 
-use crate::model::{Contents, MappedFile, Nanos};
+use crate::model::{Contents, IntMap, MappedFile, Nanos};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 
@@ -30,6 +30,13 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// With its share of its file's name.
+    pub fn memory_bytes(&self) -> usize {
+        // The table that interns the file holds it too.
+        let sharers = Arc::strong_count(&self.file).saturating_sub(1).max(1);
+        size_of::<Self>() + (2 * size_of::<MappedFile>() + self.file.path.len()) / sharers
+    }
+
     pub fn file_offset(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }
@@ -163,6 +170,22 @@ impl AddressSpace {
         self.notice(&mapping);
         self.place(mapping);
         true
+    }
+
+    /// Its share of what it holds. `chunk_bytes` remembers the chunks that other spaces share.
+    pub fn memory_bytes(&self, chunk_bytes: &mut IntMap<usize, usize>) -> usize {
+        let share = |chunk: &Arc<Vec<Mapping>>| {
+            let measure = || chunk.iter().map(Mapping::memory_bytes).sum();
+            *chunk_bytes.entry(Arc::as_ptr(chunk) as usize).or_insert_with(measure)
+                / Arc::strong_count(chunk)
+        };
+        size_of_val(self.chunks()) + self.chunks.iter().map(share).sum::<usize>()
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&Mapping) -> bool) {
+        let old = std::mem::take(self);
+        let mappings = old.chunks.iter().flat_map(|chunk| chunk.iter());
+        mappings.filter(|mapping| is_kept(mapping)).for_each(|it| _ = self.insert(it.clone()));
     }
 
     pub fn remove(&mut self, start: u64, end: u64) {

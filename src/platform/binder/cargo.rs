@@ -1,9 +1,10 @@
 //! Binder through rsbinder: the kernel's driver, or binder RPC on a Unix socket.
 
-use super::{CaptureInfo, Console, IProfilerCallback, IProfilerService, SERVICE_NAME};
+use super::{CallerClass, CaptureInfo, Console, IProfilerCallback, IProfilerService, SERVICE_NAME};
 use crate::model::lock;
 use aidl::IProfilerCallback::BnProfilerCallback;
 use aidl::IProfilerService::BnProfilerService;
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use rsbinder::rpc::transport::UnixTransport;
 use rsbinder::rpc::{FileDescriptorTransportMode, RpcServer};
 use rsbinder::{ExceptionCode, Interface, ProcessState, SIBinder};
@@ -23,8 +24,15 @@ mod generated {
 
 /// Android 16's.
 const RPC_WIRE_VERSION: u32 = 2;
+
 /// Each connection has a thread, and a client has two connections.
-const MAX_CONNECTIONS: usize = 256;
+fn max_connections(class: CallerClass) -> usize {
+    match class {
+        CallerClass::System => 256,
+        CallerClass::Admitted => 128,
+        CallerClass::Refused => 16,
+    }
+}
 
 pub fn service_error(code: i32, message: &str) -> Status {
     Status::new_service_specific_error(code, Some(message.to_owned()))
@@ -138,18 +146,15 @@ pub fn publish(
 pub fn publish_on_socket(
     service: impl IProfilerService + Sync + 'static,
     path: &Path,
+    class_of: impl Fn(u32) -> CallerClass + Send + 'static,
 ) -> std::io::Result<()> {
-    // rsbinder's own accept loop wakes every 5 ms, so its listener is a throwaway and ours blocks.
-    let unused =
-        format!("profilerd-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().ok());
-    let server =
-        RpcServer::setup_unix_server_abstract(unused.as_bytes()).map_err(std::io::Error::other)?;
-    server.set_android13plus(RPC_WIRE_VERSION);
-    server.set_supported_fd_modes(&[FileDescriptorTransportMode::Unix]);
-    server.set_handshake_timeout(Some(Duration::from_secs(10)));
-    server
-        .add_service(SERVICE_NAME, BnProfilerService::new_binder(service).as_binder())
-        .map_err(std::io::Error::other)?;
+    let binder = BnProfilerService::new_binder(service).as_binder();
+    let server = |class| new_server(class, binder.clone()).map_err(std::io::Error::other);
+    let servers = [
+        server(CallerClass::System)?,
+        server(CallerClass::Admitted)?,
+        server(CallerClass::Refused)?,
+    ];
 
     let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
     if is_socket && UnixStream::connect(path).is_err() {
@@ -158,24 +163,47 @@ pub fn publish_on_socket(
     let listener = UnixListener::bind(path)?;
     // Anyone may connect, so that a refusal can name the uid.
     std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
-    std::thread::Builder::new().name("accept".into()).spawn(move || accept(&listener, &server))?;
-    Ok(())
+    let accept = move || accept(&listener, &servers, class_of);
+    std::thread::Builder::new().name("accept".into()).spawn(accept).map(drop)
 }
 
-fn accept(listener: &UnixListener, server: &Arc<RpcServer>) {
-    for stream in listener.incoming() {
+fn new_server(class: CallerClass, service: SIBinder) -> rsbinder::Result<Arc<RpcServer>> {
+    // rsbinder's own accept loop wakes every 5 ms, so its listener is a throwaway and ours blocks.
+    let now = std::time::UNIX_EPOCH.elapsed().ok();
+    let unused = format!("profilerd-{}-{}-{now:?}", std::process::id(), class as u8);
+    let server = RpcServer::setup_unix_server_abstract(unused.as_bytes())?;
+    server.set_android13plus(RPC_WIRE_VERSION);
+    server.set_supported_fd_modes(&[FileDescriptorTransportMode::Unix]);
+    server.set_handshake_timeout(Some(Duration::from_secs(10)));
+    server.add_service(SERVICE_NAME, service)?;
+    Ok(server)
+}
+
+fn accept(
+    listener: &UnixListener,
+    servers: &[Arc<RpcServer>; 3],
+    class_of: impl Fn(u32) -> CallerClass,
+) {
+    let mut dropped = 0u64;
+    let serve = |stream: UnixStream| {
+        let uid = getsockopt(&stream, PeerCredentials)?.uid();
+        let class = class_of(uid);
+        let server = &servers[class as usize];
+        let most = max_connections(class);
         // Every connection's thread holds the server.
-        if Arc::strong_count(server) > MAX_CONNECTIONS {
-            log::warn!("dropped a connection: {MAX_CONNECTIONS} are open");
-            continue;
+        if Arc::strong_count(server) > most {
+            return Err(std::io::Error::other(format!("uid {uid} and its like have {most} open")));
         }
-        match stream
-            .and_then(|stream| UnixTransport::from_stream(stream).map_err(std::io::Error::other))
-        {
-            Ok(transport) => server.serve_connection(Box::new(transport)),
-            Err(error) => {
-                log::warn!("dropped a connection: {error}");
-                std::thread::sleep(Duration::from_millis(100));
+        let transport = UnixTransport::from_stream(stream).map_err(std::io::Error::other)?;
+        server.serve_connection(Box::new(transport));
+        Ok(())
+    };
+    for stream in listener.incoming() {
+        let stream = stream.inspect_err(|_| std::thread::sleep(Duration::from_millis(100)));
+        if let Err(error) = stream.and_then(serve) {
+            dropped += 1;
+            if dropped.is_power_of_two() {
+                log::warn!("dropped a connection: {error}; {dropped} so far");
             }
         }
     }

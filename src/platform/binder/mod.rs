@@ -36,6 +36,14 @@ use std::io::Write;
 
 pub const SERVICE_NAME: &str = "profiler";
 
+/// On a socket, no class can take another's connections.
+#[derive(Clone, Copy)]
+pub enum CallerClass {
+    System,
+    Admitted,
+    Refused,
+}
+
 /// A service's text interfaces. Both run on the caller's binder thread, under its identity.
 pub trait Console {
     /// `dumpsys profiler`.

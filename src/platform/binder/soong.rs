@@ -101,7 +101,11 @@ pub fn publish(
         .map_err(|error| format!("the service manager did not take \"{SERVICE_NAME}\": {error:?}"))
 }
 
-pub fn publish_on_socket(_: impl IProfilerService, _: &Path) -> std::io::Result<()> {
+pub fn publish_on_socket(
+    _: impl IProfilerService,
+    _: &Path,
+    _: impl Fn(u32) -> super::CallerClass,
+) -> std::io::Result<()> {
     let reason = "the Soong build serves only kernel binder; leave out --socket";
     Err(std::io::Error::new(std::io::ErrorKind::Unsupported, reason))
 }

@@ -154,7 +154,7 @@ pub fn mappings(daemon: &Shared) -> Diagnosis {
     if let Some(fault) = status.fault {
         return Diagnosis::of_error(CHECK, &fault);
     }
-    match follower.try_saving() {
+    match follower.save(std::time::Duration::from_secs(5)) {
         Ok(()) => Health::Ok.of(CHECK, format!("following {} processes", status.processes)),
         Err(error) => Diagnosis::of_error(CHECK, &error),
     }

@@ -65,7 +65,10 @@ fn sample(daemon: &Shared) -> Result<Probe, Error> {
     let plan =
         Plan { off_cpu: true, gate: daemon.access.gate(system), ..plan_for(daemon, &target) };
     plan.check_target(daemon.access.requester(system).uid)?;
-    daemon.sessions.probe(plan, || std::thread::sleep(LENGTH)).map(|(probe, ())| probe)
+    daemon
+        .sessions
+        .probe(plan, daemon.access.requester(system), || std::thread::sleep(LENGTH))
+        .map(|(probe, ())| probe)
 }
 
 pub fn stacks(daemon: &Shared, caller: Caller) -> Diagnosis {

@@ -46,7 +46,8 @@ fn sample(daemon: &Shared, event: Event) -> Result<Run> {
     let own = Target::with_pid(std::process::id())?;
     let plan = Plan { events: vec![event], ..plan_for(daemon, &own) };
     let rate_hz = plan.frequency_hz;
-    let (mut probe, (tid, at_depth, cpu_time)) = daemon.sessions.probe(plan, || {
+    let system = daemon.access.requester(daemon.access.system());
+    let (mut probe, (tid, at_depth, cpu_time)) = daemon.sessions.probe(plan, system, || {
         let before = clock::thread_cpu_time();
         let at_depth = descend(black_box(DEPTH), clock::monotonic() + LONGEST);
         let tid = nix::unistd::gettid().as_raw().unsigned_abs();

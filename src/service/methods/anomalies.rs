@@ -2,7 +2,7 @@
 
 use crate::autocapture::{Incidents, OnCaptured, TriggerClass};
 use crate::config::Config;
-use crate::history::{History, WatchRow, Whom};
+use crate::history::{CalledWatch, History, WatchRow, Whom};
 use crate::model::{
     lock, Error, ErrorKind, Length, Result, Trigger, TriggerSource, KB, MILLISECOND,
 };
@@ -12,25 +12,30 @@ use crate::platform::binder::{
 use crate::service::access::{Access, Caller};
 use crate::service::parcels::signed;
 use crate::session::Sessions;
+use crate::store::Store;
+use crate::sys::thread::Turns;
 use crate::sys::{clock, procfs};
 use crate::triggers::{self, SourceStates};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::Arc;
 
 const MAX_MILLIS: i64 = 3_600_000;
+const WATCHES: &str = "watches";
 
 pub struct Anomalies {
     pub incidents: Arc<Incidents>,
     pub refused_reports: AtomicU64,
     access: Arc<Access>,
+    store: Arc<Store>,
+    /// So that the last list to be saved is the latest.
+    saving: Turns,
     pub sources: SourceStates,
 }
 
 impl Anomalies {
     pub fn start(
         config: &Config,
-        data_dir: &Path,
         logd: Option<PathBuf>,
         access: Arc<Access>,
         sessions: Arc<Sessions>,
@@ -42,21 +47,19 @@ impl Anomalies {
         let rules = config.triggers.rules.clone();
         let max_file_bytes = config.limits.file_kb.default * KB;
         let screen = history.screen();
-        let incidents = Incidents::start(
-            rules,
-            history,
-            sessions,
-            data_dir.join("budgets"),
-            max_file_bytes,
-            on_captured,
-        )?;
+        let incidents =
+            Incidents::start(rules, history, sessions.clone(), max_file_bytes, on_captured)?;
         let heard = incidents.clone();
         let own = access.clone();
         let submit = move |trigger: Trigger| {
-            let reader = reader_for(&trigger, &heard.history, &own);
-            // `status` counts what is suppressed.
-            let _ = heard.submit(trigger, own.requester(reader), &|| own.gate(reader));
+            for reader in readers_for(&trigger, &heard.history, &own) {
+                // `status` counts what is suppressed.
+                let _ = heard.submit(trigger.clone(), own.requester(reader), &|| own.gate(reader));
+            }
         };
+        restore_watches(&sessions.store, &incidents.history, &access);
+        incidents.history_changed();
+        let admission = sessions.admission.clone();
         incidents.history.tracing.on_stall.get_or_init(|| Box::new(submit.clone()));
         let on_app_in_front = Box::new(watch_app_in_front(incidents.clone(), access.clone()));
         let submit = Arc::new(submit);
@@ -67,10 +70,13 @@ impl Anomalies {
                 screen,
                 submit,
                 on_app_in_front,
+                Arc::new(move || admission.note_short_memory()),
             )?,
             incidents,
             refused_reports: AtomicU64::default(),
             access,
+            store: sessions.store.clone(),
+            saving: Turns::default(),
         })
     }
 
@@ -116,14 +122,36 @@ impl Anomalies {
             self.access.requester(caller),
             self.access.gate(caller),
         )?;
-        self.incidents.history_changed();
+        self.watches_changed();
         Ok(())
     }
 
     pub fn unwatch(&self, caller: Caller, config: &WatchConfig) -> Result<()> {
         self.incidents.history.watchlist.remove(&whom(config)?, self.access.requester(caller))?;
-        self.incidents.history_changed();
+        self.watches_changed();
         Ok(())
+    }
+
+    /// A watch that cannot be saved still runs, and the store logs why.
+    fn watches_changed(&self) {
+        self.incidents.history_changed();
+        let turn = self.saving.take();
+        let bytes = CalledWatch::to_bytes(self.incidents.history.watchlist.called()).ok();
+        let saving = bytes.and_then(|bytes| self.store.save_state(WATCHES, bytes).ok());
+        drop(turn);
+        saving.iter().for_each(|saving| drop(saving.wait_briefly()));
+    }
+
+    pub fn check_room_for(&self, config: &Config) -> Result<()> {
+        self.incidents.history.check_room_for(config, |uid| !self.access.is_guest(uid))
+    }
+
+    pub fn configure(&self, config: &Config) {
+        let system = self.access.system();
+        self.incidents.set_rules(&config.triggers.rules);
+        let gate = || self.access.gate(system);
+        self.incidents.history.configure(config, self.access.requester(system), &gate);
+        self.incidents.history_changed();
     }
 
     /// The part of the status that is about history and triggers.
@@ -170,13 +198,28 @@ fn watch_app_in_front(incidents: Arc<Incidents>, access: Arc<Access>) -> impl Fn
     }
 }
 
-/// Whose capture a trigger that nobody reported makes. On a user build shell cannot fetch the
-/// system's, so it gets those of a process that it watches.
-fn reader_for(trigger: &Trigger, history: &History, access: &Access) -> Caller {
+/// The caller of each must still be let in.
+fn restore_watches(store: &Store, history: &History, access: &Access) {
+    for call in CalledWatch::from_bytes(&store.read_state(WATCHES)) {
+        let caller = access.admit(call.caller_uid);
+        let restore = |caller| history.restore(call, access.requester(caller), access.gate(caller));
+        if let Err(error) = caller.and_then(restore) {
+            log::warn!("a watch was not restored: {error}");
+        }
+    }
+}
+
+/// Whose captures a trigger that nobody reported makes. On a user build shell cannot fetch the
+/// system's, so it gets those of a process that it watches. That never costs the system a grave one.
+fn readers_for(trigger: &Trigger, history: &History, access: &Access) -> Vec<Caller> {
     let is_watching = |row: &WatchRow| trigger.pid.is_some() && row.status.pid == trigger.pid;
-    let rows = history.watchlist.rows().into_iter().filter(is_watching);
-    let mut watchers = rows.filter(|row| row.owner.restricted).map(|row| row.owner.uid);
-    watchers.find_map(|uid| access.admit(uid).ok()).unwrap_or(access.system())
+    let rows: Vec<_> = history.watchlist.rows().into_iter().filter(is_watching).collect();
+    let mut guests = rows.iter().filter(|row| row.owner.restricted).map(|row| row.owner.uid);
+    let guest = guests.find_map(|uid| access.admit(uid).ok());
+    let is_the_systems = guest.is_none()
+        || Trigger::is_grave(&trigger.kind)
+        || rows.iter().any(|row| !row.owner.restricted);
+    is_the_systems.then(|| access.system()).into_iter().chain(guest).collect()
 }
 
 fn watch_info(WatchRow { whom, status, .. }: WatchRow) -> WatchInfo {

@@ -4,6 +4,7 @@ mod anomalies;
 mod counting;
 mod live;
 mod markers;
+mod status;
 
 pub use anomalies::Anomalies;
 pub use markers::Markers;
@@ -11,10 +12,10 @@ pub use markers::Markers;
 use super::access::Caller;
 use super::announce::announce;
 use super::lifecycle::{Service, Shared};
-use super::parcels::{self, signed};
+use super::parcels;
 use super::{abilities, config};
 use crate::commands;
-use crate::model::{Error, ErrorKind, Result, StopReason, KB, MILLISECOND};
+use crate::model::{Error, ErrorKind, Result, StopReason};
 use crate::platform::binder::{
     self, Ability, Anomaly, CaptureInfo, Console, CountConfig, CountReport, EventList, Finding,
     IProfilerCallback, IProfilerService, LiveFrame, Marker, ParcelFileDescriptor, ServiceStatus,
@@ -24,7 +25,7 @@ use crate::platform::diagnosis::Diagnosis;
 use crate::process::MapSources;
 use crate::session::{Ending, LiveFeed, Page, Request};
 use crate::store::Stored;
-use crate::sys::{clock, procfs};
+use crate::sys::clock;
 use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
@@ -147,51 +148,6 @@ impl Service {
         let is_recording = self.recording(caller);
         captures.retain(|stored| caller.may_see(&stored.manifest) && !is_recording(stored.id));
         captures
-    }
-
-    fn status(&self, caller: Caller) -> ServiceStatus {
-        let Shared { sessions, started, warnings, .. } = &*self.shared;
-        let (running, recent) = sessions.snapshot();
-        let captures = self.visible_captures(caller);
-        let usage = sessions.store.usage();
-        let follower = sessions.sources.follower.as_ref().map(|follower| follower.status());
-        let not_following = follower.as_ref().and_then(|follower| follower.fault.as_ref());
-        let pid = std::process::id();
-        ServiceStatus {
-            version: env!("CARGO_PKG_VERSION").into(),
-            pid: pid as i32,
-            sessions: running
-                .iter()
-                .filter(|session| caller.may_see(&session.manifest))
-                .map(|session| parcels::session(session))
-                .collect(),
-            recentEndings: recent
-                .iter()
-                .filter(|ending| caller.may_see(&ending.manifest))
-                .map(parcels::ending)
-                .collect(),
-            captureCount: captures.len() as i32,
-            storeBytes: signed(usage.bytes),
-            quotaBytes: signed(usage.quota_bytes),
-            evictedCaptures: signed(usage.evicted),
-            followedProcesses: follower.as_ref().map_or(-1, |follower| follower.processes as i32),
-            followGaps: signed(follower.as_ref().map_or(0, |follower| follower.gaps)),
-            lenders: sessions.sources.lenders() as i32,
-            lentFiles: sessions.sources.files.count() as i32,
-            uptimeMillis: signed(clock::boottime().saturating_sub(*started) / MILLISECOND),
-            cpuMillis: signed(clock::process_cpu_time() / MILLISECOND),
-            residentBytes: signed(
-                procfs::status_number(pid, "VmRSS").unwrap_or(0).saturating_mul(KB),
-            ),
-            warnings: warnings
-                .iter()
-                .cloned()
-                .chain(sessions.store.open().err().map(|error| error.message))
-                .chain(sessions.counters.warnings())
-                .chain(not_following.map(|fault| format!("not following mappings: {fault}")))
-                .collect(),
-            ..self.shared.anomalies.status(caller)
-        }
     }
 }
 
@@ -370,6 +326,26 @@ impl IProfilerService for Service {
         self.answer("diagnose", |caller| {
             let found = self.shared.doctor.examine(&self.shared, caller)?;
             Ok(found.into_iter().map(Diagnosis::parcel).collect())
+        })
+    }
+
+    fn configure(&self, overrides: &str) -> binder::Result<()> {
+        self.answer("configure", |_| {
+            let Shared { access, anomalies, sessions, .. } = &*self.shared;
+            let uid = self.calling_uid();
+            if !access.is_system(uid) {
+                let refusal =
+                    format!("uid {uid} may not configure profilerd; call as root or system");
+                return Err(ErrorKind::PermissionDenied.because(refusal));
+            }
+            self.shared.overrides.replace(
+                overrides,
+                |config| anomalies.check_room_for(config),
+                |config| {
+                    sessions.admission.set_budget(config.budget);
+                    anomalies.configure(config);
+                },
+            )
         })
     }
 }

@@ -12,6 +12,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const HEAD: usize = 1024;
 const TAIL: usize = 1032;
 const LINE_BYTES: u64 = 64;
+/// More than a record that is being written and has not been published.
+pub const IN_FLIGHT_BYTES: u64 = 8192;
+
+static MAPPED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Of all this process's ring buffers. Kernels differ in whether they count them as resident.
+pub fn mapped_bytes() -> u64 {
+    MAPPED_BYTES.load(Ordering::Relaxed)
+}
 
 /// Positions count bytes since the ring was made, and never wrap.
 pub struct Ring {
@@ -41,6 +50,7 @@ impl Ring {
 
         // SAFETY: the kernel picks the address, so no existing memory is touched.
         let map = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, event, 0) }?;
+        MAPPED_BYTES.fetch_add(length.get() as u64, Ordering::Relaxed);
         Ok(Self { map, page_bytes, data_bytes, tail: 0, head: 0 })
     }
 
@@ -144,8 +154,6 @@ impl OverwriteRing {
 
     /// A copy of its records, newest first, of which the last may be cut. The kernel is not paused.
     pub fn latest(&self) -> Vec<u8> {
-        /// More than a record that is being written and has not been published.
-        const IN_FLIGHT_BYTES: u64 = 8192;
         let Ring { map, page_bytes, data_bytes, .. } = self.0;
         let written = self.written_bytes();
         let start = written.wrapping_neg() as usize % data_bytes;
@@ -171,7 +179,9 @@ impl OverwriteRing {
 
 impl Drop for Ring {
     fn drop(&mut self) {
+        let length = self.page_bytes + self.data_bytes;
+        MAPPED_BYTES.fetch_sub(length as u64, Ordering::Relaxed);
         // SAFETY: this is the whole mapping that `map` made, and nothing borrows it any more.
-        let _ = unsafe { munmap(self.map, self.page_bytes + self.data_bytes) };
+        let _ = unsafe { munmap(self.map, length) };
     }
 }

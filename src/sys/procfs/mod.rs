@@ -85,6 +85,8 @@ pub struct SchedStat {
     pub ran: Nanos,
     /// For a CPU, while runnable.
     pub waited: Nanos,
+    /// How often it has got a CPU.
+    pub turns: u64,
 }
 
 pub fn schedstat(pid: u32, tid: u32) -> io::Result<SchedStat> {
@@ -92,8 +94,8 @@ pub fn schedstat(pid: u32, tid: u32) -> io::Result<SchedStat> {
     let length = File::open(format!("/proc/{pid}/task/{tid}/schedstat"))?.read(&mut line)?;
     let line = String::from_utf8_lossy(&line[..length]);
     let mut numbers = line.split_whitespace().map_while(|number| number.parse().ok());
-    let both = numbers.next().zip(numbers.next());
-    both.map(|(ran, waited)| SchedStat { ran, waited }).ok_or(io::ErrorKind::InvalidData.into())
+    let mut next = || numbers.next().ok_or(io::ErrorKind::InvalidData);
+    Ok(SchedStat { ran: next()?, waited: next()?, turns: next()? })
 }
 
 /// Takes no descriptor, so it still answers when there are none left.

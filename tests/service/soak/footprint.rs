@@ -41,6 +41,9 @@ impl Footprint {
         let process = Path::new("/proc").join(daemon.process.pid().to_string());
         let text = |name| fs::read_to_string(process.join(name)).unwrap();
         let entries = |path| fs::read_dir(path).unwrap().count();
+        // The daemon may have a disk of its own mounted there.
+        let data =
+            process.join("root").join(daemon.scratch.path("data").strip_prefix("/").unwrap());
         let status = text("status");
         let memory = status.split_once("RssAnon:").unwrap().1.split_whitespace().next();
         Self {
@@ -48,9 +51,9 @@ impl Footprint {
             descriptors: entries(process.join("fd")),
             threads: entries(process.join("task")),
             rings: text("maps").matches("[perf_event]").count(),
-            stray_files: entries(daemon.scratch.path("data/captures")).saturating_sub(listed.len()),
+            stray_files: entries(data.join("captures")).saturating_sub(listed.len()),
             captures_kb,
-            other_kb: disk_kb(&daemon.scratch.path("data")).saturating_sub(captures_kb),
+            other_kb: disk_kb(&data).saturating_sub(captures_kb),
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It goes in rounds. The daemon is killed only in the first few, since a restart would hide a leak.
 
+mod always_on;
 mod clients;
 mod footprint;
 mod ledger;
@@ -153,6 +154,18 @@ impl Soak {
     }
 }
 
+fn given(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|it| it.parse().expect(name))
+}
+
+fn seed() -> u64 {
+    given("SEED").unwrap_or_else(|| fastrand::u32(..).into())
+}
+
+fn requests() -> u64 {
+    given("REQUESTS").unwrap_or(10_000)
+}
+
 fn run(plan: Plan) {
     let soak = Soak::new();
     let began = Instant::now();
@@ -189,12 +202,11 @@ fn a_short_run_stays_flat_and_loses_nothing() {
 #[test]
 #[ignore = "takes minutes; tools/soak runs it"]
 fn a_long_run_stays_flat_and_loses_nothing() {
-    let given = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().expect(name));
     run(Plan {
-        seed: given("SEED").unwrap_or_else(|| fastrand::u32(..).into()),
+        seed: seed(),
         rounds: 10,
         rounds_with_restarts: 3,
-        requests_a_round: given("REQUESTS").unwrap_or(10_000).div_ceil(10),
+        requests_a_round: requests().div_ceil(10),
         requests_a_restart: 60,
     });
 }

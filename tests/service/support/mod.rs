@@ -30,7 +30,8 @@ macro_rules! skip_unless {
         if !$condition {
             use std::io::Write;
             let test = std::thread::current().name().unwrap_or_default().to_owned();
-            writeln!(std::io::stderr(), "SKIPPED {test}: it needs {}", $needs).unwrap();
+            let line = format!("SKIPPED {test}: it needs {}\n", $needs);
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
             return;
         }
     };

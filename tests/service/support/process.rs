@@ -88,12 +88,15 @@ impl Process {
         self.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
     }
 
-    pub fn wait_for_thread(&self, name: &str) {
+    pub fn has_thread(&self, name: &str) -> bool {
         let is_it = |task: std::fs::DirEntry| {
             std::fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim() == name)
         };
-        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
-        super::eventually(name, || threads().flatten().any(is_it).then_some(()));
+        std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten().any(is_it)
+    }
+
+    pub fn wait_for_thread(&self, name: &str) {
+        super::eventually(name, || self.has_thread(name).then_some(()));
     }
 
     pub fn wait_for_main_thread_to_exit(&self) {

@@ -47,4 +47,6 @@ parcelable CaptureInfo {
     @utf8InCpp String rootThreadName = "";
     @utf8InCpp String rootFunction = "";
     long rootMillis = 0;
+    /** The file is no whole capture. Only its id, path, size and time of change are known. */
+    boolean isDamaged = false;
 }

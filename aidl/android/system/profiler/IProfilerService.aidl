@@ -154,4 +154,12 @@ interface IProfilerService {
      * that waits: for a few seconds.
      */
     Finding[] diagnose();
+
+    /**
+     * Overrides the config file's trigger rules, watches and budget, at once and across restarts.
+     * The text is in that file's format, has at most 16 KB, and replaces the last one; an empty text
+     * puts the file alone in force. If any of it is wrong or past the file's ceilings, nothing
+     * changes. Only for the system and root.
+     */
+    void configure(@utf8InCpp String overrides);
 }

@@ -45,4 +45,20 @@ parcelable ServiceStatus {
     int lentFiles = 0;
     /** "on" if watches have the scheduler's tracepoints, else "off: " and why. */
     @utf8InCpp String tracepoints = "";
+
+    /** What counts against the daemon's budget: its heap, its stacks and its ring buffers. */
+    long memoryBytes = 0;
+    long memoryBudgetBytes = 0;
+    /** Its CPU time over the last seconds, as a share of one core. */
+    double cpuPercent = 0;
+    int cpuBudgetPercent = 0;
+    /** Which work is being shed, and why; empty if none is. */
+    @utf8InCpp String shedding = "";
+    /** How often work has been shed since the daemon started. */
+    long shedCount = 0;
+
+    /** Whether a text from configure() is in force, on top of the config file. */
+    boolean hasOverrides = false;
+    /** That text, for the system and root. */
+    @utf8InCpp String overrides = "";
 }

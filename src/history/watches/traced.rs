@@ -5,13 +5,16 @@ use super::watch::{Watch, WatchSetting, WatchState, WatchStatus};
 use crate::model::{lock, ErrorKind, Gate, IntMap, IntSet, Nanos, Result, StopReason, SECOND};
 use crate::perf::tracepoints::TracepointSource;
 use crate::process::{MapSources, Target};
+use crate::sampler::ThreadSearch;
 use crate::sched::{SiteId, Trace, Tracer, TracerSetting};
 use crate::session::lifecycle::{self, Bounds, NextStep, StopSwitch, Work};
-use crate::session::Place;
+use crate::session::{Admission, Place};
 use crate::sys::clock::{self, CpuAccount};
-use crate::sys::thread;
 use crate::sys::wait::{self, Address, Mailbox};
+use crate::sys::{memory, thread};
+use crate::timeline::Timeline;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{channel, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -20,9 +23,9 @@ const MAX_LETTERS: usize = 256;
 /// One watch's claim on the tracer.
 pub struct Subscription {
     pub watch: Arc<Watch>,
-    pub target: Target,
+    pub target: Arc<Target>,
     pub setting: WatchSetting,
-    pub _place: Place,
+    pub place: Arc<Place>,
 }
 
 pub(super) enum TraceLetter {
@@ -30,6 +33,7 @@ pub(super) enum TraceLetter {
     Ask(Nanos, Sender<Trace>),
     /// This thread waits for work at this site.
     Idle(u32, SiteId),
+    ScreenChanged,
 }
 
 #[derive(Clone)]
@@ -38,9 +42,12 @@ pub struct TracingSetting {
     pub sources: Arc<MapSources>,
     pub gate: Option<Gate>,
     pub length: Nanos,
-    /// None if stalls are no triggers.
-    pub min_stall: Option<Nanos>,
+    /// `Nanos::MAX` if stalls are no triggers.
+    pub min_stall: Arc<AtomicU64>,
     pub max_cpu_percent: u64,
+    pub admission: Arc<Admission>,
+    pub timeline: Arc<Timeline>,
+    pub runs_while_screen_off: bool,
 }
 
 pub struct Tracing {
@@ -62,6 +69,11 @@ impl Tracing {
         })
     }
 
+    /// None if stalls are no triggers.
+    pub fn set_min_stall(&self, min_stall: Option<Nanos>) {
+        self.setting.min_stall.store(min_stall.unwrap_or(Nanos::MAX), Relaxed);
+    }
+
     /// An error says why watches do without tracepoints.
     pub fn state(&self) -> Result<()> {
         self.setting.tracepoints.get()?;
@@ -76,7 +88,9 @@ impl Tracing {
         address.send(TraceLetter::Subscribe(Box::new(subscription), answer));
         let is_busy = |_| ErrorKind::Busy.because("the tracer has too much to do; try again");
         let opening = answered.recv().map_err(is_busy)?;
-        lock(&self.last_opening).clone_from(&opening);
+        if !opening.as_ref().is_err_and(|error| error.kind == ErrorKind::Busy) {
+            lock(&self.last_opening).clone_from(&opening);
+        }
         opening
     }
 
@@ -103,7 +117,11 @@ impl Tracing {
             live: Vec::new(),
             remembered: IntMap::default(),
             upkeep_due: 0,
+            search: ThreadSearch::default(),
+            is_paused: false,
         };
+        let listener = address.clone();
+        self.setting.timeline.screen.listen(move || _ = listener.send(TraceLetter::ScreenChanged));
         // Nothing stops it.
         let switch = StopSwitch::new()?;
         thread::spawn("trace", move || keeper.run(&switch))?;
@@ -115,6 +133,13 @@ struct LiveWatch {
     subscription: Box<Subscription>,
     threads: IntSet<u32>,
     has_ended: bool,
+}
+
+impl LiveWatch {
+    fn find_threads(&mut self) {
+        let Subscription { target, setting, .. } = &*self.subscription;
+        setting.plan.watched.iter().for_each(|it| drop(it.find(target.id.pid, &mut self.threads)));
+    }
 }
 
 struct TraceKeeper {
@@ -130,6 +155,9 @@ struct TraceKeeper {
     /// Watches that have ended, by pid, each with the time at which its history has run out.
     remembered: IntMap<u32, (Arc<Watch>, Nanos)>,
     upkeep_due: Nanos,
+    search: ThreadSearch,
+    /// Nobody can see a stall, so no thread is traced.
+    is_paused: bool,
 }
 
 impl TraceKeeper {
@@ -139,7 +167,8 @@ impl TraceKeeper {
             self.spent_before = self.account.total();
             let max_cpu_percent = self.setting.max_cpu_percent;
             let began = clock::monotonic();
-            let bounds = Bounds { began, duration: Nanos::MAX, max_cpu_percent, target: None };
+            let bounds =
+                Bounds { began, duration: Nanos::MAX, max_cpu_percent, target: None, place: None };
             if lifecycle::run(self, &bounds, switch) == StopReason::OverheadLimit {
                 let noisiest = self.tracer.as_ref().and_then(Tracer::noisiest);
                 let is_noisiest =
@@ -151,32 +180,61 @@ impl TraceKeeper {
 
     fn subscribe(&mut self, subscription: Box<Subscription>) -> Result<()> {
         if self.tracer.is_none() {
-            let TracingSetting { tracepoints, sources, gate, length, min_stall, .. } =
-                self.setting.clone();
-            let points = tracepoints.get()?.clone();
-            let min_stall = min_stall.unwrap_or(Nanos::MAX);
-            let setting = TracerSetting { points, sources, gate, length, min_stall };
+            subscription.place.require(Tracer::ring_bytes())?;
+            let TracingSetting { tracepoints, sources, gate, length, .. } = self.setting.clone();
+            let setting =
+                TracerSetting { points: tracepoints.get()?.clone(), sources, gate, length };
             self.tracer = Some(Tracer::start(setting, self.account.clone())?);
         }
+        self.is_paused = self.is_unseen();
         self.live.push(LiveWatch { subscription, threads: IntSet::default(), has_ended: false });
         self.find_threads().inspect_err(|_| drop(self.live.pop()))?;
         self.publish();
         Ok(())
     }
 
+    fn is_unseen(&self) -> bool {
+        !self.setting.runs_while_screen_off && self.setting.timeline.screen.is_off()
+    }
+
     fn find_threads(&mut self) -> Result<()> {
+        self.live.iter_mut().for_each(LiveWatch::find_threads);
+        self.trace_threads()
+    }
+
+    fn trace_threads(&mut self) -> Result<()> {
         let mut all = IntMap::default();
-        for LiveWatch { subscription, threads, .. } in &mut self.live {
-            let pid = subscription.target.id.pid;
-            subscription.setting.plan.watched.iter().for_each(|it| drop(it.find(pid, threads)));
-            all.extend(threads.iter().map(|&tid| (tid, pid)));
+        let mut names = Vec::new();
+        for LiveWatch { subscription, threads, .. } in self.live.iter().filter(|_| !self.is_paused)
+        {
+            all.extend(threads.iter().map(|&tid| (tid, subscription.target.id.pid)));
+            names.extend(subscription.setting.plan.watched.iter().flat_map(|it| it.kernel_names()));
         }
-        self.tracer.iter_mut().try_for_each(|tracer| tracer.set_threads(&all))
+        self.tracer.as_mut().map_or(Ok(()), |tracer| tracer.set_threads(&all, names))
     }
 
     fn update_threads(&mut self) {
-        if let Err(error) = self.find_threads() {
+        if let Err(error) = self.trace_threads() {
             log::warn!("the watched threads stay as they were: {error}");
+        }
+    }
+
+    fn follow_screen(&mut self) {
+        let is_unseen = self.is_unseen();
+        if std::mem::replace(&mut self.is_paused, is_unseen) != is_unseen {
+            self.live.iter_mut().for_each(LiveWatch::find_threads);
+            self.update_threads();
+            self.publish();
+        }
+    }
+
+    /// Shed watches take their history with them, since it may be what there is no room for.
+    fn keep_to_budget(&mut self, now: Nanos) {
+        let is_shed = |live: &LiveWatch| live.subscription.place.is_shed(now);
+        if let Some(first) = self.live.iter().find(|live| is_shed(live)) {
+            let state = WatchState::Refused(first.subscription.place.eviction());
+            self.end(is_shed, &state);
+            self.forget(Nanos::MAX);
         }
     }
 
@@ -203,7 +261,11 @@ impl TraceKeeper {
             !watch.is_over()
         });
         if self.live.is_empty() && self.remembered.is_empty() {
-            self.tracer.take().into_iter().for_each(Tracer::close);
+            if let Some(tracer) = self.tracer.take() {
+                tracer.close();
+                self.setting.timeline.set_quiet(false);
+                memory::release_free_heap();
+            }
         }
         let is_live = |pid| self.live.iter().any(|live| live.subscription.target.id.pid == pid);
         if let Some(tracer) = &mut self.tracer {
@@ -216,9 +278,10 @@ impl TraceKeeper {
         for LiveWatch { subscription, threads, .. } in &self.live {
             subscription.watch.set_status(WatchStatus {
                 pid: Some(subscription.target.id.pid),
-                state: WatchState::Traced,
+                state: if self.is_paused { WatchState::Paused } else { WatchState::Traced },
                 threads: threads.len(),
                 memory_bytes: all_bytes / self.live.len() as u64,
+                ..WatchStatus::default()
             });
         }
     }
@@ -239,6 +302,7 @@ impl TraceKeeper {
                 TraceLetter::Idle(tid, site) => {
                     self.tracer.iter_mut().for_each(|it| it.set_idle(tid, site))
                 }
+                TraceLetter::ScreenChanged => self.follow_screen(),
             }
         }
     }
@@ -254,14 +318,21 @@ impl Work for TraceKeeper {
             self.read_letters(now);
         }
         if let Some(tracer) = &mut self.tracer {
-            tracer.step().into_iter().for_each(|finding| self.stalls.send(finding));
-            if tracer.take_threads_changed() {
+            let TracingSetting { admission, min_stall, timeline, .. } = &self.setting;
+            tracer.min_stall = min_stall.load(Relaxed);
+            let findings = tracer.step(admission.shedding(now).is_none());
+            findings.into_iter().for_each(|finding| self.stalls.send(finding));
+            timeline.set_quiet(!self.live.is_empty() && tracer.is_quiet(now));
+            let find = || self.live.iter_mut().for_each(LiveWatch::find_threads);
+            if self.search.run(tracer.take_threads_changed(), find).is_some() {
                 self.update_threads();
             }
         }
         if now >= self.upkeep_due {
             self.upkeep_due = now + SECOND;
             self.account.charge();
+            self.keep_to_budget(now);
+            self.follow_screen();
             self.forget(now);
             self.publish();
         }
@@ -273,7 +344,7 @@ impl Work for TraceKeeper {
         for LiveWatch { subscription, .. } in &self.live {
             signs.extend([subscription.target.handle.as_fd(), subscription.watch.stop_sign()]);
         }
-        let readable = match &self.tracer {
+        let readable = match &mut self.tracer {
             Some(tracer) => tracer.wait(&signs, timeout),
             None => wait::which_readable(signs, timeout),
         };

@@ -1,7 +1,7 @@
 //! The last seconds of a watch's samples, in bounded memory.
 
 use crate::model::{Keeper, Kept, Nanos, Sample, MB, SECOND};
-use crate::perf::Losses;
+use crate::perf::TallyLog;
 use std::collections::VecDeque;
 
 const MAX_BYTES: usize = 8 * MB as usize;
@@ -12,7 +12,9 @@ pub struct RecentSamples {
     length: Nanos,
     keeper: Keeper,
     samples: VecDeque<Kept>,
-    pub losses: Losses,
+    pub tallies: TallyLog,
+    /// The memory limit has cost all before this.
+    pub crowded_out_until: Nanos,
     swept_at: Nanos,
 }
 
@@ -22,7 +24,8 @@ impl RecentSamples {
             length,
             keeper: Keeper::default(),
             samples: VecDeque::new(),
-            losses: Losses::default(),
+            tallies: TallyLog::default(),
+            crowded_out_until: 0,
             swept_at: 0,
         }
     }
@@ -30,14 +33,15 @@ impl RecentSamples {
     pub fn push(&mut self, sample: &Sample) {
         // The memory limit shortens history, and never drops what is new.
         if self.memory_bytes() > MAX_BYTES {
-            self.samples.drain(..self.samples.len().div_ceil(8));
+            let dropped = self.samples.drain(..self.samples.len().div_ceil(8));
+            self.crowded_out_until = dropped.map(|kept| kept.tick.time).max().unwrap_or(0);
             self.keeper.sweep();
         }
         self.samples.push_back(self.keeper.keep(sample));
     }
 
     pub fn age(&mut self, now: Nanos) {
-        self.losses.forget_before(now.saturating_sub(self.length));
+        self.tallies.forget_before(now.saturating_sub(self.length));
         let old = self.samples.iter().take_while(|kept| kept.tick.time + self.length < now).count();
         self.samples.drain(..old);
         if now > self.swept_at + SWEEP {

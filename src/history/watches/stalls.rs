@@ -1,9 +1,9 @@
 //! Takes what the tracer finds, and does the part that may wait on the disk: it looks up the
 //! functions that a thread sleeps in, and reports stalls as triggers.
 
-use super::functions::Functions;
 use super::traced::TraceLetter;
 use crate::explain::waits_for_work;
+use crate::history::Functions;
 use crate::model::{Kept, Length, Result, Stack, Trigger, TriggerSource};
 use crate::process::MapSources;
 use crate::sched::{Finding, Stall};
