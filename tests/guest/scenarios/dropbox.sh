@@ -12,3 +12,10 @@ as shell guest-caller record "$pid" 1 "$CAPTURE.shell"
 wait_until "DropBox to have shell's capture" cmp /tmp/profilerd "$CAPTURE.shell"
 wait_until 'DropBox to say so' grep -q stored /tmp/system_server.log
 [ "$(grep -c stored /tmp/system_server.log)" = 1 ] || fail "DropBox was given the system's capture"
+
+step 'a capture that is recovered goes there too'
+id=$(as shell profiler --binder start -p "$pid" --duration 600)
+wait_until 'samples on the disk' test -s "/data/misc/profilerd/captures/$id.partial"
+stop_daemon KILL
+start_daemon
+wait_until 'DropBox to have it' cmp /tmp/profilerd "/data/misc/profilerd/captures/$id.perf.data"

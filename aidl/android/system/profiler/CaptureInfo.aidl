@@ -8,8 +8,8 @@ parcelable CaptureInfo {
     /** "request" for an ordinary session, else the kind of its gravest trigger. */
     @utf8InCpp String trigger = "";
     /**
-     * "duration", "requested", "target_exited", "size_limit", "overhead_limit", "storage_full"
-     * or "interrupted". "preempted" is reserved, and never given.
+     * "duration", "requested", "target_exited", "size_limit", "overhead_limit", "storage_full",
+     * "interrupted" or "shed". "preempted" is reserved, and never given.
      */
     @utf8InCpp String stopReason = "";
     /** The target's pid, or 0 for the whole system. */

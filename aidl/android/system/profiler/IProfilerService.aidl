@@ -114,7 +114,10 @@ interface IProfilerService {
     /** The same, and says what became of it. */
     TriggerResult trigger(in Anomaly anomaly);
 
-    /** Keeps the last seconds of a process's chosen threads, on and off CPU, for anomalies. */
+    /**
+     * Keeps the last seconds of a process's chosen threads, on and off CPU, for anomalies. The
+     * watch outlives the daemon.
+     */
     void watch(in WatchConfig config);
 
     /** Ends a watch, and drops its history. */

@@ -28,7 +28,10 @@ parcelable SessionConfig {
     @utf8InCpp String event = "";
     /** "dwarf" (the default), "fp" or "none". */
     @utf8InCpp String callGraph = "";
-    /** Bytes of stack to unwind for "dwarf": a multiple of 8, by default and at most 65528. */
+    /**
+     * Bytes of stack to unwind for "dwarf": a multiple of 8, at most 65528. By default that much,
+     * or less while the target's stacks are shallow.
+     */
     int stackBytes = 0;
 
     /** The capture's greatest size. */
@@ -37,7 +40,10 @@ parcelable SessionConfig {
     int maxMemoryMb = 0;
     /** The share of one core that the daemon may spend on the session. */
     int maxCpuPercent = 0;
-    /** Lets the session start while the default number is running, up to the ceiling. */
+    /**
+     * Lets the session start while the default number is running, up to the ceiling. On a user
+     * build only the system's can be.
+     */
     boolean urgent = false;
 
     /** Free text of at most 128 bytes, kept with the capture. */
