@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 /// No store gets this far, so a larger number is not ours.
 const MAX_ID: i64 = 1 << 40;
+/// A capture a second for 30 years. Below it, a damaged file may well have been a capture of ours.
+const LIKELY_IDS: i64 = 1_000_000_000;
 
 #[derive(Clone)]
 pub struct Stored {
@@ -92,7 +94,7 @@ impl Index {
                 damaged_since: manifest.is_none().then(|| modified_at(&file)),
                 manifest: summary_of(manifest.unwrap_or_default()),
             };
-            if stored.has_own_id() {
+            if stored.has_own_id() || id < LIKELY_IDS {
                 index.last_id = index.last_id.max(id);
             }
             index.captures.insert(id, stored);

@@ -88,12 +88,14 @@ impl Store {
         let root = &self.root;
         let fault = |error| unwritable(root, error);
         let mut held = self.taking_over.take();
-        if !self.captures_dir().is_dir() {
-            let mut builder = DirBuilder::new();
-            builder.recursive(true).mode(0o750).create(self.captures_dir()).map_err(fault)?;
-        }
         let is_linked = |file: &Flock<File>| file.metadata().is_ok_and(|file| file.nlink() > 0);
-        if !held.as_ref().is_some_and(is_linked) {
+        let holds_lock = held.as_ref().is_some_and(is_linked);
+        if !self.captures_dir().is_dir() {
+            // If it has only been moved, or hidden by a mount, its captures may come back with it.
+            let mut builder = DirBuilder::new();
+            builder.recursive(!holds_lock).mode(0o750).create(self.captures_dir()).map_err(fault)?;
+        }
+        if !holds_lock {
             let mut options = File::options();
             let file = options.append(true).create(true).mode(0o600).open(root.join("lock"));
             let locked = Flock::lock(file.map_err(fault)?, FlockArg::LockExclusiveNonblock);
@@ -201,6 +203,9 @@ impl Store {
 
     /// Engineers clear the directory by hand.
     fn forget_removed(&self) {
+        if !self.root.is_dir() {
+            return;
+        }
         let mut gone = lock(&self.index).oldest_first();
         gone.retain(|capture| capture.path.try_exists().is_ok_and(|exists| !exists));
         let mut index = lock(&self.index);
@@ -308,19 +313,19 @@ mod tests {
     }
 
     #[test]
-    fn a_stray_file_is_damaged_whatever_its_number_and_changes_no_id() {
+    fn a_stray_file_is_damaged_and_an_absurd_number_changes_no_id() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("captures")).unwrap();
         for stray in ["2", "4294967295"] {
             fs::write(root.path().join(format!("captures/{stray}.perf.data")), "rubbish").unwrap();
         }
         let store = open(root.path(), 100, 9);
-        assert_eq!([(); 2].map(|()| finish_with_manifest(&store)), [1, 3]);
+        assert_eq!([(); 2].map(|()| finish_with_manifest(&store)), [3, 4]);
         drop(store);
         let store = open(root.path(), 100, 9);
         let listed: Vec<_> =
             store.list().iter().map(|it| (it.id, it.damaged_since.is_some())).collect();
-        assert_eq!(listed, [(3, false), (1, false), (4294967295, true), (2, true)]);
+        assert_eq!(listed, [(4, false), (3, false), (4294967295, true), (2, true)]);
     }
 
     #[test]

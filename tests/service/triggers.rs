@@ -215,7 +215,8 @@ fn history_polls_seldom_once_the_log_says_that_the_main_display_is_off() {
     let rule = "rule { kind: \"jank\" before_seconds: 2 after_seconds: 0 cooldown_seconds: 0 }";
     let config = format!("timeline {{ history_interval_ms: 100 }} triggers {{ {rule} }}");
     let (daemon, log) = daemon_reading_a_log(&config);
-    let app = daemon.scratch.sleeper();
+    let mut app = Process::start(&daemon.scratch.janky("janky"), &[]);
+    app.stall("none", 0);
     daemon.verb(&["watch", "-p", &app.pid().to_string()]).ok();
     let [while_off, while_on] = [false, true].map(|is_on| {
         log.screen(is_on);
