@@ -93,7 +93,11 @@ impl Store {
         if !self.captures_dir().is_dir() {
             // If it has only been moved, or hidden by a mount, its captures may come back with it.
             let mut builder = DirBuilder::new();
-            builder.recursive(!holds_lock).mode(0o750).create(self.captures_dir()).map_err(fault)?;
+            builder
+                .recursive(!holds_lock)
+                .mode(0o750)
+                .create(self.captures_dir())
+                .map_err(fault)?;
         }
         if !holds_lock {
             let mut options = File::options();
