@@ -50,7 +50,7 @@ parcelable ServiceStatus {
     long memoryBytes = 0;
     long memoryBudgetBytes = 0;
     /** Its CPU time over the last seconds, as a share of one core. */
-    double cpuPercent = 0;
+    double cpuPercent = 0.0;
     int cpuBudgetPercent = 0;
     /** Which work is being shed, and why; empty if none is. */
     @utf8InCpp String shedding = "";
