@@ -13,6 +13,8 @@ public final class Parcel {
     public native void writeInt(int value);
     public native long readLong();
     public native void writeLong(long value);
+    public native double readDouble();
+    public native void writeDouble(double value);
     public native int[] createIntArray();
     public native void writeIntArray(int[] values);
     public native long[] createLongArray();
