@@ -1,6 +1,11 @@
 //! Generates the protobuf and AIDL code for Cargo builds. Soong has its own modules for both.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    // Elsewhere the program reads captures and drives adb, and nothing records.
+    if !["linux", "android"].contains(&&*std::env::var("CARGO_CFG_TARGET_OS")?) {
+        println!("cargo::rustc-cfg=analysis_only");
+    }
+
     println!("cargo::rerun-if-changed=proto");
     let mut protos = Vec::new();
     for entry in std::fs::read_dir("proto")? {

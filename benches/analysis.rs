@@ -40,6 +40,7 @@ fn main() -> ExitCode {
         if !folder.join("large.data").exists() {
             record(folder)?;
         }
+        compare_dwarf(folder)?;
         compare(folder, options.brief)
     })
 }
@@ -82,6 +83,27 @@ fn record(folder: &Path) -> Result<()> {
             )?;
         }
     }
+    Ok(())
+}
+
+/// Unwinding on the host: ten seconds of `split`, as `perf record --call-graph dwarf` copies them.
+fn compare_dwarf(folder: &Path) -> Result<()> {
+    std::fs::write(folder.join("split.c"), include_str!("../examples/workload/split.c"))?;
+    run(folder, "cc", "-O2 -fomit-frame-pointer -pthread -Wl,--build-id split.c -o split")?;
+    let flags = "--no-bpf-event -N --call-graph dwarf -e cpu-clock:u -m 4096";
+    run(folder, "perf", &format!("record {flags} -o dwarf.data ./split 10"))?;
+    let report: serde_json::Value =
+        serde_json::from_slice(&run(folder, PROFILER, "report --json --limit 3 dwarf.data")?)?;
+    let rows = report["rows"].as_array().into_iter().flatten();
+    let shares: Vec<_> =
+        rows.map(|row| format!("{} {}%", row["symbol"], row["self_percent"])).collect();
+    let [samples, truncated] = [&report["samples"], &report["truncated_stacks"]];
+    println!("dwarf.data has {samples} samples, {truncated} truncated: {}", shares.join(", "));
+    let ours = measure(folder, PROFILER, "report dwarf.data", RUNS)?;
+    let flags = "--stdio --no-inline --children -g none --sort dso,symbol";
+    let perf = measure(folder, "perf", &format!("report {flags} -i dwarf.data"), RUNS)?;
+    let time = ours.seconds / perf.seconds;
+    println!("  time {time:.3} of perf's, against 0.2: {}", verdict(time <= 0.2));
     Ok(())
 }
 

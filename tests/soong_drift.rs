@@ -15,6 +15,8 @@ const PLATFORM_CRATES: &[(&str, &str, &str)] = &[
     ("clap", "libclap", "derive error-context help std usage"),
     ("elf", "libelf_rust", "default std to_str"),
     ("fastrand", "libfastrand", "alloc default std"),
+    // It is built on zlib. A back end adds nothing to the interface that the daemon uses.
+    ("flate2", "libflate2", "zlib rust_backend"),
     ("libc", "liblibc", "default std"),
     ("log", "liblog_rust", "default std"),
     (

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Index;
 use std::sync::Arc;
 
-use super::build_id::BuildId;
+use super::binaries::BuildId;
 use crate::capture::format::TRUNCATED;
 use crate::model::IntMap;
 
@@ -182,6 +182,10 @@ impl Catalog {
         (0..self.frames.len() as u32).map(FrameId)
     }
 
+    pub fn stacks(&self) -> impl Iterator<Item = &[FrameId]> {
+        self.stacks.iter().map(|stack| &**stack)
+    }
+
     pub fn function_of(&self, frame: FrameId) -> FunctionId {
         self[frame].function
     }
@@ -227,26 +231,35 @@ impl Catalog {
             [self.frame(Frame { function: functions[it.function.index()], line, ..*it })]
         };
         let frames: Vec<_> = other.frames.iter().map(frame).collect();
-        let stacks = self.add_stacks(other.stacks, &frames);
+        let stacks = self.add_stacks(other.stacks, &frames, None);
         Translation { names, images, stacks }
     }
 
     /// Puts several frames in the place of each, by its index. Gives each old stack's new id.
-    pub fn replace_frames(&mut self, replacements: &[Vec<FrameId>]) -> Vec<StackId> {
+    /// A run of the frame `folded` becomes one.
+    pub fn replace_frames(
+        &mut self,
+        replacements: &[Vec<FrameId>],
+        folded: Option<FrameId>,
+    ) -> Vec<StackId> {
         self.stack_ids.clear();
         let old = std::mem::take(&mut self.stacks);
-        self.add_stacks(old, replacements)
+        self.add_stacks(old, replacements, folded)
     }
 
     fn add_stacks(
         &mut self,
         stacks: Vec<Arc<[FrameId]>>,
         replacements: &[impl AsRef<[FrameId]>],
+        folded: Option<FrameId>,
     ) -> Vec<StackId> {
         let mut frames = Vec::new();
         let add = |stack: Arc<[FrameId]>| {
             frames.clear();
             frames.extend(stack.iter().flat_map(|frame| replacements[frame.index()].as_ref()));
+            if let Some(folded) = folded {
+                frames.dedup_by(|next, last| *next == folded && *last == folded);
+            }
             self.stack(&frames)
         };
         stacks.into_iter().map(add).collect()

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use crate::capture::format::MAGIC;
+use super::read::{has_magic, is_folder_of_threads};
 use crate::model::{printable_path, ErrorKind, Result};
 
 /// Each folder gives way to the captures in it, at any depth, in the order of their names.
 pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
-        if !path.is_dir() {
+        if !path.is_dir() || is_folder_of_threads(path) {
             files.push(path.clone());
             continue;
         }
@@ -51,9 +51,9 @@ pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// One that has a capture's name is kept whatever it holds, so that a damaged one is named.
 fn is_capture(path: &Path) -> bool {
-    let mut head = [0; MAGIC.len()];
+    let mut head = [0; 8];
     path.extension().is_some_and(|suffix| suffix == "data")
         || File::open(path)
             .and_then(|mut it| it.read_exact(&mut head))
-            .is_ok_and(|()| head == *MAGIC)
+            .is_ok_and(|()| has_magic(&head))
 }

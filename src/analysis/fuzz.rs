@@ -30,6 +30,9 @@ pub fn perf_data(path: &Path) -> bool {
     true
 }
 
+pub use super::read::fuzz::perf_records;
+pub use super::symbols::fuzz_kernel_file as kernel_file;
+
 pub fn views(path: &Path) -> bool {
     let Some(profile) = load(path) else { return false };
     let trees = Tree::value_variants().iter().map(|it| it.table(&profile, &[], 50, 0.0));

@@ -1,14 +1,15 @@
 //! Reads files in parallel, and merges them into a profile.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use super::binaries::{self, Unnamed};
 use super::catalog::{Catalog, ImageId};
 use super::filter::Filter;
 use super::profile::{is_span, Profile, SampleSum, Source, Sum, WALL_CLOCK};
-use super::read::{rebuilt_note, RecordedFile, Summary};
+use super::read::{RecordedFile, Summary};
 use super::symbols::Symbols;
 
 use crate::model::{printable_path, ErrorKind, IntMap, Result};
@@ -19,7 +20,7 @@ const FILES_AT_ONCE: usize = 8;
 /// What to read of the files.
 #[derive(Clone, Copy)]
 pub struct LoadRequest<'a> {
-    /// Or else the first file's first.
+    /// Or else the first file's first that has samples.
     pub event: Option<&'a str>,
     pub filter: &'a Filter,
     pub symbols: &'a Symbols,
@@ -48,10 +49,13 @@ impl LoadRequest<'_> {
             return Err(ErrorKind::InvalidArgument.because(why));
         }
         // The periods of two events do not add up, so the files must agree on one.
+        let default_of = |path: &PathBuf| {
+            let mut recording = RecordedFile::open(path).ok()?;
+            let event = recording.choose_event(None).ok()?;
+            Some(recording.events()[event].clone())
+        };
         let first_event = (self.event.is_none() && paths.len() > 1)
-            .then(|| {
-                paths.iter().find_map(|it| RecordedFile::open(it).ok()?.events().first().cloned())
-            })
+            .then(|| paths.iter().find_map(default_of))
             .flatten();
         let request = LoadRequest { event: self.event.or(first_event.as_deref()), ..self };
 
@@ -73,12 +77,12 @@ impl LoadRequest<'_> {
         recording.shows_art_frames = self.shows_art_frames;
         recording.keeps_addresses = self.keeps_addresses || self.symbols.has_folders();
         let is_all_time = self.event == Some(WALL_CLOCK);
-        let named = self.event.filter(|_| !is_all_time);
+        let event = recording.choose_event(self.event.filter(|_| !is_all_time))?;
         let mut source = Source {
             path: path.into(),
             manifest: recording.manifest().cloned(),
             events: recording.events().to_vec(),
-            event: named.map_or(Ok(0), |name| recording.find_event(name))?,
+            event,
             is_wall_clock: recording.is_wall_clock(),
             start: 0,
             sums: Vec::new(),
@@ -99,7 +103,8 @@ impl LoadRequest<'_> {
         let mut catalog = Catalog::new();
         let mut samples = Vec::new();
         let mut sums = IntMap::<_, SampleSum>::default();
-        let summary = recording.read(&mut catalog, self.progress, |sample| {
+        let folders = &self.symbols.folders;
+        let mut summary = recording.read(&mut catalog, folders, self.progress, |sample| {
             let Some(sample) = window.clip(sample, spans[sample.event]) else { return };
             if counted[sample.event] {
                 let weight = if is_all_time { source.length(&sample) } else { sample.period };
@@ -118,6 +123,9 @@ impl LoadRequest<'_> {
             stack,
             tally,
         }));
+        if let Some(stacks) = self.symbols.name_kernel(&mut summary, &mut catalog) {
+            source.translate(|name| name, &stacks);
+        }
         source.sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread));
         Ok(FileProfile { catalog, source, summary, counted })
     }
@@ -146,7 +154,7 @@ struct Merged {
     /// Each distinct note, the first file that had it, and how many more did.
     notes: Vec<(String, PathBuf, usize)>,
     empty_reasons: Vec<(String, PathBuf, usize)>,
-    rebuilt: BTreeSet<ImageId>,
+    unnamed: BTreeMap<ImageId, Unnamed>,
 }
 
 impl Merged {
@@ -165,7 +173,10 @@ impl Merged {
         } else {
             let ids = profile.catalog.absorb(catalog);
             source.translate(|name| ids.names[name.index()], &ids.stacks);
-            summary.rebuilt.iter_mut().for_each(|image| *image = ids.images[image.index()]);
+            let unnamed = std::mem::take(&mut summary.unnamed).into_iter();
+            summary
+                .unnamed
+                .extend(unnamed.map(|(image, cause)| (ids.images[image.index()], cause)));
         }
         let count = |list: &mut Vec<(String, PathBuf, usize)>, text: String| match list
             .iter_mut()
@@ -194,7 +205,8 @@ impl Merged {
             }
         }
         summary.notes.into_iter().for_each(|note| count(&mut self.notes, note));
-        self.rebuilt.extend(summary.rebuilt);
+        self.unnamed.extend(summary.unnamed);
+        profile.has_used_kernel_files |= summary.has_used_kernel_files;
 
         profile.lost_samples = profile.lost_samples.saturating_add(summary.lost_samples);
         profile.sources.push(source);
@@ -223,10 +235,13 @@ impl Merged {
                 .push("time off a CPU counts too: this was recorded with --trace-offcpu".into());
         }
         for image in request.symbols.apply(&mut profile) {
-            self.rebuilt.remove(&image);
+            let cause = self.unnamed.get_mut(&image).filter(|_| !profile.catalog.is_kernel(image));
+            cause.into_iter().for_each(|cause| *cause = Unnamed::Stripped);
         }
-        profile.notes.extend(rebuilt_note(self.rebuilt, &profile.catalog));
         request.filter.apply(&mut profile);
+        let stacks = profile.distinct_stacks().map(|(frames, tally)| (frames, tally.weight));
+        let notes = binaries::notes(&self.unnamed, stacks, &profile.catalog);
+        profile.notes.extend(notes);
 
         profile.total = profile.stacks().map(|(.., tally)| tally).sum();
         profile.filtered_samples = self.recorded_samples - profile.total.samples;

@@ -3,7 +3,7 @@
 //! `read` streams a file's samples, named through a `Catalog`. A `Request` merges files into a
 //! `Profile`, adds `symbols` and applies a `Filter`. Each `view` or `export` prints a profile.
 
-mod build_id;
+mod binaries;
 mod catalog;
 pub mod diff;
 mod explained;
@@ -30,5 +30,5 @@ pub use listing::Listing;
 pub use load::LoadRequest;
 pub use page::write_page;
 pub use profile::Profile;
-pub use read::demangle;
+pub use read::{demangle, has_magic};
 pub use symbols::Symbols;

@@ -126,6 +126,8 @@ pub struct Profile {
     /// Of `event`.
     pub loss: EventLoss,
     pub truncated_stacks: u64,
+    /// Whether a vmlinux or a module from `--symbols` has named any frame.
+    pub has_used_kernel_files: bool,
     pub notes: Vec<String>,
     /// Set when there are no samples.
     pub empty_reason: Option<String>,

@@ -51,6 +51,16 @@ fn without_return_type(name: &str) -> &str {
     &name[start..]
 }
 
+/// `a, b, c and 2 more`.
+pub fn first_few(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut items = items.into_iter();
+    let listed: Vec<_> = items.by_ref().take(3).map(|it| it.as_ref().to_owned()).collect();
+    match items.count() {
+        0 => listed.join(", "),
+        more => format!("{} and {more} more", listed.join(", ")),
+    }
+}
+
 #[cfg(test)]
 #[test]
 fn a_function_answers_to_its_usual_spellings_and_no_others() {

@@ -170,13 +170,9 @@ impl Encoder {
             // arm64 may load its modules below the kernel, anywhere in the upper half.
             let start =
                 self.kernel_text.map_or(Stack::HIDDEN_KERNEL, |text| text & !((1 << 47) - 1));
-            self.form.kernel_mapping(
-                &mut self.chunk.bytes,
-                tick,
-                start,
-                self.kernel_text.unwrap_or(0),
-            );
-            self.chunk.needs_kernel_symbols = self.kernel_text.is_some();
+            let text = self.kernel_text.filter(|&text| text != Stack::UNKNOWN_KERNEL_TEXT);
+            self.form.kernel_mapping(&mut self.chunk.bytes, tick, start, text.unwrap_or(0));
+            self.chunk.needs_kernel_symbols = text.is_some();
         }
         stack.kernel.iter().for_each(|&address| self.inventory.add_kernel(address));
     }

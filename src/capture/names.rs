@@ -207,6 +207,34 @@ mod tests {
     }
 
     #[test]
+    fn kernel_frames_with_no_kallsyms_are_kept_and_count_as_one() {
+        struct NoNames;
+        impl NameSource for NoNames {
+            fn kernel_symbols(&self, _: &[u64]) -> Vec<Symbol> {
+                Vec::new()
+            }
+
+            fn find(&self, _: &SampledImage) -> Option<NameHolder> {
+                None
+            }
+        }
+        let stack = &Stack { kernel: vec![IN_KERNEL, IN_KERNEL + 900], ..Stack::default() };
+        let space = &AddressSpace::default();
+        let sample =
+            Sample { tick: Tick::default(), process_name: b"", thread_name: b"", space, stack };
+        let mut encoder = Encoder::new(1, Some(Stack::UNKNOWN_KERNEL_TEXT));
+        assert!(encoder.push(&sample, MB));
+        let chunk = encoder.take_chunk();
+        assert!(chunk.bytes.windows(8).any(|word| word == (IN_KERNEL + 900).to_le_bytes()));
+        let names = Names::look_up_in(&encoder.into_inventory(), &NoNames).unwrap();
+        let kept = Keeper::default().keep(&sample);
+        assert_eq!(
+            Vec::from_iter(names.symbolizer.stack(&kept).map(|it| it.symbol)),
+            [b"[kernel]"]
+        );
+    }
+
+    #[test]
     fn generated_code_is_named_from_its_perf_map() {
         let user = vec![CODE + 4, CODE + 8];
         let stack = Stack { kernel: vec![IN_KERNEL + 4], user, cut: None };

@@ -2,10 +2,10 @@
 
 mod adb;
 mod analyse;
-mod backend;
-mod doctor;
 #[cfg(feature = "internals")]
 pub mod fuzz;
+#[cfg_attr(analysis_only, path = "local/not_linux.rs")]
+mod local;
 mod output;
 mod progress;
 mod pull;
@@ -19,8 +19,8 @@ mod unwind;
 use crate::commands::{
     self, ControlVerb, DoctorOptions, EventsOptions, Failure, Outcome, TopOptions,
 };
-use crate::platform::logging;
 use clap::{CommandFactory, Parser};
+use local::LocalDaemon;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use transport::Transport;
@@ -77,8 +77,7 @@ enum Verb {
 /// Runs one verb.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // Whatever an embedded service would log comes back as a result.
-    logging::init(log::LevelFilter::Off);
+    local::prepare();
     run(arguments)
         .unwrap_or_else(|failure| commands::exit_code(Err(failure), &mut io::stderr()).into())
 }
@@ -89,19 +88,18 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
         Verb::Record(record) => record.run(&transport),
         Verb::Stat(stat) => stat.run(&transport),
         Verb::Top(options) => top::run(&options, &transport),
-        Verb::Doctor(options) => doctor::run(&options, &transport),
-        Verb::Cmd { words } => {
-            let service = &*transport.connect()?.service;
-            let code = commands::run_command(service, &words, &mut io::stdout(), &mut io::stderr());
-            return Ok(code.into());
-        }
+        Verb::Doctor(options) => match transport.adb() {
+            Some(adb) => match adb.why_no_daemon()? {
+                Some(fault) => options.report(&[fault.into()], &mut io::stdout()),
+                None => adb.relay(),
+            },
+            None => local::doctor(&options, &transport),
+        },
+        Verb::Cmd { words } => return Ok(LocalDaemon::reach(&transport)?.run_words(&words).into()),
         Verb::Pull(pull) => pull.run(&transport),
         Verb::Events(options) => match transport.adb() {
             Some(adb) => adb.relay(),
-            None => options.run(
-                backend::Backend::reach(&transport, None)?.service(),
-                &mut io::stdout().lock(),
-            ),
+            None => local::events(&options, &transport),
         },
         Verb::Control(ControlVerb::Cat { id }) if io::stdout().is_terminal() => {
             Err(Failure::Refused(format!(
@@ -112,17 +110,13 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
             let words = ["configure".into(), format!("--text={}", options.read_file()?)];
             match transport.adb() {
                 Some(adb) => adb.copy(&words, &mut io::stdout()),
-                None => options.run(&*transport.connect()?.service),
+                None => run_here(ControlVerb::Configure(options), &transport),
             }
         }
         Verb::Control(mut verb) => match (verb.take_output(), transport.adb()) {
             (Some(file), _) => trigger::run(verb, &file, &transport),
             (None, Some(adb)) => adb.relay(),
-            (None, None) => verb.run(
-                &*transport.connect()?.service,
-                &mut io::stdout().lock(),
-                &mut io::stderr(),
-            ),
+            (None, None) => run_here(verb, &transport),
         },
         Verb::Unwind { folder } => unwind::run(&folder, &mut io::stdout().lock()),
         Verb::Completions { shell } => {
@@ -133,6 +127,10 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
         Verb::Analysis(verb) => return verb.run(),
     }
     .map(|()| ExitCode::SUCCESS)
+}
+
+fn run_here(verb: ControlVerb, transport: &Transport) -> Outcome {
+    LocalDaemon::reach(transport)?.run(verb, &mut io::stdout().lock(), &mut io::stderr())
 }
 
 impl From<crate::model::Error> for Failure {

@@ -1,13 +1,12 @@
 //! Writes results so that a failure, or a slip of the hand, spoils no older file.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::capture::format::MAGIC;
+use crate::analysis::has_magic;
 use crate::commands::{Failure, Outcome};
 use crate::model::printable_path;
 
@@ -27,11 +26,7 @@ impl Output {
         let draft = match path.metadata() {
             Ok(file) if file.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             Ok(file) if !file.is_file() => Ok(None),
-            _ => tempfile::Builder::new()
-                .prefix(".profiler-")
-                .permissions(Permissions::from_mode(mode))
-                .tempfile_in(path.parent().unwrap_or(&path))
-                .map(Some),
+            _ => draft_in(path.parent().unwrap_or(&path), mode).map(Some),
         };
         Ok(Self { draft: draft.map_err(|error| unwritable(given, error.kind().into()))?, path })
     }
@@ -55,6 +50,14 @@ impl Output {
     }
 }
 
+#[cfg_attr(windows, allow(unused_variables))]
+fn draft_in(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
+    builder.prefix(".profiler-").tempfile_in(folder)
+}
+
 pub fn unwritable(path: &Path, error: io::Error) -> Failure {
     Failure::Refused(format!("cannot write {}: {error}; give another -o", printable_path(path)))
 }
@@ -70,10 +73,10 @@ impl Destination {
         let Some(path) = path.filter(|&path| path != Path::new("-")) else {
             return Ok(Self::STDOUT);
         };
-        let mut head = [0; MAGIC.len()];
+        let mut head = [0; 8];
         let is_read =
             path.is_file() && File::open(path).and_then(|mut it| it.read_exact(&mut head)).is_ok();
-        if is_read && (head == *MAGIC || head.starts_with(&elf::abi::ELFMAGIC)) {
+        if is_read && (has_magic(&head) || head.starts_with(&elf::abi::ELFMAGIC)) {
             return Err(Failure::Refused(format!(
                 "{} is a capture or a binary, and is not replaced; give the output another path",
                 printable_path(path)

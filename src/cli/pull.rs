@@ -1,17 +1,15 @@
 //! `profiler pull`: fetches the captures that a folder lacks.
 
 use super::adb::{self, Adb};
+use super::local::LocalDaemon;
 use super::output::{unwritable, Output};
 use super::Transport;
 use crate::commands::{ControlVerb, Failure, Outcome};
 use crate::model::{checksum, printable_path};
-use crate::platform::binder::Connection;
 use indicatif::{ProgressBar, ProgressStyle};
-use nix::fcntl::{Flock, FlockArg};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -24,7 +22,7 @@ pub struct Pull {
 
 pub enum CaptureSource {
     Adb(Adb),
-    Daemon(Connection),
+    Daemon(LocalDaemon),
 }
 
 pub struct ListedCapture {
@@ -61,7 +59,7 @@ impl CaptureSource {
     pub fn reach(transport: &Transport) -> Outcome<Self> {
         match transport.adb() {
             Some(adb) => Ok(Self::Adb(adb)),
-            None => Ok(Self::Daemon(transport.connect()?)),
+            None => Ok(Self::Daemon(LocalDaemon::reach(transport)?)),
         }
     }
 
@@ -70,11 +68,9 @@ impl CaptureSource {
         let mut text = Vec::new();
         match self {
             Self::Adb(adb) => adb.copy(&["list", "--json"], &mut text)?,
-            Self::Daemon(daemon) => ControlVerb::List { json: true }.run(
-                &*daemon.service,
-                &mut text,
-                &mut io::sink(),
-            )?,
+            Self::Daemon(daemon) => {
+                daemon.run(ControlVerb::List { json: true }, &mut text, &mut io::sink())?
+            }
         }
         let list = adb::parse(&text).map_err(|error| Failure::Refused(error.to_string()))?;
         let listed =
@@ -99,7 +95,7 @@ impl CaptureSource {
                 adb.run(&words, &mut |piece| out.write_all(piece), &mut io::stderr())
             }
             Self::Daemon(daemon) => {
-                ControlVerb::Cat { id: *id }.run(&*daemon.service, &mut out, &mut io::sink())
+                daemon.run(ControlVerb::Cat { id: *id }, &mut out, &mut io::sink())
             }
         };
         let flushed = out.flush();
@@ -155,10 +151,13 @@ fn fetch_to(source: &CaptureSource, capture: &ListedCapture, path: &Path) -> Out
         return Ok(false);
     }
     let draft = path.with_file_name(format!(".{}.partial", capture.file_name));
-    let file = File::options().append(true).create(true).mode(Output::PRIVATE).open(&draft)?;
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, Output::PRIVATE);
+    let mut file = options.write(true).create(true).truncate(false).open(&draft)?;
     // Another run may be fetching the same capture.
-    let mut file =
-        Flock::lock(file, FlockArg::LockExclusive).map_err(|it| io::Error::from(it.1))?;
+    #[allow(clippy::incompatible_msrv, reason = "only the device's code keeps to the oldest Rust")]
+    file.lock()?;
     let mut fill = || {
         file.set_len(0)?;
         source.fetch(capture, &mut file)?;

@@ -1,15 +1,14 @@
 //! `profiler top`: the hottest functions, live.
 
 use super::adb::{self, Words};
-use super::backend::Backend;
-use super::Transport;
+use super::{local, Transport};
 use crate::analysis::demangle;
 use crate::commands::{frame_lines, Outcome, TopOptions};
 use crate::model::lock;
+use crate::sys::host::terminal::{self, Keys};
 use crate::sys::signal::StopSignals;
-use crate::sys::terminal::{self, Keys};
 use serde_json::Value;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 
 /// The terminal's second screen, with no cursor and with long lines cut short; and back.
@@ -19,6 +18,9 @@ const HOME: &str = "\x1b[H";
 const CLEAR_LINE: &str = "\x1b[2K";
 const CLEAR_REST: &str = "\x1b[J";
 const CTRL_C: u8 = 3;
+
+/// Ends a session.
+pub type Stopper = Box<dyn FnOnce() + Send>;
 
 pub fn run(options: &TopOptions, transport: &Transport) -> Outcome {
     let signals = StopSignals::block()?;
@@ -34,7 +36,7 @@ pub fn run(options: &TopOptions, transport: &Transport) -> Outcome {
             None => options.write_plain(&frame, &mut io::stdout()),
         }
     };
-    let listen = |stop: Box<dyn FnOnce() + Send>| {
+    let listen = |stop: Stopper| {
         if io::stdout().is_terminal() && !options.json {
             *lock(&screen) = Some(TopScreen::open()?);
         }
@@ -51,12 +53,7 @@ pub fn run(options: &TopOptions, transport: &Transport) -> Outcome {
             listen(Box::new(adb.stopper(&mut words)))?;
             adb.run(&words.all(), &mut |line| show(adb::parse(line)?), &mut remarks)
         }
-        None => {
-            let backend = Backend::reach(transport, None)?;
-            let id = options.start(backend.service())?;
-            listen(Box::new(backend.stopper(id)))?;
-            options.follow(backend.service(), id, &mut show, &mut remarks)
-        }
+        None => local::top(options, transport, listen, &mut show, &mut remarks),
     };
     let last = lock(&screen).take().and_then(|mut screen| screen.last.take());
     last.iter().try_for_each(|frame| options.write_plain(frame, &mut io::stdout()))?;
@@ -100,8 +97,6 @@ impl Drop for TopScreen {
 
 /// By way of a signal, so that keys and signals end it alike.
 fn quit_on_keys() {
-    let keys = io::stdin().lock().bytes().map_while(Result::ok);
-    for _ in keys.filter(|key| [b'q', b'Q', CTRL_C].contains(key)) {
-        let _ = nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::Signal::SIGINT);
-    }
+    let quits = Keys::pressed().filter(|key| [b'q', b'Q', CTRL_C].contains(key));
+    quits.for_each(|_| StopSignals::raise());
 }

@@ -2,19 +2,16 @@
 
 use super::adb::Adb;
 use crate::commands::{Failure, Outcome};
-use crate::model::printable_path;
-use crate::platform::binder::{self, Connection};
-use crate::service::daemon;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Transport {
     /// Use the daemon on this Unix socket
     #[arg(long, global = true, value_name = "PATH", help_heading = "Daemon")]
-    socket: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
     /// Use the daemon on kernel binder
     #[arg(long, global = true, conflicts_with = "socket", help_heading = "Daemon")]
-    binder: bool,
+    pub binder: bool,
     /// Use the daemon on an Android device: the only one, $ANDROID_SERIAL, or this one
     #[arg(long, global = true, value_name = "SERIAL", num_args = 0..=1, require_equals = true, conflicts_with_all = ["socket", "binder"], help_heading = "Daemon")]
     adb: Option<Option<String>>,
@@ -37,20 +34,5 @@ impl Transport {
 
     pub fn is_given(&self) -> bool {
         self.socket.is_some() || self.binder
-    }
-
-    /// With no flag, looks where a daemon with no flag would serve.
-    pub fn connect(&self) -> Outcome<Connection> {
-        if self.binder || (self.socket.is_none() && binder::has_kernel_binder()) {
-            return Connection::over_kernel_binder()
-                .map_err(|cause| Failure::Refused(format!("{cause}; start profilerd")));
-        }
-        let path = self.socket.clone().unwrap_or_else(daemon::default_socket);
-        Connection::over_socket(&path).map_err(|status| {
-            let path = printable_path(&path);
-            Failure::Refused(format!(
-                "no daemon answers on {path} ({status}); start profilerd, or give its --socket"
-            ))
-        })
     }
 }

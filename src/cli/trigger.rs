@@ -21,9 +21,7 @@ pub fn run(trigger: ControlVerb, file: &Path, transport: &Transport) -> Outcome 
     let mut answer = Vec::new();
     match &source {
         CaptureSource::Adb(adb) => adb.copy(&Words::of_program().all(), &mut answer)?,
-        CaptureSource::Daemon(daemon) => {
-            trigger.run(&*daemon.service, &mut answer, &mut io::stderr())?
-        }
+        CaptureSource::Daemon(daemon) => daemon.run(trigger, &mut answer, &mut io::stderr())?,
     }
     // With no id, the verb has said what suppressed the trigger.
     let id = adb::parse(&answer).ok().and_then(|id| id.as_i64()).ok_or(Failure::Reported(1))?;

@@ -1,26 +1,28 @@
 //! `doctor`: prints how each part of the profiler does on this device.
 
-use super::{Failure, Outcome};
+use super::{DoctorOptions, Failure, Outcome};
 use crate::model::printable;
-use crate::platform::binder::{Finding, IProfilerService};
-use crate::platform::diagnosis::Health;
+use crate::platform::diagnosis::{Diagnosis, Health};
 use serde_json::{json, Value};
 use std::io::{self, Write};
 
-#[derive(clap::Args)]
-pub struct DoctorOptions {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+/// As a daemon gives it, which may be newer than this program.
+pub struct Check {
+    pub check: String,
+    pub status: String,
+    pub detail: String,
+    pub remedy: String,
+}
+
+impl From<Diagnosis> for Check {
+    fn from(Diagnosis { check, health, detail, remedy }: Diagnosis) -> Self {
+        Self { check: check.into(), status: health.name().into(), detail, remedy }
+    }
 }
 
 impl DoctorOptions {
-    pub fn run(&self, service: &dyn IProfilerService, out: &mut dyn Write) -> Outcome {
-        self.report(&service.diagnose()?, out)
-    }
-
     /// Fails if any check did.
-    pub fn report(&self, findings: &[Finding], out: &mut dyn Write) -> Outcome {
+    pub fn report(&self, findings: &[Check], out: &mut dyn Write) -> Outcome {
         let passed = count(findings, Health::Failed) == 0;
         let written = match self.json {
             true => writeln!(out, "{:#}", json_of(findings, passed)),
@@ -35,12 +37,12 @@ impl DoctorOptions {
     }
 }
 
-fn count(findings: &[Finding], health: Health) -> usize {
+fn count(findings: &[Check], health: Health) -> usize {
     findings.iter().filter(|finding| finding.status == health.name()).count()
 }
 
-fn json_of(findings: &[Finding], passed: bool) -> Value {
-    let check = |finding: &Finding| {
+fn json_of(findings: &[Check], passed: bool) -> Value {
+    let check = |finding: &Check| {
         json!({
             "check": finding.check,
             "status": finding.status,
@@ -51,8 +53,8 @@ fn json_of(findings: &[Finding], passed: bool) -> Value {
     json!({ "passed": passed, "checks": findings.iter().map(check).collect::<Value>() })
 }
 
-fn write_text(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
-    for Finding { check, status, detail, remedy } in findings {
+fn write_text(findings: &[Check], out: &mut dyn Write) -> io::Result<()> {
+    for Check { check, status, detail, remedy } in findings {
         let status = if status == Health::Failed.name() { "FAILED" } else { status };
         writeln!(out, "{}", printable(format!("{status:<8} {check:<14} {detail}")))?;
         if !remedy.is_empty() {

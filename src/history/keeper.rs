@@ -157,14 +157,14 @@ impl History {
 
     /// The address of the kernel's `_text`. None while kernel addresses are to be hidden.
     pub fn kernel_text(&self) -> Option<u64> {
-        (!self.on_user_build).then(KernelSymbols::text_address).flatten()
+        (!self.on_user_build).then(KernelSymbols::text_for_capture).flatten()
     }
 
     /// Has the kernel's symbols read if history needs them, since that would take longer than all the
     /// rest of a capture.
     pub fn prepare_kernel_symbols(&self) {
         let is_on = self.config.system_wide_hz > 0 || !self.watchlist.rows().is_empty();
-        if is_on && self.kernel_text().is_some() {
+        if is_on && !self.on_user_build && KernelSymbols::text_address().is_some() {
             KernelSymbols::shared();
         }
     }

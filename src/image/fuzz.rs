@@ -53,7 +53,7 @@ pub fn dex(bytes: &[u8]) -> bool {
 
 pub fn perf_map(bytes: &[u8]) -> bool {
     let addresses = [spread(0, 0x1000), vec![u64::MAX]].concat();
-    let symbols = super::perf_map::parse(bytes, &addresses);
+    let symbols = super::perf_map::listed_at(bytes, &addresses);
     assert!(symbols.windows(2).all(|pair| pair[1].address - pair[0].address >= pair[0].length));
     are_any(&symbols)
 }

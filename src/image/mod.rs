@@ -1,7 +1,5 @@
 //! Where code comes from, and what it is called: ELF files, APKs, DEX files, JITs and the kernel.
 
-mod art;
-mod closed;
 mod dex;
 mod elf;
 mod fields;
@@ -9,26 +7,23 @@ mod fields;
 pub mod fixture;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;
-mod kernel;
-mod lent;
-mod open;
-mod packed;
+#[cfg(not(analysis_only))]
+mod live;
 mod perf_map;
 mod source;
 #[cfg(test)]
 mod tests;
 mod zip;
 
-pub use art::{ListEntry, TargetMemory};
-pub use closed::{file_notes, is_compiled_java};
 pub use dex::methods_at;
 #[cfg(feature = "host")]
-pub use elf::all_symbols;
+pub use elf::{address_of_symbol, all_symbols, symbols_by_section, NamedSection};
 pub use elf::{
-    exported, functions, symbols_at, Elf, ElfLayout, Section, Symbol, MAX_MINI_DEBUG_BYTES,
+    exported, functions, symbols_at, DebugSection, Elf, ElfLayout, Section, Symbol,
+    MAX_MINI_DEBUG_BYTES, STUB_SUFFIX,
 };
-pub use kernel::KernelSymbols;
-pub use lent::LentFiles;
-pub use open::{modified_at, namesakes, Images};
-pub use perf_map::PerfMap;
+#[cfg(not(analysis_only))]
+pub use live::*;
+#[cfg(feature = "host")]
+pub use perf_map::all_listed;
 pub use source::ImageSource;

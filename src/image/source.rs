@@ -3,8 +3,10 @@
 
 use super::elf::Xz;
 use crate::model::{checksum, KB};
+use crate::sys::files::FileRange;
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::Read;
+use std::time::{Duration, UNIX_EPOCH};
 
 pub enum ImageSource {
     File { file: File, stamp: Stamp },
@@ -12,11 +14,17 @@ pub enum ImageSource {
     Xz(Xz),
 }
 
-/// A file's length and modification time.
-type Stamp = (u64, i64, i64);
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    bytes: u64,
+    /// Since 1970.
+    modified: Duration,
+}
 
 fn stamp(file: &File) -> Option<Stamp> {
-    file.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
+    let file = file.metadata().ok()?;
+    let modified = file.modified().ok()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Some(Stamp { bytes: file.len(), modified })
 }
 
 impl ImageSource {
@@ -26,7 +34,7 @@ impl ImageSource {
 
     pub(super) fn size(&self) -> u64 {
         match self {
-            Self::File { stamp: (bytes, ..), .. } => *bytes,
+            Self::File { stamp, .. } => stamp.bytes,
             Self::Memory(bytes) => bytes.len() as u64,
             Self::Xz(xz) => xz.size(),
         }
@@ -37,7 +45,7 @@ impl ImageSource {
         match self {
             Self::File { file, .. } => {
                 let mut bytes = vec![0; length as usize];
-                file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+                FileRange { file, at: offset, end }.read_exact(&mut bytes).ok().map(|()| bytes)
             }
             Self::Memory(bytes) => Some(bytes[offset as usize..end as usize].to_vec()),
             Self::Xz(xz) => xz.read(offset, end),
@@ -47,15 +55,14 @@ impl ImageSource {
     /// Tells one build of a file from another, across reboots. System images give all their files
     /// one time, but archives and DEX files have checksums at one end, and ELF files their names.
     pub fn fingerprint(&self, with_time: bool) -> Option<u64> {
-        let time = match *self {
-            Self::File { stamp: (_, seconds, nanoseconds), .. } if with_time => {
-                [seconds, nanoseconds]
-            }
-            _ => [0, 0],
+        let time = match self {
+            Self::File { stamp, .. } if with_time => stamp.modified,
+            _ => Duration::ZERO,
         };
         let bytes = self.size();
         let end = self.size().min(16 * KB);
-        let stamp = [bytes, time[0] as u64, time[1] as u64].map(u64::to_le_bytes).concat();
+        let stamp =
+            [bytes, time.as_secs(), time.subsec_nanos().into()].map(u64::to_le_bytes).concat();
         Some(checksum(&[stamp, self.read(0, end)?, self.read(bytes - end, end)?].concat()))
     }
 

@@ -40,6 +40,8 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("store", store),
     ("journal", |bytes| capture::fuzz::recover(bytes, memory_file(&[]), memory_file(&[]))),
     ("perf_data", |bytes| as_path(bytes, analysis::fuzz::perf_data)),
+    ("perf_records", |bytes| as_path(bytes, analysis::fuzz::perf_records)),
+    ("kernel_file", |bytes| as_path(bytes, analysis::fuzz::kernel_file)),
     ("views", |bytes| as_path(bytes, analysis::fuzz::views)),
     ("r8", |bytes| as_path(bytes, analysis::fuzz::mapping)),
     ("events", events),

@@ -114,6 +114,10 @@ pub struct Stack {
 impl Stack {
     /// Stands for all kernel frames where their addresses must not be stored.
     pub const HIDDEN_KERNEL: u64 = 0xffff_ffff_0000_0000;
+    /// Stands for the address of `_text` where kernel addresses are stored, but it is not known.
+    pub const UNKNOWN_KERNEL_TEXT: u64 = 0xffff_0000_0000_0000;
+    /// The name of a kernel frame for which the recorder had none.
+    pub const UNNAMED_KERNEL: &'static str = "[kernel]";
 }
 
 /// When and where an event fired, and how much of it the sample stands for.

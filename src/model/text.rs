@@ -1,6 +1,5 @@
 //! Names and tags come from other programs; they must not steer a terminal or forge a log line.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// The bytes as one line of text, with control characters spelled out.
@@ -18,7 +17,7 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub fn printable_path(path: &Path) -> String {
-    printable(path.as_os_str().as_bytes())
+    printable(path.as_os_str().as_encoded_bytes())
 }
 
 #[cfg(test)]

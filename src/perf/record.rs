@@ -212,12 +212,14 @@ impl Change {
                 let offset = fields.u64()?;
                 let device = (u64::from(fields.u32()?) << 32) | u64::from(fields.u32()?);
                 let inode = fields.u64()?;
-                // The inode's generation, the protection and the flags.
-                fields.take(16)?;
+                // The inode's generation, and the protection.
+                fields.take(12)?;
+                let is_shared = fields.u32()? & libc::MAP_SHARED as u32 != 0;
                 let is_code = header.misc & MISC_MMAP_DATA == 0;
                 let contents = if is_code { Contents::Code } else { Contents::Bytecode };
                 let file = MappedFile { path: fields.string().into(), device, inode, contents };
-                let offset = if file.is_vdso() { 0 } else { offset };
+                let file = file.or_anonymous(is_shared);
+                let offset = file.mapped_offset(start, offset);
                 ChangeKind::Map { start, end: start.checked_add(length)?, offset, file }
             }
             _ => return None,

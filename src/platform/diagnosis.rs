@@ -1,5 +1,6 @@
 //! What `doctor` has found out about one part of the profiler.
 
+#[cfg(not(analysis_only))]
 use super::binder::Finding;
 use crate::model::{printable, Error, ErrorKind};
 
@@ -53,6 +54,7 @@ impl Diagnosis {
         Self::of_message(health, check, &error.message)
     }
 
+    #[cfg(not(analysis_only))]
     pub fn parcel(self) -> Finding {
         Finding {
             check: self.check.into(),

@@ -120,7 +120,11 @@ impl Scope {
                 }
                 _ => {}
             }
+            let pid = change.pid;
             self.table.apply(change);
+            if let Some(process) = self.table.processes.get_mut(&pid) {
+                process.stale |= std::mem::take(&mut process.may_have_moved_code) && !process.blind;
+            }
         }
     }
 

@@ -5,11 +5,10 @@ use super::follower::Follower;
 use super::table::Process;
 use crate::image::{Images, LentFiles};
 use crate::model::{lock, AddressSpace, Error, ErrorKind, IntMap, Result};
+use crate::sys::files::FileRange;
 use crate::sys::procfs;
 use crate::sys::wait::PidFd;
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 const MAX_LENDERS: usize = 64;
@@ -132,17 +131,6 @@ impl MapSources {
     /// A loan shows nothing once its lender has exited, or has run another program.
     fn lent(&self, pid: u32) -> Option<AddressSpace> {
         let loan = self.maps.of(pid)?;
-        procfs::read_maps(FromStart(&loan.file, 0)).ok().filter(|space| !space.is_empty())
-    }
-}
-
-/// Reads without the file's own position, which the lender shares.
-struct FromStart<'a>(&'a File, u64);
-
-impl Read for FromStart<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read_at(buffer, self.1)?;
-        self.1 += length as u64;
-        Ok(length)
+        procfs::read_maps(FileRange::whole(&loan.file)).ok().filter(|space| !space.is_empty())
     }
 }

@@ -33,6 +33,8 @@ pub struct Process {
     pub stale: bool,
     /// Some mappings are from before we looked, and its own list of them is closed to us.
     pub blind: bool,
+    /// Anonymous code has replaced a library's. Only /proc can say whether the library is still there.
+    pub may_have_moved_code: bool,
     /// Whether it may be profiled, and in which round that was found.
     pub verdict: Option<(bool, u64)>,
     pub threads: IntMap<u32, Thread>,
@@ -149,9 +151,11 @@ impl ProcessTable {
             _ if !self.processes.contains_key(&pid) => {}
             ChangeKind::Map { start, end, offset, file } => {
                 let mapping = Mapping { start, end, offset, file: self.intern(file) };
-                let process = self.processes.get_mut(&pid);
-                self.dropped +=
-                    u64::from(process.is_some_and(|process| !process.space.insert(mapping)));
+                let Some(process) = self.processes.get_mut(&pid) else { return };
+                if process.blind || !process.space.is_moved_program(&mapping) {
+                    process.may_have_moved_code |= process.space.file_under(&mapping).is_some();
+                    self.dropped += u64::from(!process.space.insert(mapping));
+                }
             }
             kind => {
                 let Some(process) = self.processes.get_mut(&pid) else { return };

@@ -29,7 +29,7 @@ impl Sampling {
         let tracepoints = plan.off_cpu.then(|| sessions.tracepoints.get().ok()).flatten();
         plan.switch_tracepoint = tracepoints.map(|points| points.switch);
         // Read first, while no ring buffer can fill.
-        let kernel_text = (!hide_kernel).then(KernelSymbols::text_address).flatten();
+        let kernel_text = (!hide_kernel).then(KernelSymbols::text_for_capture).flatten();
         let images = sessions.sources.images();
         let account = CpuAccount::default();
         let mut sampler =

@@ -4,14 +4,18 @@
 //! the host reads them back. `Symbolizer` keeps the same tables for the daemon's own use.
 
 mod readable;
+#[cfg(not(analysis_only))]
 mod sampled;
+#[cfg(not(analysis_only))]
 mod symbolizer;
 mod table;
 
 pub use readable::readable;
 #[cfg(feature = "host")]
-pub use readable::{rust_name, BoundedName};
+pub use readable::{rust_name, split_stub, BoundedName};
+#[cfg(not(analysis_only))]
 pub use sampled::{kernel_table, NameHolder, SampledImage};
+#[cfg(not(analysis_only))]
 pub use symbolizer::{Name, Symbolizer};
 pub use table::{Placement, SymbolTable};
 

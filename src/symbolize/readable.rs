@@ -1,6 +1,7 @@
 //! C++ and Rust names for a verdict. The platform has no crate that demangles C++, and a verdict needs
 //! only the qualified name, with no arguments.
 
+use crate::image::STUB_SUFFIX;
 use std::fmt::Write;
 
 /// A longer name stays as it is.
@@ -9,7 +10,13 @@ const MAX_BYTES: usize = 1024;
 /// A name that is neither, or that is beyond this reader, comes back as it is.
 pub fn readable(symbol: &[u8]) -> String {
     let name = String::from_utf8_lossy(symbol);
-    rust_name(&name, MAX_BYTES).or_else(|| cpp(&name)).unwrap_or_else(|| name.into())
+    let (name, suffix) = split_stub(&name);
+    rust_name(name, MAX_BYTES).or_else(|| cpp(name)).unwrap_or_else(|| name.into()) + suffix
+}
+
+/// The name of the function that a stub is for, and the suffix that marks a stub.
+pub fn split_stub(name: &str) -> (&str, &str) {
+    name.strip_suffix(STUB_SUFFIX).map_or((name, ""), |function| (function, STUB_SUFFIX))
 }
 
 /// Back-references let a short name stand for gigabytes.

@@ -88,9 +88,15 @@ pub fn kernel_table(
     addresses: &IntSet<u64>,
     look_up: impl FnOnce(&[u64]) -> Vec<Symbol>,
 ) -> SymbolTable {
-    let symbols = match addresses.contains(&Stack::HIDDEN_KERNEL) {
-        true => vec![Symbol { address: Stack::HIDDEN_KERNEL, length: 8, name: "[kernel]".into() }],
-        false => look_up(&sorted(addresses.iter().copied())),
-    };
+    let unnamed = |address, length| Symbol { address, length, name: Stack::UNNAMED_KERNEL.into() };
+    if addresses.contains(&Stack::HIDDEN_KERNEL) {
+        return SymbolTable::new(Placement::Absolute, [unnamed(Stack::HIDDEN_KERNEL, 8)]);
+    }
+    let addresses = sorted(addresses.iter().copied());
+    let mut symbols = look_up(&addresses);
+    // With no kallsyms they count as one function, until a host names them from vmlinux.
+    if symbols.is_empty() {
+        symbols.extend(addresses.iter().map(|&address| unnamed(address, 1)));
+    }
     SymbolTable::new(Placement::Absolute, symbols)
 }

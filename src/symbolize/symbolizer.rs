@@ -3,7 +3,7 @@
 
 use super::{kernel_table, NameHolder, SampledImage, SymbolTable, KERNEL_IMAGE};
 use crate::image::{Images, KernelSymbols, Symbol};
-use crate::model::{Contents, IntSet, Kept, MappedFile, Mapping};
+use crate::model::{Contents, IntSet, Kept, MappedFile, Mapping, Stack};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -94,7 +94,9 @@ impl Symbolizer {
         let addresses: IntSet<_> = addresses.filter(is_new).collect();
         if !addresses.is_empty() {
             let table = kernel_table(&addresses, |sorted| {
-                self.kernel_symbols.get_or_insert_with(KernelSymbols::shared).symbols_at(sorted)
+                let read = || KernelSymbols::text_address().map(|_| KernelSymbols::shared());
+                let symbols = self.kernel_symbols.get_or_insert_with(|| read().unwrap_or_default());
+                symbols.symbols_at(sorted)
             });
             self.add_kernel(&addresses, table);
         }
@@ -126,10 +128,12 @@ impl Symbolizer {
     /// From the leaf, for a sample that has been learnt.
     pub fn stack<'a>(&'a self, kept: &'a Kept) -> impl Iterator<Item = Name<'a>> + 'a {
         let Kept { tick, identity, stack } = kept;
-        let kernel = stack.kernel.iter().map(|&address| Name {
-            symbol: name_of(self.kernel.table.at(address)),
-            image: KERNEL_IMAGE,
-        });
+        let kernel_name = |address: &u64| name_of(self.kernel.table.at(*address));
+        let is_unnamed = |address| kernel_name(address) == Stack::UNNAMED_KERNEL.as_bytes();
+        let shown = if stack.kernel.iter().all(is_unnamed) { 1 } else { stack.kernel.len() };
+        let kernel = stack.kernel.iter().take(shown);
+        let kernel =
+            kernel.map(move |address| Name { symbol: kernel_name(address), image: KERNEL_IMAGE });
         let user = stack.user.iter().map(|&address| match identity.space.find(address) {
             Some(mapping) => self.user_frame(tick.pid, mapping, address),
             None => Name::UNKNOWN,

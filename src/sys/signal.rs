@@ -21,6 +21,12 @@ impl StopSignals {
     pub fn wait(&self) -> io::Result<()> {
         Ok(self.0.wait().map(drop)?)
     }
+
+    /// As Ctrl-C would.
+    #[cfg(feature = "host")]
+    pub fn raise() {
+        let _ = nix::sys::signal::kill(nix::unistd::getpid(), Signal::SIGINT);
+    }
 }
 
 fn is_ignored(signal: libc::c_int) -> bool {

@@ -2,6 +2,7 @@
 
 mod augmentation;
 mod cache;
+mod frame_pointer;
 #[cfg(all(feature = "internals", feature = "host"))]
 pub mod fuzz;
 mod join;

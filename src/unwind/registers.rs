@@ -69,6 +69,27 @@ impl Registers {
         registers
     }
 
+    /// From a sample that another recorder took with `mask`. None if it lacks the two that a walk
+    /// begins with.
+    #[cfg(feature = "host")]
+    pub fn from_masked(arch: Arch, mask: u64, sampled: &[u8]) -> Option<Self> {
+        let words = sampled.chunks_exact(8).filter_map(|word| word.first_chunk().copied());
+        let bits = (0..64u8).filter(|bit| (mask >> bit) & 1 == 1);
+        let mut registers = Self::default();
+        let mut pc = None;
+        for (bit, value) in bits.zip(words.map(u64::from_le_bytes)) {
+            match (arch, bit) {
+                (Arch::X86_64, 8) | (Arch::Arm64, 32) => pc = Some(value),
+                (Arch::X86_64, 0..8) => registers.set(X86_64_SAMPLE_ORDER[usize::from(bit)], value),
+                (Arch::X86_64, 16..24) => registers.set(bit - 8, value),
+                (Arch::Arm64, 0..32) => registers.set(bit, value),
+                _ => {}
+            }
+        }
+        registers.get(Abi::of(arch).sp)?;
+        Some(Self { pc: pc?, ..registers })
+    }
+
     #[inline]
     pub fn get(&self, number: u8) -> Option<u64> {
         let number = number % 32;

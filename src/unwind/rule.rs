@@ -21,6 +21,8 @@ pub(super) enum UnwindRule {
     SignalReturn,
     /// There is no table, for this reason; frame pointers may still serve.
     Missing(Cut),
+    /// A JIT's code that nothing describes.
+    Generated,
     Unmapped,
 }
 

@@ -1,7 +1,7 @@
 //! Applies one rule: turns a frame's registers into its caller's.
 
 use super::registers::{Abi, Registers, StackCopy};
-use super::rule::{GeneralRule, PlainRule, Value};
+use super::rule::{GeneralRule, PlainRule, Restore, Value};
 use crate::model::{untagged, AddressSpace, Arch, Cut};
 use gimli::{
     Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Piece,
@@ -12,8 +12,6 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 /// From the stack pointer in arm64's signal trampoline to the interrupted x0: a `siginfo_t`, the
 /// head of a `ucontext_t`, and the fault address.
 const ARM64_SIGNAL_REGISTERS: u64 = 128 + 176 + 8;
-/// How much of a frame without a table is searched for a sign that it has no frame pointer.
-const MAX_SEARCHED_BYTES: u64 = 16 << 10;
 
 type StepResult = Result<(), Cut>;
 
@@ -42,7 +40,7 @@ impl WalkedFrame<'_> {
     }
 
     #[inline]
-    fn return_to(&mut self, address: u64, sp: u64) {
+    pub fn return_to(&mut self, address: u64, sp: u64) {
         self.registers.pc = address & self.address_mask;
         self.registers.known &= self.abi.preserved;
         self.registers.set(self.abi.sp, sp);
@@ -84,7 +82,7 @@ impl WalkedFrame<'_> {
     }
 
     /// Known only in an interrupted frame, since any call overwrites it.
-    fn link_register(&self) -> Option<u64> {
+    pub fn link_register(&self) -> Option<u64> {
         self.registers.get(self.abi.return_address).filter(|_| self.arch == Arch::Arm64)
     }
 
@@ -107,7 +105,11 @@ impl WalkedFrame<'_> {
             Arch::Arm64 => self.registers.get(rule.return_column).ok_or(Cut::BadUnwindInfo),
             Arch::X86_64 => Err(Cut::BadUnwindInfo),
         };
+        let has_left_frame = self.has_left_realigned_frame(rule, cfa);
         for restore in &rule.restores {
+            if has_left_frame && matches!(restore.value, Value::Expression(_)) {
+                continue;
+            }
             let value = match self.evaluate(&restore.value, Some(cfa)) {
                 Ok(at) if restore.in_memory && at < self.sp() => {
                     self.registers.get(restore.register).ok_or(Cut::BadUnwindInfo)
@@ -134,6 +136,20 @@ impl WalkedFrame<'_> {
         self.interrupted = rule.is_signal_frame;
         self.stack = self.stack.part_at(caller_sp);
         Ok(())
+    }
+
+    /// A function that realigns its stack finds its saved registers from the frame pointer. Its table
+    /// goes on saying so after the epilogue has restored them all, and the pointer is the caller's.
+    fn has_left_realigned_frame(&self, rule: &GeneralRule, cfa: u64) -> bool {
+        let saved_fp = rule.restores.iter().find(|restore| restore.register == self.abi.fp);
+        let Some(Restore { value: slot @ Value::Expression(_), in_memory: true, .. }) = saved_fp
+        else {
+            return false;
+        };
+        let is_outside = |at| !(self.sp()..cfa).contains(&at);
+        self.interrupted
+            && !rule.is_signal_frame
+            && self.evaluate(slot, Some(cfa)).is_ok_and(is_outside)
     }
 
     /// The bytecode that an interpreter's frame is running. It is never executable.
@@ -199,40 +215,5 @@ impl WalkedFrame<'_> {
     #[cold]
     pub fn step_null_call(&mut self) -> StepResult {
         self.step_plain(&PlainRule::at_entry(self.arch))
-    }
-
-    /// For code without a table. None unless the frame pointer is surely this frame's own.
-    pub fn step_frame_pointer(&mut self) -> Option<()> {
-        let record = self.own_frame_record()?;
-        let fp = self.stack.word(record)?;
-        let caller = self.stack.word(record.checked_add(8)?)?;
-        // An arm64 leaf may have left its caller's record in place, with no trace on the stack.
-        let strip = |address| address & self.address_mask;
-        if !self.is_code(caller)
-            || self.link_register().is_some_and(|lr| strip(lr) != strip(caller))
-        {
-            return None;
-        }
-        self.registers.known = 0;
-        self.return_to(caller, record.checked_add(16)?);
-        self.registers.set(self.abi.fp, fp);
-        if self.arch == Arch::Arm64 {
-            self.registers.forget(self.abi.sp);
-        }
-        Some(())
-    }
-
-    /// If the frame pointer were an outer frame's, following it would skip a caller. That caller's
-    /// return address would then lie below the record, so any code address there rules it out.
-    fn own_frame_record(&self) -> Option<u64> {
-        let sp = self.sp();
-        let record = untagged(self.registers.get(self.abi.fp)?);
-        let is_near = record.checked_sub(sp)? <= MAX_SEARCHED_BYTES && record % 8 == 0;
-        let is_data = |at| self.stack.word(at).is_some_and(|word| !self.is_code(word));
-        (is_near && (sp..record).step_by(8).all(is_data)).then_some(record)
-    }
-
-    fn is_code(&self, word: u64) -> bool {
-        self.space.find_code(word & self.address_mask).is_some()
     }
 }

@@ -4,7 +4,7 @@ use super::augmentation::{drop_ignored_letters, TableFormat};
 use super::leaf::is_frameless;
 use super::registers::Abi;
 use super::rule::{GeneralRule, PlainRule, UnwindRule};
-use crate::image::{Elf, ElfLayout, Section, MAX_MINI_DEBUG_BYTES};
+use crate::image::{exported, DebugSection, Elf, ElfLayout, Section, MAX_MINI_DEBUG_BYTES};
 use crate::model::{Arch, Cut, KB, MB};
 use gimli::{
     BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
@@ -41,6 +41,8 @@ pub struct Tables {
     vdso: Vec<u8>,
     /// Stubs that jump to other images. Most linkers describe no frame for them.
     stubs: Vec<Section>,
+    /// Where CPython's interpreter loop begins.
+    python_evaluator: Option<u64>,
 }
 
 impl Tables {
@@ -48,25 +50,16 @@ impl Tables {
     pub fn load(elf: &Elf, room: u64) -> Result<Self, Cut> {
         let arch = elf.arch().ok_or(Cut::NoUnwindInfo)?;
         let mut room = room;
-        let mut read = |elf: &Elf, section: Section| {
+        let mut reserve = |bytes: u64| {
             // Half as much again is for the index.
-            let needed = section.size.saturating_add(section.size / 2);
-            room = room.checked_sub(needed).ok_or(Cut::MemoryLimit)?;
-            elf.read(section.offset, section.size).ok_or(Cut::UnreadableImage)
+            room = room.checked_sub(bytes.saturating_add(bytes / 2)).ok_or(Cut::MemoryLimit)?;
+            Ok(())
         };
-        let eh_frame = load_eh_frame(elf, arch, &mut read)?;
-        let mut debug_frame = Frames::default();
-        let mini = elf.mini_debug_info(MAX_MINI_DEBUG_BYTES);
-        let mut holders = std::iter::once(elf).chain(&mini);
-        if let Some((elf, section)) = holders.find_map(|it| Some((it, it.section(".debug_frame")?)))
-        {
-            debug_frame.bytes = match read(elf, section) {
-                Err(_) if !eh_frame.index.is_empty() => Vec::new(),
-                bytes => bytes?,
-            };
-            drop_ignored_letters(&mut debug_frame.bytes, TableFormat::DebugFrame);
-            debug_frame.index = scan(&as_debug_frame(&debug_frame.bytes, arch), &debug_frame.bases);
-        }
+        let eh_frame = load_eh_frame(elf, arch, &mut reserve)?;
+        let debug_frame = match load_debug_frame(elf, arch, &mut reserve) {
+            Err(_) if !eh_frame.index.is_empty() => Frames::default(),
+            loaded => loaded?,
+        };
         let signal_return = elf.memory().filter(|_| arch == Arch::Arm64).and_then(|image| {
             let offset =
                 image.windows(8).step_by(4).position(|code| code == ARM64_SIGNAL_RETURN)?;
@@ -78,13 +71,34 @@ impl Tables {
         let stubs = stubs(elf, arch);
         static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { id, arch, layout, eh_frame, debug_frame, entry, signal_return, vdso, stubs })
+        let python_evaluator = elf.section(".PyRuntime").and_then(|_| {
+            let [address] = exported(elf, ["_PyEval_EvalFrameDefault"])?;
+            address
+        });
+        Ok(Self {
+            id,
+            arch,
+            layout,
+            eh_frame,
+            debug_frame,
+            entry,
+            signal_return,
+            vdso,
+            stubs,
+            python_evaluator,
+        })
     }
 
     /// Whether loading them may take more than a few milliseconds.
     pub fn are_large(elf: &Elf) -> bool {
-        let limits = [(".eh_frame", 2 * MB), (".debug_frame", MB), (".gnu_debugdata", 128 * KB)];
+        let limits = [(".eh_frame", 2 * MB), (".gnu_debugdata", 128 * KB)];
         limits.iter().any(|&(name, most)| elf.section(name).is_some_and(|it| it.size > most))
+            || DebugSection::find(elf, "frame").is_some_and(|it| it.size > MB)
+    }
+
+    pub(super) fn is_in_python_evaluator(&self, file_offset: u64) -> bool {
+        let function = || self.eh_frame.entry_before(self.layout.address_of(file_offset)?);
+        self.python_evaluator.is_some_and(|start| function().is_some_and(|it| it.0 == start))
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -179,10 +193,14 @@ fn stubs(elf: &Elf, arch: Arch) -> Vec<Section> {
 fn load_eh_frame(
     elf: &Elf,
     arch: Arch,
-    read: &mut impl FnMut(&Elf, Section) -> Result<Vec<u8>, Cut>,
+    reserve: &mut impl FnMut(u64) -> Result<(), Cut>,
 ) -> Result<Frames, Cut> {
+    let mut read = |section: Section| {
+        reserve(section.size)?;
+        elf.read(section.offset, section.size).ok_or(Cut::UnreadableImage)
+    };
     let header = elf.eh_frame_hdr().unwrap_or_default();
-    let header_bytes = read(elf, header)?;
+    let header_bytes = read(header)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
     let header = EhFrameHdr::new(&header_bytes, LittleEndian).parse(&bases, 8).ok();
     let from_header = || elf.rest_of_segment(header.as_ref()?.eh_frame_ptr().direct().ok()?);
@@ -190,7 +208,7 @@ fn load_eh_frame(
         return Ok(Frames::default());
     };
     let bases = bases.set_eh_frame(section.address);
-    let mut bytes = read(elf, section)?;
+    let mut bytes = read(section)?;
     drop_ignored_letters(&mut bytes, TableFormat::EhFrame);
     let mut index = Vec::new();
     if let Some(table) = header.as_ref().and_then(|header| header.table()) {
@@ -203,6 +221,26 @@ fn load_eh_frame(
     if index.is_empty() {
         index = scan(&as_eh_frame(&bytes, arch), &bases);
     }
+    Ok(Frames { bytes, bases, index })
+}
+
+/// From the image itself, its MiniDebugInfo or its debug file.
+fn load_debug_frame(
+    elf: &Elf,
+    arch: Arch,
+    reserve: &mut impl FnMut(u64) -> Result<(), Cut>,
+) -> Result<Frames, Cut> {
+    let mini = elf.mini_debug_info(MAX_MINI_DEBUG_BYTES);
+    let separate = std::iter::once_with(|| elf.debug_file()).flatten();
+    let mut holders = std::iter::once(elf).chain(&mini).chain(separate);
+    let Some(section) = holders.find_map(|holder| DebugSection::find(holder, "frame")) else {
+        return Ok(Frames::default());
+    };
+    reserve(section.size)?;
+    let mut bytes = section.read().ok_or(Cut::UnreadableImage)?;
+    drop_ignored_letters(&mut bytes, TableFormat::DebugFrame);
+    let bases = BaseAddresses::default();
+    let index = scan(&as_debug_frame(&bytes, arch), &bases);
     Ok(Frames { bytes, bases, index })
 }
 

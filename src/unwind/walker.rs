@@ -29,7 +29,8 @@ pub struct TablesLoading;
 
 pub struct Walker {
     arch: Arch,
-    address_mask: u64,
+    /// The bits of a return address that are not its authentication code.
+    pub address_mask: u64,
     cache: RuleCache,
     context: UnwindContext<usize>,
     /// The latest rule that holds for one sample only.
@@ -42,7 +43,6 @@ pub struct Walker {
 }
 
 impl Walker {
-    /// `address_mask` has the bits of a return address that are not its authentication code.
     pub fn new(arch: Arch, address_mask: u64) -> Self {
         Self {
             arch,
@@ -95,6 +95,10 @@ impl Walker {
                 // ART's code uses the frame pointer as any other register.
                 UnwindRule::Missing(Cut::NoTargetMemory) => (address, Err(Cut::NoTargetMemory)),
                 UnwindRule::Missing(cause) => (address, frame.step_frame_pointer().ok_or(*cause)),
+                UnwindRule::Generated => {
+                    let step = frame.step_generated(out.user.last().copied(), source);
+                    (address, step.ok_or(Cut::NoUnwindInfo))
+                }
                 UnwindRule::Root => {
                     out.user.push(address);
                     self.frame_sps.extend(self.marks_frames.then_some(sp));
@@ -196,6 +200,9 @@ impl Walker {
         // Not cached, since a new mapping may come there within the same epoch.
         let Some(mapping) = space.find_code(address) else { return Ok(&UnwindRule::Unmapped) };
         if mapping.file.is_generated() {
+            if space.libart().is_none() {
+                return Ok(&UnwindRule::Generated);
+            }
             return self.generated_rule(address, source.generated(space, address));
         }
         let rule = match source.tables(mapping) {

@@ -74,6 +74,35 @@ impl Desk {
         desk
     }
 
+    /// Builds `unusual`, from `unusual_code.c`.
+    pub fn with_unusual(flags: &str) -> Self {
+        let desk = Self::new();
+        desk.put("unusual.c", include_bytes!("../workloads/unusual_code.c"));
+        desk.tool("cc", &format!("-O2 {flags} unusual.c -o unusual"));
+        desk
+    }
+
+    /// Runs `perf record`, and says that the test is skipped if it may not.
+    pub fn perf_record(&self, arguments: &str) -> Option<Output> {
+        let trial = self
+            .command("perf", "record -N --no-bpf-event -e cpu-clock:u -o /dev/null true")
+            .output();
+        if !trial.is_ok_and(|output| output.status.success()) {
+            skip("perf is not installed, or may not record");
+            return None;
+        }
+        let output = self
+            .command("perf", &format!("record -N --no-bpf-event {arguments}"))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Some(output)
+    }
+
+    pub fn folded(&self, arguments: &str) -> Folded {
+        Folded(self.text(&format!("export --format folded {arguments}")))
+    }
+
     pub fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.0).args(arguments.split(' '));
@@ -105,6 +134,26 @@ impl Desk {
         assert!(status.code().is_some_and(|code| code != 0), "{arguments}: {status}");
         assert!(stdout.is_empty() && message.lines().count() == 1, "{arguments}: {message}");
         message
+    }
+}
+
+/// Stacks from the root, each with its weight.
+pub struct Folded(pub String);
+
+impl Folded {
+    /// The percentage of the weight whose stacks pass.
+    pub fn share(&self, passes: impl Fn(&str) -> bool) -> f64 {
+        let stacks = self.0.lines().map(|line| line.rsplit_once(' ').unwrap());
+        let weights = stacks.map(|(stack, weight)| (passes(stack), weight.parse::<f64>().unwrap()));
+        let passed: f64 = weights.clone().filter(|it| it.0).map(|it| it.1).sum();
+        100.0 * passed / weights.map(|it| it.1).sum::<f64>()
+    }
+
+    /// Nearly all stacks reach their root, and have these frames.
+    #[track_caller]
+    pub fn assert_whole_with(&self, frames: &str) {
+        let share = self.share(|stack| stack.contains(frames) && !stack.contains("[truncated]"));
+        assert!(share > 85.0, "{share:.1}% have {frames}:\n{}", self.0);
     }
 }
 

@@ -57,6 +57,44 @@ impl Handmade {
         file
     }
 
+    /// As perf names its events, and with none of simpleperf's sections.
+    pub fn of_perf(events: &[&str]) -> Self {
+        let mut file = Self::new(events);
+        let mut section = words(&[pair(events.len() as u32, 0)]);
+        for (name, id) in events.iter().zip(1..) {
+            let name = padded(name.as_bytes());
+            section.extend([words(&[pair(1, name.len() as u32)]), name, words(&[id])].concat());
+        }
+        file.features = [(12, section)].into();
+        file
+    }
+
+    /// Such as the kernel's release, which is feature 4.
+    pub fn text_feature(&mut self, bit: u64, text: &str) -> &mut Self {
+        let text = padded(text.as_bytes());
+        self.features.insert(bit, [&(text.len() as u32).to_le_bytes()[..], &text].concat());
+        self
+    }
+
+    /// For the kernel itself, the offset is the address of the symbol that ends the path.
+    pub fn map_kernel(&mut self, start: u64, length: u64, offset: u64, path: &[u8]) -> &mut Self {
+        let body =
+            [words(&[pair(u32::MAX, 0), start, length, offset]), padded(path), words(&[0; 4])];
+        self.record(1, 1, &body.concat())
+    }
+
+    /// As the daemon lists the addresses that it has no names for.
+    pub fn unnamed_kernel(&mut self, addresses: &[u64]) -> &mut Self {
+        let mut image = ImageSymbols::new();
+        image.symbols.extend(addresses.iter().map(|&address| NamedRange {
+            address: Some(address),
+            length: Some(1),
+            name: Some("[kernel]".into()),
+            ..NamedRange::new()
+        }));
+        self.embed(image, b"[kernel.kallsyms]", 0, &[])
+    }
+
     pub fn metadata(&mut self, key: &str, value: &str) -> &mut Self {
         self.features.entry(129).or_default().extend(format!("{key}\0{value}\0").bytes());
         self
@@ -115,7 +153,7 @@ impl Handmade {
         self
     }
 
-    fn record(&mut self, kind: u32, misc: u64, body: &[u8]) -> &mut Self {
+    pub fn record(&mut self, kind: u32, misc: u64, body: &[u8]) -> &mut Self {
         let size = 8 + body.len() as u64;
         self.records.extend(words(&[u64::from(kind) | misc << 32 | size << 48]));
         self.records.extend(body);

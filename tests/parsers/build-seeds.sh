@@ -13,6 +13,9 @@ small=(-O1 -shared -fPIC -nostdlib '-Wl,--build-id,-z,max-page-size=16,-z,nosepa
 cc "${small[@]}" code.c -o native.so
 aarch64-linux-gnu-gcc "${small[@]}" -mbranch-protection=standard code.c -o arm64.so
 cc "${small[@]}" -g1 -fno-asynchronous-unwind-tables code.c -o debug_frame.so
+objcopy --compress-debug-sections=zlib debug_frame.so zlib.so
+objcopy --compress-debug-sections=zstd --add-gnu-debuglink=code.c debug_frame.so zstd.so
+cc -O1 -c code.c -o module.ko
 
 # As Android's build makes MiniDebugInfo.
 xz --block-size=1024 --check=crc32 <debug_frame.so >blocks.xz
@@ -36,6 +39,10 @@ END
 smali assemble -o classes.dex Main.smali
 zip -q -0 -X library.apk code.c native.so
 zip -q -0 -X classes.jar Main.smali classes.dex
+
+# perf's other kinds of file, where it may record.
+record() { perf record -q -N -B --no-bpf-event -e '{cpu-clock,page-faults}:uS' -F 300 "$@" -- dd if=/dev/zero of=/dev/null bs=1M count=20 conv=ucase; }
+{ record --call-graph dwarf,256 -o - >piped.data && record -z -o packed.data; } 2>log || rm -f piped.data packed.data
 
 # A capture in today's format, and the journal that a killed daemon leaves.
 trap '{ jobs -p | xargs --no-run-if-empty kill -KILL; wait; } 2>/dev/null' EXIT

@@ -95,7 +95,21 @@ impl Built {
     pub fn seeds(&self, parser: &str) -> Vec<Vec<u8>> {
         match parser {
             "ring" => vec![ring()],
-            "elf" | "cfi" => self.files(&["native.so", "arm64.so", "debug_frame.so", "mini.so"]),
+            "elf" | "cfi" => self.files(&[
+                "native.so",
+                "arm64.so",
+                "debug_frame.so",
+                "mini.so",
+                "zlib.so",
+                "zstd.so",
+            ]),
+            "kernel_file" => self.files(&["module.ko"]),
+            "perf_records" => {
+                let made = ["piped.data", "packed.data"]
+                    .into_iter()
+                    .filter(|it| self.0.path().join(it).exists());
+                [self.files(&Vec::from_iter(made)), self.seeds("store")].concat()
+            }
             "saved_stack" => texts(&[
                 "rip: 1010\nrsp: 4100\nrbp: 4108\n\x001000-2000 r-xp 0 00:00 0 a.so\n\0b.so \
                  a.so\n\0\0A\0\0\0\0\0\0stack",

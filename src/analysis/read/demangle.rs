@@ -1,6 +1,6 @@
 //! C++ and Rust names, as their source spells them.
 
-use crate::symbolize::{rust_name, BoundedName};
+use crate::symbolize::{rust_name, split_stub, BoundedName};
 
 const MAX_NAME_BYTES: usize = 1 << 16;
 
@@ -9,8 +9,9 @@ pub fn demangle(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
     // Android's dynamic linker has its own copy of libc, under a prefix.
     let (owner, name) = name.strip_prefix("__dl_").map_or(("", &*name), |rest| ("[linker]", rest));
-    [owner, rust_name(name, MAX_NAME_BYTES).or_else(|| cpp(name)).as_deref().unwrap_or(name)]
-        .concat()
+    let (name, suffix) = split_stub(name);
+    let plain = rust_name(name, MAX_NAME_BYTES).or_else(|| cpp(name));
+    [owner, plain.as_deref().unwrap_or(name), suffix].concat()
 }
 
 fn cpp(name: &str) -> Option<String> {
@@ -31,6 +32,7 @@ mod tests {
             ("__dl__Z4findPKc", "[linker]find(char const*)"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+            ("_Z4findPKc@plt", "find(char const*)@plt"),
             ("f", "f"),
             ("_Znot", "_Znot"),
         ] {

@@ -1,35 +1,42 @@
 //! Streams the samples of a perf.data from profilerd, perf or simpleperf, with their frames named.
 
 mod demangle;
+mod event_names;
 mod events;
+mod file;
+mod frames;
+#[cfg(feature = "internals")]
+pub mod fuzz;
 mod images;
 mod java;
-mod layout;
-mod local;
+mod kernel;
 mod record;
 mod replay;
 mod symbols;
+mod unwinding;
 
-use std::fs::File;
-use std::io::BufReader;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use linux_perf_data::{Feature, PerfFile, PerfFileReader};
 use protobuf::Message;
 
 pub use self::demangle::demangle;
 use self::events::Events;
-pub use self::images::rebuilt_note;
+use self::file::{feature, Features, PerfFile};
+pub use self::file::{has_magic, is_folder_of_threads};
+use self::frames::FrameNamer;
 use self::images::RecordedImages;
 pub use self::java::is_java;
 use self::java::Folder;
-pub use self::local::places;
+pub use self::kernel::RecordedKernel;
+use self::record::Record;
 use self::replay::Replay;
+use super::binaries::{Folders, Recorder, Unnamed};
 use super::catalog::{Catalog, ImageId, NameId, StackId};
-use crate::capture::format::{feature, VERSION};
+use crate::capture::format::VERSION;
 use crate::explain::State;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{printable, printable_path, Error, ErrorKind, Nanos, Result, MB};
+use crate::model::{printable, printable_path, Error, ErrorKind, Nanos, Result};
 
 /// A thread under the names that it and its process had at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,8 +69,10 @@ pub struct Summary {
     lost_by_event: Vec<u64>,
     /// What the file lacks, and the remedy.
     pub notes: Vec<String>,
-    /// The images whose files on this machine are of another build.
-    pub rebuilt: Vec<ImageId>,
+    /// The images that have frames with no name, and why.
+    pub unnamed: BTreeMap<ImageId, Unnamed>,
+    pub kernel: RecordedKernel,
+    pub has_used_kernel_files: bool,
     /// Only profilerd's captures have one.
     pub manifest: Option<Manifest>,
     recorded_empty_reason: Option<String>,
@@ -156,7 +165,7 @@ type Parsed<T> = std::result::Result<T, Flaw>;
 
 pub struct RecordedFile {
     path: PathBuf,
-    reader: PerfFileReader<BufReader<File>>,
+    file: PerfFile,
     events: Events,
     manifest: Option<Manifest>,
     /// Keeps the frames of ART's interpreter.
@@ -167,19 +176,13 @@ pub struct RecordedFile {
 
 impl RecordedFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
-            // Opening a pipe would wait for its writer, and it could not be read twice.
-            if !path.metadata()?.is_file() {
-                return Err(Flaw::Unsupported("is not a regular file; name a perf.data".into()));
-            }
-            let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
-            let entries = layout::check(&mut file)?;
-            let reader = PerfFileReader::parse_file(file).map_err(Flaw::damaged)?;
-            let manifest = manifest(&reader.perf_file)?;
-            let events = Events::new(&reader.perf_file, entries);
+        let open = || -> Parsed<Self> {
+            let file = PerfFile::open(path)?;
+            let manifest = manifest(&file.features)?;
+            let events = Events::new(&file)?;
             Ok(Self {
                 path: path.into(),
-                reader,
+                file,
                 events,
                 manifest,
                 shows_art_frames: false,
@@ -202,7 +205,36 @@ impl RecordedFile {
         self.events.wall_clock
     }
 
-    pub fn find_event(&self, name: &str) -> Result<usize> {
+    /// The index of the event to read, which changes `events` where it adds up kinds of core.
+    pub fn choose_event(&mut self, wanted: Option<&str>) -> Result<usize> {
+        if self.events.is_perfs && !wanted.is_some_and(event_names::names_pmu) {
+            self.events.add_up_kinds_of_core();
+        }
+        match wanted {
+            Some(name) => self.find_event(name),
+            // A capture says why its first event is empty.
+            None if self.events().len() == 1 || self.manifest.is_some() => Ok(0),
+            None => self.first_sampled_event().map_err(|flaw| flaw.in_file(&self.path)),
+        }
+    }
+
+    fn first_sampled_event(&self) -> Parsed<usize> {
+        let mut events = self.events.clone();
+        let mut first: Option<usize> = None;
+        self.file.scan(|record| {
+            let stored = events.stored_index(record);
+            match record::decode(record, events.attribute(stored)) {
+                Some(Record::Sample(sample)) => events.share_out(stored, &sample, |share| {
+                    first = Some(share.event.min(first.unwrap_or(usize::MAX)));
+                }),
+                _ => events.learn_ids(record),
+            }
+            first == Some(0)
+        })?;
+        Ok(first.unwrap_or(0))
+    }
+
+    fn find_event(&self, name: &str) -> Result<usize> {
         self.events.find(name).ok_or_else(|| {
             ErrorKind::InvalidArgument.because(printable(format!(
                 "{} has no event {name}; it has {}",
@@ -212,43 +244,43 @@ impl RecordedFile {
         })
     }
 
-    /// The processor and the kernel release, where the recorder wrote them.
-    pub fn machine(&self) -> (Option<&str>, Option<&str>) {
-        let file = &self.reader.perf_file;
-        (file.arch().ok().flatten(), file.os_release().ok().flatten())
+    pub fn recorder(&self) -> Recorder {
+        let features = &self.file.features;
+        Recorder {
+            architecture: features.text(feature::ARCHITECTURE),
+            host_name: features.text(feature::HOST_NAME),
+            kernel_release: features.text(feature::KERNEL_RELEASE),
+            ended_by: self.file.modified,
+            folder: self.path.parent().unwrap_or(&self.path).into(),
+            is_profilerd: self.manifest.is_some(),
+            is_simpleperf: self.manifest.is_none() && features.are_simpleperfs(),
+        }
     }
 
     /// Visits every sample. Each thread's come in time order. `progress` is told of bytes as they are read.
     pub fn read(
         self,
         catalog: &mut Catalog,
+        folders: &Folders,
         progress: &dyn Fn(u64),
-        mut visit: impl FnMut(FileSample),
+        visit: impl FnMut(FileSample),
     ) -> Result<Summary> {
-        let Self { path, reader, events, manifest, shows_art_frames, keeps_addresses } = self;
+        let recorder = self.recorder();
+        let Self { path, file, events, manifest, shows_art_frames, keeps_addresses } = self;
         let folder = (!shows_art_frames).then(|| Folder::new(manifest.is_none()));
-        let PerfFileReader { mut perf_file, mut record_iter } = reader;
         let read = || {
-            let images = RecordedImages::new(&perf_file, keeps_addresses)?;
-            let mut replay = Replay::new(events, images, folder, catalog);
-            let mut untold = 0;
-            while let Some(record) =
-                record_iter.next_record(&mut perf_file).map_err(Flaw::damaged)?
-            {
-                untold += replay.apply(record, &mut visit)?;
-                if untold > MB {
-                    progress(std::mem::take(&mut untold));
-                }
-            }
-            progress(untold);
+            let images = RecordedImages::new(&file.features, recorder, folders, keeps_addresses)?;
+            let namer = FrameNamer::new(images, folder, events.is_perfs);
+            let mut replay = Replay::new(events, namer, catalog, visit);
+            file.in_time_order(&mut replay, progress)?;
             Ok(replay.finish(manifest))
         };
         read().map_err(|flaw: Flaw| flaw.in_file(&path))
     }
 }
 
-fn manifest(file: &PerfFile) -> Parsed<Option<Manifest>> {
-    let Some(bytes) = file.feature_section_data(Feature(feature::MANIFEST)) else {
+fn manifest(features: &Features) -> Parsed<Option<Manifest>> {
+    let Some(bytes) = features.get(feature::MANIFEST) else {
         return Ok(None);
     };
     let manifest = Manifest::parse_from_bytes(bytes)
@@ -279,6 +311,20 @@ impl<'a> SampleFields<'a> {
 
     fn u64(&mut self) -> Option<u64> {
         Some(u64::from_le_bytes(self.bytes(8)?.try_into().ok()?))
+    }
+
+    fn words(mut self) -> impl Iterator<Item = u64> + 'a {
+        std::iter::from_fn(move || self.u64())
+    }
+
+    /// Up to a NUL, which is taken too.
+    fn terminated(&mut self) -> Option<&'a [u8]> {
+        let string = self.string();
+        self.bytes(string.len() as u64 + 1).map(|_| string)
+    }
+
+    fn text(self) -> String {
+        String::from_utf8_lossy(self.string()).into()
     }
 
     /// Up to a NUL, or all that is left.

@@ -1,18 +1,20 @@
 //! The symbol tables that a perf.data embeds, in either encoding, and their names in the catalog.
 
-use linux_perf_data::simpleperf_dso_type::{DSO_DEX_FILE, DSO_ELF_FILE, DSO_KERNEL_MODULE};
-use linux_perf_data::{Feature, PerfFile, SimpleperfFileRecord, SimpleperfTypeSpecificInfo};
 use protobuf::{Message, UnknownValueRef};
 
 use super::demangle::demangle;
+use super::file::{feature, Features};
 use super::{Flaw, Parsed, SampleFields};
 use crate::analysis::catalog::{Catalog, NameId};
-use crate::capture::format::feature;
 use crate::image::Symbol;
 use crate::model::proto::symbols::{ElfPlacement, ImageSymbols};
 use crate::model::Mapping;
 use crate::symbolize::{Placement, SymbolTable};
 
+/// simpleperf's kinds of image.
+const DSO_KERNEL_MODULE: u32 = 1;
+const DSO_ELF_FILE: u32 = 2;
+const DSO_DEX_FILE: u32 = 3;
 /// simpleperf's field for a kernel module's placement, which has the shape of `ElfPlacement`.
 const MODULE_PLACEMENT_FIELD: u32 = 7;
 
@@ -50,19 +52,18 @@ fn placement(kind: u32, code_address: u64, code_offset: Option<u64>) -> Placemen
 }
 
 /// The tables inside a file, each with its image's path.
-pub(super) fn embedded(file: &PerfFile) -> Parsed<Vec<(Vec<u8>, SymbolTable)>> {
-    let damaged = || Flaw::damaged("its symbol tables");
-    let Some(section) = file.feature_section_data(Feature(feature::SYMBOLS)) else {
-        let images = file.simpleperf_symbol_tables().map_err(|_| damaged())?;
-        return Ok(images.into_iter().flatten().map(from_older_encoding).collect());
-    };
-    // The crate would refuse the whole section for one name that is not UTF-8.
-    let mut fields = SampleFields(section);
+pub(super) fn embedded(features: &Features) -> Parsed<Vec<(Vec<u8>, SymbolTable)>> {
+    let newer = features.get(feature::SYMBOLS);
+    let mut fields =
+        SampleFields(newer.or(features.get(feature::OLDER_SYMBOLS)).unwrap_or_default());
     let mut tables = Vec::new();
     while !fields.0.is_empty() {
         let bytes = fields.u32().and_then(|length| fields.bytes(length.into()));
-        let image = bytes.and_then(|bytes| ImageSymbols::parse_from_bytes(bytes).ok());
-        tables.push(from_protobuf(image.ok_or_else(damaged)?));
+        let table = bytes.and_then(|bytes| match newer {
+            Some(_) => ImageSymbols::parse_from_bytes(bytes).ok().map(from_protobuf),
+            None => from_older_encoding(SampleFields(bytes)),
+        });
+        tables.push(table.ok_or(Flaw::damaged("its symbol tables"))?);
     }
     Ok(tables)
 }
@@ -83,18 +84,17 @@ fn from_protobuf(mut image: ImageSymbols) -> (Vec<u8>, SymbolTable) {
     (path, SymbolTable::new(placement, symbols))
 }
 
-fn from_older_encoding(image: SimpleperfFileRecord) -> (Vec<u8>, SymbolTable) {
-    use SimpleperfTypeSpecificInfo::{ElfFile, KernelModule};
-    let code_offset = match image.type_specific_msg {
-        Some(ElfFile(elf)) => Some(elf.file_offset_of_min_vaddr),
-        Some(KernelModule(module)) => Some(module.memory_offset_of_min_vaddr),
-        _ => None,
+fn from_older_encoding(mut fields: SampleFields) -> Option<(Vec<u8>, SymbolTable)> {
+    let path = fields.terminated()?.to_vec();
+    let kind = fields.u32()?;
+    let code_address = fields.u64()?;
+    let count = fields.u32()?;
+    let mut next = || {
+        let address = fields.u64()?;
+        let length = fields.u32()?.into();
+        Some(Symbol { address, length, name: fields.terminated()?.into() })
     };
-    let placement = placement(image.r#type, image.min_vaddr, code_offset);
-    let symbols = (image.symbol.into_iter()).map(|symbol| Symbol {
-        address: symbol.vaddr,
-        length: symbol.len.into(),
-        name: symbol.name.into(),
-    });
-    (image.path.into(), SymbolTable::new(placement, symbols))
+    let symbols: Vec<_> = (0..count).map(|_| next()).collect::<Option<_>>()?;
+    let code_offset = fields.u64().filter(|_| kind != DSO_DEX_FILE);
+    Some((path, SymbolTable::new(placement(kind, code_address, code_offset), symbols)))
 }

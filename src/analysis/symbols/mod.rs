@@ -1,7 +1,7 @@
 //! What files on the host add to a profile: names, inlined frames and source lines.
 
 mod binary;
-mod folders;
+mod kernel;
 mod r8;
 
 use std::collections::BTreeMap;
@@ -10,16 +10,28 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 pub use self::binary::{Binary, InlineScope};
-use self::folders::Folders;
+#[cfg(feature = "internals")]
+pub use self::kernel::fuzz as fuzz_kernel_file;
+use self::kernel::KernelFiles;
 use self::r8::Mappings;
-use super::catalog::{Catalog, CatalogFunction, CodeAddress, Frame, FrameId, ImageId, Line};
+use super::binaries::{places, Folders};
+use super::catalog::{
+    Catalog, CatalogFunction, CodeAddress, Frame, FrameId, ImageId, Line, StackId,
+};
 use super::profile::Profile;
-use super::read::{is_java, places};
+use super::read::{is_java, Summary};
 use crate::model::{printable_path, Result};
+
+struct LookedUp {
+    /// Each with its linked address, and what is there.
+    frames: Vec<(FrameId, u64, Vec<InlineScope>)>,
+    refusal: Option<String>,
+}
 
 #[derive(Default)]
 pub struct Symbols {
-    folders: Folders,
+    pub(super) folders: Folders,
+    kernel_files: KernelFiles,
     mappings: Mappings,
     /// Leaves out the frames of inlined functions.
     pub hides_inlined: bool,
@@ -30,7 +42,12 @@ impl Symbols {
     pub fn open(folders: &[PathBuf], mappings: &[PathBuf]) -> Result<Self> {
         let mappings = Mappings::read(mappings)?;
         let folders = Folders::search(folders)?;
-        Ok(Self { folders, mappings, hides_inlined: false })
+        Ok(Self {
+            kernel_files: KernelFiles::of(&folders),
+            folders,
+            mappings,
+            hides_inlined: false,
+        })
     }
 
     pub fn has_folders(&self) -> bool {
@@ -42,7 +59,17 @@ impl Symbols {
         let build_id = catalog[image].build_id?;
         let mut paths = self.folders.with(build_id).to_vec();
         paths.extend(places(catalog.path(image).as_bytes(), build_id));
-        Binary::open(&paths, build_id)
+        Binary::open(&paths, build_id, &self.folders)
+    }
+
+    /// For one recording, since each boot puts the kernel elsewhere. Gives each old stack's new id,
+    /// if any has changed.
+    pub(super) fn name_kernel(
+        &self,
+        summary: &mut Summary,
+        catalog: &mut Catalog,
+    ) -> Option<Vec<StackId>> {
+        self.kernel_files.name_frames(&self.folders, summary, catalog)
     }
 
     /// A file in the folders that has the image's name, and is another build.
@@ -59,12 +86,13 @@ impl Symbols {
         let catalog = &mut profile.catalog;
         let mut frames: Vec<_> = catalog.frames().map(|frame| vec![frame]).collect();
         let found = self.look_up(catalog);
-        for (frame, address, scopes) in found.values().flatten() {
+        profile.notes.extend(found.values().filter_map(|it| it.refusal.clone()));
+        for (frame, address, scopes) in found.values().flat_map(|it| &it.frames) {
             frames[frame.index()] = self.expand(*frame, *address, scopes, catalog);
         }
         let restored = frames.iter_mut().flatten().map(|it| self.restore_java_name(it, catalog));
         let has_restored = restored.fold(false, |any, this| any | this);
-        let stacks = catalog.replace_frames(&frames);
+        let stacks = catalog.replace_frames(&frames, None);
         profile.sources.iter_mut().for_each(|source| source.translate(|name| name, &stacks));
 
         let unused = catalog.images().filter_map(|image| self.namesake(image, catalog));
@@ -80,10 +108,10 @@ impl Symbols {
                     " was".into()
                 }
             ));
-        } else if self.has_folders() && found.is_empty() {
+        } else if self.has_folders() && found.is_empty() && !profile.has_used_kernel_files {
             profile.notes.push("the folder of symbols holds no build that was sampled".into());
         }
-        if let Some((&image, _)) = found.iter().find(|(_, frames)| frames.is_empty()) {
+        if let Some((&image, _)) = found.iter().find(|(_, it)| it.frames.is_empty()) {
             profile.notes.push(format!(
                 "only the debug information of {} was found; put its stripped binary beside that",
                 catalog.path(image)
@@ -96,17 +124,18 @@ impl Symbols {
         found.into_keys().collect()
     }
 
-    /// For each image in the folders: its frames, their linked addresses, and what is there.
-    fn look_up(
-        &self,
-        catalog: &Catalog,
-    ) -> BTreeMap<ImageId, Vec<(FrameId, u64, Vec<InlineScope>)>> {
+    /// For each image in the folders.
+    fn look_up(&self, catalog: &Catalog) -> BTreeMap<ImageId, LookedUp> {
         let mut wanted = BTreeMap::<ImageId, Vec<(FrameId, CodeAddress)>>::new();
         for frame in catalog.frames() {
             let image = catalog.image_of(frame);
             let is_there =
                 catalog[image].build_id.is_some_and(|it| !self.folders.with(it).is_empty());
-            if let Some(address) = catalog[frame].address.filter(|_| is_there) {
+            // Only a placed kernel has addresses of its own.
+            let is_usable = |it: &CodeAddress| {
+                !catalog.is_kernel(image) || matches!(it, CodeAddress::Linked(_))
+            };
+            if let Some(address) = catalog[frame].address.filter(|it| is_there && is_usable(it)) {
                 wanted.entry(image).or_default().push((frame, address));
             }
         }
@@ -115,7 +144,7 @@ impl Symbols {
             let scopes = frames.into_iter().filter_map(|(frame, address)| {
                 binary.linked(address).map(|address| (frame, address, binary.scopes(address)))
             });
-            Some((image, scopes.collect()))
+            Some((image, LookedUp { frames: scopes.collect(), refusal: binary.refusal.clone() }))
         };
         wanted.into_par_iter().filter_map(look_up).collect()
     }

@@ -9,8 +9,9 @@ use protobuf::MessageDyn;
 use serde_json::{json, Value};
 
 use super::write_json;
+use crate::analysis::binaries::{rebuilt_note, Folders};
 use crate::analysis::catalog::Catalog;
-use crate::analysis::read::{rebuilt_note, RecordedFile, Summary};
+use crate::analysis::read::{RecordedFile, Summary};
 use crate::model::proto::manifest::{Manifest, Timeline};
 use crate::model::{printable, IntMap, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
 
@@ -29,17 +30,17 @@ impl Info {
     pub fn load(path: &Path) -> Result<Self> {
         let recording = RecordedFile::open(path)?;
         let mut made_out = Manifest::new();
-        let (architecture, kernel_release) = recording.machine();
+        let recorder = recording.recorder();
         let device = made_out.device.mut_or_insert_default();
-        device.architecture = architecture.map(str::to_owned);
-        device.kernel_release = kernel_release.map(str::to_owned);
+        device.architecture = recorder.architecture;
+        device.kernel_release = recorder.kernel_release;
 
         let [mut processes, mut threads, mut cpus] = <[IntSet<u32>; 3]>::default();
         let mut first = Nanos::MAX;
         let mut last = 0;
         let mut catalog = Catalog::new();
         let mut stacks = IntMap::<_, u64>::default();
-        let mut summary = recording.read(&mut catalog, &drop, |sample| {
+        let mut summary = recording.read(&mut catalog, &Folders::default(), &drop, |sample| {
             processes.insert(sample.thread.pid);
             threads.insert(sample.thread.tid);
             cpus.extend(sample.cpu);
@@ -50,7 +51,7 @@ impl Info {
         made_out.duration_ns = last.checked_sub(first).filter(|_| last > 0);
         stacks.retain(|&stack, _| catalog.is_truncated(stack));
         let truncated_stacks = stacks.values().sum();
-        summary.notes.extend(rebuilt_note(summary.rebuilt.iter().copied(), &catalog));
+        summary.notes.extend(rebuilt_note(&summary.unnamed, &catalog));
 
         let empty_reason = summary.empty_reason(0);
         let Summary { events, lost_samples, notes, manifest, .. } = summary;
@@ -73,7 +74,11 @@ impl Info {
             info[count] = info["counts"][count].clone();
         }
         let events = self.events.iter();
-        info["event"] = events.clone().next().map(|(name, _)| name.as_str()).into();
+        // As the other verbs choose.
+        let is_default =
+            |(_, samples): &&(String, u64)| *samples > 0 || self.manifest.has_format_version();
+        let default = events.clone().find(is_default).or(self.events.first());
+        info["event"] = default.map(|(name, _)| name.as_str()).into();
         info["events"] = events.map(|(name, n)| json!({"name": name, "samples": n})).collect();
         info["sampled"] = self.sampled.into_iter().collect();
         write_json(&info, out)

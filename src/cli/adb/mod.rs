@@ -10,7 +10,7 @@ pub use words::Words;
 
 use crate::commands::{Failure, Outcome};
 use crate::model::printable;
-use crate::sys::launch;
+use crate::sys::host::helper;
 use crate::sys::signal::StopSignals;
 use serde_json::Value;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -78,7 +78,7 @@ impl Adb {
         // With no terminal, the bytes are unchanged and the two streams stay apart.
         adb.args(["shell", "-T", script]);
         adb.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        launch::as_helper(&mut adb);
+        helper::as_helper(&mut adb);
         adb
     }
 
@@ -118,6 +118,13 @@ impl Adb {
             }
         }
     }
+}
+
+/// For a device, whose daemon starts no command.
+pub fn refuse_command(words: &[std::ffi::OsString]) -> Outcome {
+    let refusal =
+        "--adb cannot run a command; start it with `adb shell`, and give its -p or --name";
+    words.is_empty().then_some(()).ok_or(Failure::Refused(refusal.into()))
 }
 
 pub fn parse(answer: &[u8]) -> io::Result<Value> {

@@ -1,7 +1,6 @@
 //! This program's own arguments, as the device is to get them.
 
 use crate::model::Trigger;
-use crate::sys::clock;
 use clap::parser::ValueSource;
 use clap::CommandFactory;
 
@@ -51,7 +50,8 @@ impl Words {
     pub(super) fn unique_tag(&mut self) -> String {
         const FLAG: &str = "--tag=";
         let given = self.flags.iter().find_map(|flag| flag.strip_prefix(FLAG)).unwrap_or_default();
-        let mark = format!("(adb {}-{:x})", std::process::id(), clock::realtime());
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let mark = format!("(adb {}-{now:x})", std::process::id());
         let mut tag = if given.is_empty() { String::new() } else { format!("{given} ") };
         while tag.len() + mark.len() > Trigger::MAX_TAG_BYTES {
             tag.pop();

@@ -22,7 +22,7 @@ pub struct Detail {
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// perf.data files from profiler, perf or simpleperf, or folders of them; they are added up
+    /// perf.data files from profiler, perf or simpleperf, or folders of them; they are added up. - is standard input
     #[arg(default_value = DEFAULT_FILE, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -31,7 +31,7 @@ pub struct Input {
 
 #[derive(clap::Args)]
 pub struct InputOptions {
-    /// The event to read, or wall-clock for time on and off a CPU [default: the first file's first]
+    /// The event to read, or wall-clock for time on and off a CPU [default: the first that has samples]
     #[arg(short, long, value_name = "NAME")]
     pub event: Option<String>,
     #[command(flatten)]

@@ -1,16 +1,22 @@
 //! An ELF image's headers. The rest is read on demand.
 
+mod compressed;
+mod debug_file;
+mod stubs;
 mod symbols;
 mod xz;
 
+pub use compressed::DebugSection;
+pub use stubs::STUB_SUFFIX;
 #[cfg(feature = "host")]
-pub use symbols::all_symbols;
+pub use symbols::{address_of_symbol, all_symbols, symbols_by_section};
 pub use symbols::{exported, functions, symbols_at, Symbol};
 pub use xz::Xz;
 
 use super::source::ImageSource;
 use super::zip;
 use crate::model::{Arch, Mapping, KB, MB};
+use crate::sys::files::open_regular;
 use elf::abi;
 use elf::endian::LittleEndian;
 use elf::file::{parse_ident, Class, FileHeader};
@@ -19,6 +25,8 @@ use elf::section::{SectionHeader, SectionHeaderTable};
 use elf::segment::{ProgramHeader, SegmentTable};
 use elf::string_table::StringTable;
 use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// Real files have a few dozen headers of each kind, and one short note a segment.
 const MAX_HEADERS: u16 = 1024;
@@ -72,6 +80,17 @@ impl Section {
     }
 }
 
+#[cfg(feature = "host")]
+#[derive(Clone, Copy)]
+pub struct NamedSection<'a> {
+    pub index: u16,
+    pub name: &'a [u8],
+    pub place: Section,
+    pub alignment: u64,
+    /// A file of debug information keeps only the headers of the code.
+    pub has_bytes: bool,
+}
+
 /// The executable segments, lowest first. In an archive, their offsets count from its start.
 #[derive(Clone, Debug, Default)]
 pub struct ElfLayout(Vec<Section>);
@@ -83,6 +102,14 @@ impl ElfLayout {
             let into = offset.checked_sub(segment.offset).filter(|&into| into < segment.size)?;
             segment.address.checked_add(into)
         })
+    }
+
+    /// Whether any of these file offsets is code.
+    #[cfg(feature = "host")]
+    pub fn overlaps(&self, offsets: std::ops::Range<u64>) -> bool {
+        self.0
+            .iter()
+            .any(|it| it.offset < offsets.end && offsets.start < it.offset.saturating_add(it.size))
     }
 
     pub fn first(&self) -> Option<Section> {
@@ -100,9 +127,20 @@ pub struct Elf {
     pub build_id: Vec<u8>,
     /// Its name in its archive.
     pub entry_name: Option<Vec<u8>>,
+    /// By which it was opened.
+    pub path: Option<PathBuf>,
+    debug_file: OnceLock<Option<Box<Elf>>>,
 }
 
 impl Elf {
+    pub fn open(path: &Path) -> Option<Self> {
+        Some(Self::from_file(open_regular(path)?)?.found_at(path.into()))
+    }
+
+    pub fn found_at(self, path: PathBuf) -> Self {
+        Self { path: Some(path), ..self }
+    }
+
     pub fn from_file(file: File) -> Option<Self> {
         Self::parse(ImageSource::from_file(file)?, 0)
     }
@@ -136,6 +174,11 @@ impl Elf {
         )
     }
 
+    /// The separate file with what was stripped from this one. May wait on the disk.
+    pub fn debug_file(&self) -> Option<&Self> {
+        self.debug_file.get_or_init(|| debug_file::find(self).map(Box::new)).as_deref()
+    }
+
     fn parse(source: ImageSource, start: u64) -> Option<Self> {
         let source = FileWindow { source, start };
         let head = source.read(0, 64)?;
@@ -158,10 +201,17 @@ impl Elf {
 
         let is_code = |s: &&ProgramHeader| s.p_type == abi::PT_LOAD && s.p_flags & abi::PF_X != 0;
         let mut code: Vec<_> = segments.iter().filter(is_code).map(Section::of_segment).collect();
+        // As in the files that `perf inject --jit` writes.
+        if segments.is_empty() && header.e_type != abi::ET_REL {
+            code.extend(sections.iter().filter(|it| holds_code(it)).map(Section::of_header));
+        }
         code.iter_mut().for_each(|segment| segment.offset = segment.offset.saturating_add(start));
         code.sort_by_key(|segment| segment.address);
-        let mut notes = segments.iter().filter(|segment| segment.p_type == abi::PT_NOTE).take(8);
-        let build_id = notes.find_map(|notes| build_id(&source, header.class, notes));
+        let note_segments = segments.iter().filter(|it| it.p_type == abi::PT_NOTE);
+        let note_sections = sections.iter().filter(|it| it.sh_type == abi::SHT_NOTE);
+        let build_id = (note_segments.take(8).map(|it| (Section::of_segment(it), it.p_align)))
+            .chain(note_sections.take(8).map(|it| (Section::of_header(it), it.sh_addralign)))
+            .find_map(|(notes, alignment)| build_id(&source, header.class, notes, alignment));
         Some(Self {
             source,
             header,
@@ -171,6 +221,8 @@ impl Elf {
             layout: ElfLayout(code),
             build_id: build_id.unwrap_or_default(),
             entry_name: None,
+            path: None,
+            debug_file: OnceLock::new(),
         })
     }
 
@@ -225,13 +277,42 @@ impl Elf {
 
     /// A section whose bytes are in the file as they are.
     pub fn section(&self, name: &str) -> Option<Section> {
-        let names = StringTable::new(&self.section_names);
-        let is_it = |header: &&SectionHeader| {
-            names.get_raw(header.sh_name as usize).is_ok_and(|found| found == name.as_bytes())
-                && header.sh_type != abi::SHT_NOBITS
-                && header.sh_flags & u64::from(abi::SHF_COMPRESSED) == 0
-        };
-        self.sections.iter().find(is_it).map(Section::of_header)
+        let header = self.section_header(name)?;
+        (header.sh_flags & u64::from(abi::SHF_COMPRESSED) == 0).then(|| Section::of_header(header))
+    }
+
+    fn section_header(&self, name: &str) -> Option<&SectionHeader> {
+        let is_it = |it: &&SectionHeader| self.name_of(it) == name.as_bytes();
+        self.sections.iter().filter(|it| it.sh_type != abi::SHT_NOBITS).find(is_it)
+    }
+
+    fn name_of(&self, header: &SectionHeader) -> &[u8] {
+        StringTable::new(&self.section_names).get_raw(header.sh_name as usize).unwrap_or_default()
+    }
+
+    /// The start of a section that should be small.
+    pub fn small_section(&self, name: &str) -> Option<Vec<u8>> {
+        let section = self.section(name)?;
+        self.source.read_small(section.offset, section.size)
+    }
+
+    /// In the file's order.
+    #[cfg(feature = "host")]
+    pub fn code_sections(&self) -> impl Iterator<Item = NamedSection<'_>> {
+        let code = (0..).zip(&self.sections).filter(|(_, header)| holds_code(header));
+        code.map(|(index, header)| NamedSection {
+            index,
+            name: self.name_of(header),
+            place: Section::of_header(header),
+            alignment: header.sh_addralign,
+            has_bytes: header.sh_type != abi::SHT_NOBITS,
+        })
+    }
+
+    /// As a kernel module is.
+    #[cfg(feature = "host")]
+    pub fn is_relocatable(&self) -> bool {
+        self.header.e_type == abi::ET_REL
     }
 
     pub fn section_at(&self, index: u16) -> Option<Section> {
@@ -263,9 +344,13 @@ impl Elf {
     }
 }
 
-fn build_id(source: &FileWindow, class: Class, notes: &ProgramHeader) -> Option<Vec<u8>> {
-    let bytes = source.read_small(notes.p_offset, notes.p_filesz)?;
-    let align = if notes.p_align == 8 { 8 } else { 4 };
+fn holds_code(section: &SectionHeader) -> bool {
+    section.sh_flags & u64::from(abi::SHF_EXECINSTR) != 0
+}
+
+fn build_id(source: &FileWindow, class: Class, notes: Section, alignment: u64) -> Option<Vec<u8>> {
+    let bytes = source.read_small(notes.offset, notes.size)?;
+    let align = if alignment == 8 { 8 } else { 4 };
     NoteIterator::new(LittleEndian, class, align, &bytes).find_map(|note| match note {
         Note::GnuBuildId(id) => Some(id.0.iter().copied().take(MAX_BUILD_ID_BYTES).collect()),
         _ => None,

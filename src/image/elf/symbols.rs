@@ -1,13 +1,13 @@
 //! Chooses among an ELF file's symbols: for a few sampled addresses, or for all.
 
+use super::stubs::{stubs, Callee, Stub, STUB_SUFFIX};
 use crate::image::{Elf, Section, MAX_MINI_DEBUG_BYTES};
 use crate::model::Arch;
-use crate::platform::ON_ANDROID;
 use elf::abi;
 use elf::endian::LittleEndian;
 use elf::symbol::{Symbol as ElfSymbol, SymbolTable};
 use std::cmp::Reverse;
-use std::fmt::Write;
+use std::ops::Range;
 
 /// A multiple of a symbol's size, in 32-bit files and in 64-bit ones.
 const BLOCK_BYTES: u64 = 48 << 10;
@@ -19,7 +19,6 @@ const USUAL_NAME_BYTES: u64 = 256;
 const MAX_WHOLE_BYTES: u64 = 8 << 20;
 /// Identical code folding gives one function many names.
 const MAX_ALIASES: u8 = 8;
-const STUBS: &[u8] = b"@plt";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
@@ -30,7 +29,7 @@ pub struct Symbol {
 
 #[cfg(feature = "host")]
 impl Symbol {
-    pub fn range(&self) -> std::ops::Range<u64> {
+    pub fn range(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.length)
     }
 }
@@ -44,19 +43,80 @@ struct Alias {
 /// The symbols, in address order, that hold any of `addresses`, which are sorted. The table is
 /// streamed, never kept.
 pub fn symbols_at(elf: &Elf, addresses: &[u64]) -> Vec<Symbol> {
-    let mut symbols = choose(elf, |elf, kind, has_all| scan(elf, kind, addresses, has_all));
-    let is_sampled = |stubs: &Symbol| {
-        let next = addresses.partition_point(|&address| address < stubs.address);
-        addresses.get(next).is_some_and(|address| address - stubs.address < stubs.length)
+    let is_sampled = |range: &Range<u64>| {
+        let next = addresses.partition_point(|&address| address < range.start);
+        addresses.get(next).is_some_and(|address| range.contains(address))
     };
-    symbols.retain(|symbol| symbol.name != STUBS || is_sampled(symbol));
-    symbols
+    with_stubs(elf, functions_at(elf, addresses), stubs(elf, is_sampled))
+}
+
+fn functions_at(elf: &Elf, addresses: &[u64]) -> Vec<Symbol> {
+    choose(elf, |elf, kind, has_all| scan(elf, kind, addresses, has_all))
 }
 
 /// Every symbol of code, in address order.
 #[cfg(feature = "host")]
 pub fn all_symbols(elf: &Elf) -> Vec<Symbol> {
-    choose(elf, read_whole)
+    let functions = choose(elf, |elf, kind, has_all| read_whole(elf, kind, has_all, None));
+    with_stubs(elf, functions, stubs(elf, |_| true))
+}
+
+/// For a relocatable file, whose symbols count from the start of their section.
+#[cfg(feature = "host")]
+pub fn symbols_by_section(elf: &Elf, section: u16) -> Vec<Symbol> {
+    choose(elf, |elf, kind, has_all| read_whole(elf, kind, has_all, Some(section)))
+}
+
+/// Of any kind, and whether or not another name is preferred for its address.
+#[cfg(feature = "host")]
+pub fn address_of_symbol(elf: &Elf, name: &[u8]) -> Option<u64> {
+    let (table, names) = elf.symbol_table(abi::SHT_SYMTAB)?;
+    let table = elf.read(table.offset, table.size.min(MAX_TABLE_BYTES))?;
+    let names = elf.read(names.offset, names.size.min(MAX_TABLE_BYTES))?;
+    let wanted = [name, b"\0"].concat();
+    let is_it =
+        |it: &ElfSymbol| names.get(it.st_name as usize..).is_some_and(|it| it.starts_with(&wanted));
+    let found = SymbolTable::new(LittleEndian, elf.class(), &table).iter().find(is_it);
+    found.map(|symbol| symbol.st_value)
+}
+
+/// A linker's own name for a stub is kept.
+fn with_stubs(elf: &Elf, mut symbols: Vec<Symbol>, stubs: Vec<Stub>) -> Vec<Symbol> {
+    let chooser = |stub: &Stub| match stub.callee {
+        Callee::Indirect(address) => Some(address),
+        _ => None,
+    };
+    let mut choosers: Vec<_> = stubs.iter().filter_map(chooser).collect();
+    choosers.sort_unstable();
+    let choosers = if choosers.is_empty() { Vec::new() } else { functions_at(elf, &choosers) };
+    for Stub { addresses, callee } in stubs {
+        let name = match callee {
+            Callee::Unknown => None,
+            Callee::Imported(index) => imported_name(elf, index),
+            Callee::Indirect(address) => {
+                let found = choosers.binary_search_by_key(&address, |it| it.address);
+                found.ok().map(|index| choosers[index].name.clone())
+            }
+        };
+        let name = [&name.unwrap_or_default(), STUB_SUFFIX.as_bytes()].concat();
+        symbols.push(Symbol {
+            address: addresses.start,
+            length: addresses.end - addresses.start,
+            name,
+        });
+    }
+    symbols.sort_by_key(|symbol| symbol.address);
+    symbols.dedup_by_key(|symbol| symbol.address);
+    symbols
+}
+
+fn imported_name(elf: &Elf, index: u32) -> Option<Vec<u8>> {
+    const SYMBOL_BYTES: u64 = 24;
+    let (table, names) = elf.symbol_table(abi::SHT_DYNSYM)?;
+    let into = Some(SYMBOL_BYTES * u64::from(index)).filter(|&into| into < table.size)?;
+    let entry = elf.read(table.offset.checked_add(into)?, SYMBOL_BYTES)?;
+    let symbol = SymbolTable::new(LittleEndian, elf.class(), &entry).get(0).ok()?;
+    read_name(elf, names, symbol.st_name.into())
 }
 
 /// Takes the fullest table, and of several names for one address, the one that perf would.
@@ -70,7 +130,7 @@ fn choose(elf: &Elf, read: impl Fn(&Elf, u32, bool) -> Option<Vec<Alias>>) -> Ve
         [exported, hidden].into_iter().flatten().flatten().collect()
     };
     let mut aliases = read(elf, abi::SHT_SYMTAB, true)
-        .or_else(|| read(&debug_file(elf)?, abi::SHT_SYMTAB, true))
+        .or_else(|| read(elf.debug_file()?, abi::SHT_SYMTAB, true))
         .unwrap_or_else(of_stripped_file);
     aliases.sort_by_key(|Alias { binding, symbol }| {
         let is_weak = *binding == abi::STB_WEAK;
@@ -79,21 +139,18 @@ fn choose(elf: &Elf, read: impl Fn(&Elf, u32, bool) -> Option<Vec<Alias>>) -> Ve
         (symbol.address, is_weak, is_local, underscores, Reverse(symbol.name.len()))
     });
     let mut symbols: Vec<_> = aliases.into_iter().map(|alias| alias.symbol).collect();
-    for stubs in [".plt", ".plt.sec", ".plt.got"].into_iter().filter_map(|name| elf.section(name)) {
-        symbols.push(Symbol { address: stubs.address, length: stubs.size, name: STUBS.into() });
-    }
-    symbols.sort_by_key(|symbol| symbol.address);
     symbols.dedup_by_key(|symbol| symbol.address);
     symbols
 }
 
 #[cfg(feature = "host")]
-fn read_whole(elf: &Elf, kind: u32, has_all: bool) -> Option<Vec<Alias>> {
+fn read_whole(elf: &Elf, kind: u32, has_all: bool, section: Option<u16>) -> Option<Vec<Alias>> {
     const MAX_BYTES: u64 = 1 << 30;
     let read = |part: Section| elf.read(part.offset, part.size.min(MAX_BYTES));
     let (table, names) = elf.symbol_table(kind)?;
     let names = read(names)?;
     let mut symbols: Vec<_> = code_symbols(elf, &read(table)?).collect();
+    symbols.retain(|symbol| section.is_none_or(|section| symbol.st_shndx == section));
     symbols.sort_by_key(|symbol| symbol.st_value);
     let starts: Vec<_> = symbols.iter().map(|symbol| symbol.st_value).collect();
     let sized: Vec<_> = symbols.iter().filter(|symbol| symbol.st_size > 0).collect();
@@ -159,14 +216,6 @@ pub fn functions(elf: &Elf) -> Option<Vec<Symbol>> {
     })?;
     found.sort_by_key(|function| function.address);
     Some(found)
-}
-
-/// Where Linux distributions put the symbols that they strip.
-fn debug_file(elf: &Elf) -> Option<Elf> {
-    let (first, rest) = elf.build_id.split_first().filter(|_| !ON_ANDROID)?;
-    let mut path = format!("/usr/lib/debug/.build-id/{first:02x}/");
-    rest.iter().try_for_each(|byte| write!(path, "{byte:02x}")).ok()?;
-    Elf::from_file(std::fs::File::open(path + ".debug").ok()?)
 }
 
 fn scan(elf: &Elf, kind: u32, addresses: &[u64], has_all: bool) -> Option<Vec<Alias>> {
@@ -265,6 +314,8 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(1);
             let mut addresses: Vec<_> =
                 (0..3000).map(|_| text.address + random.u64(..text.size)).collect();
+            let stubs = [".plt", ".plt.got"].into_iter().filter_map(|name| elf.section(name));
+            addresses.extend(stubs.flat_map(|it| (it.address..it.address + it.size).step_by(5)));
             addresses.sort_unstable();
             let names = |symbols: Vec<Symbol>| -> Vec<_> {
                 let name = |&at: &u64| {

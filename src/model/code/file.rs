@@ -54,14 +54,49 @@ impl MappedFile {
         name.starts_with(b"/") && DEX_HOLDERS.iter().any(|suffix| name.ends_with(suffix))
     }
 
+    /// Memory that only looks like a file becomes anonymous, as a JIT's is when it maps its code
+    /// twice. A library that was loaded from a memory file is mapped privately.
+    pub fn or_anonymous(self, is_shared: bool) -> Self {
+        let starts_with =
+            |starts: &[&[u8]]| starts.iter().any(|start| self.path.starts_with(start));
+        let is_memory =
+            starts_with(&[b"/dev/zero", b"/SYSV", b"/anon_hugepage", b"[anon_shmem:", b"[heap]"])
+                || (is_shared && starts_with(&[b"/memfd:", b"/dev/shm/"]));
+        match is_memory && self.contents == Contents::Code && !self.is_generated() {
+            true => Self::named(Self::ANONYMOUS),
+            false => self,
+        }
+    }
+
+    /// The offset to keep for a mapping at `start`. The kernel's records and /proc differ on it.
+    pub fn mapped_offset(&self, start: u64, stated: u64) -> u64 {
+        match self.inode {
+            _ if self.is_vdso() => 0,
+            0 if self.is_anonymous() || !self.path.starts_with(b"/") => start,
+            _ => stated,
+        }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.path.starts_with(Self::ANONYMOUS) || self.path.starts_with(b"[anon:")
+    }
+
+    /// Whether this is a runtime whose JIT begins every frame by saving the frame pointer.
+    pub fn is_jit_with_frame_records(&self) -> bool {
+        let name = self.name().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let runtimes: [&[u8]; 6] =
+            [b"libjvm.so", b"libcoreclr.so", b"node", b"nodejs", b"deno", b"d8"];
+        runtimes.contains(&name) || name.starts_with(b"libnode.so")
+    }
+
     pub fn is_vdso(&self) -> bool {
         self.inode == 0 && *self.path == *b"[vdso]"
     }
 
     /// Whether this is memory that a JIT writes code to.
     pub fn is_generated(&self) -> bool {
-        let starts = [Self::ANONYMOUS, b"[anon:", b"/memfd:jit-", b"/dev/ashmem/dalvik-jit-"];
-        starts.iter().any(|start| self.path.starts_with(start))
+        let of_art: [&[u8]; 2] = [b"/memfd:jit-", b"/dev/ashmem/dalvik-jit-"];
+        self.is_anonymous() || of_art.iter().any(|start| self.path.starts_with(start))
     }
 
     pub fn is_libart(&self) -> bool {

@@ -64,6 +64,22 @@ impl Mapping {
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.file == other.file && self.file_offset(0) == other.file_offset(0)
     }
+
+    /// Anonymous code that exactly fills a hole in one file's mappings is that file's, which has been
+    /// moved onto huge pages. Gives the mapping that was there before.
+    pub fn before_its_move(&self, below: &Self, above: &Self) -> Option<Self> {
+        let fills_hole = below.end == self.start && self.end == above.start;
+        let is_one_file = below.file.path == above.file.path && below.file.path.starts_with(b"/");
+        (fills_hole && is_one_file && self.file.is_anonymous() && !below.file.is_generated())
+            .then_some(())?;
+        // Each segment may lie at its own distance from its place in the file.
+        let is_one_piece = below.file_offset(0) == above.file_offset(0);
+        let code = [below, above].into_iter().find(|it| it.file.contents == Contents::Code);
+        let guide = code.or(is_one_piece.then_some(below))?;
+        let file =
+            Arc::new(MappedFile { contents: Contents::Code, ..MappedFile::clone(&guide.file) });
+        Some(Self { offset: guide.file_offset(self.start), file, ..*self })
+    }
 }
 
 /// Mappings in address order, none overlapping.
@@ -75,6 +91,7 @@ pub struct AddressSpace {
     /// An address in ART, or zero.
     libart: u64,
     has_archived_code: bool,
+    has_jit_with_frame_records: bool,
 }
 
 /// A change copies one chunk, so a child that loads a library costs about a kilobyte.
@@ -89,7 +106,13 @@ fn new_epoch() -> u64 {
 
 impl Default for AddressSpace {
     fn default() -> Self {
-        Self { chunks: Vec::new(), epoch: new_epoch(), libart: 0, has_archived_code: false }
+        Self {
+            chunks: Vec::new(),
+            epoch: new_epoch(),
+            libart: 0,
+            has_archived_code: false,
+            has_jit_with_frame_records: false,
+        }
     }
 }
 
@@ -150,7 +173,28 @@ impl AddressSpace {
         self.libart != 0 || self.has_archived_code
     }
 
+    pub fn has_jit_with_frame_records(&self) -> bool {
+        self.has_jit_with_frame_records
+    }
+
+    /// The file whose code an anonymous mapping would lie within. No record tells of an `munmap`, so
+    /// it may be a library that has been unloaded.
+    pub fn file_under(&self, new: &Mapping) -> Option<&Mapping> {
+        let old = self.find_code(new.start).filter(|_| new.file.is_anonymous())?;
+        (new.end <= old.end && !old.file.is_generated()).then_some(old)
+    }
+
+    /// Whether a new mapping only moves the program's own code onto huge pages. The program, which is
+    /// the lowest file, is never unloaded.
+    pub fn is_moved_program(&self, new: &Mapping) -> bool {
+        let Some(old) = self.file_under(new) else { return false };
+        let mut mappings = self.chunks.iter().flat_map(|chunk| chunk.iter());
+        let is_file = |it: &&Mapping| it.file.path.starts_with(b"/") && !it.file.is_generated();
+        mappings.find(is_file).is_some_and(|lowest| lowest.file.path == old.file.path)
+    }
+
     fn notice(&mut self, mapping: &Mapping) {
+        self.has_jit_with_frame_records |= mapping.file.is_jit_with_frame_records();
         self.has_archived_code |= mapping.file.is_archived_code();
         if mapping.file.is_libart() {
             self.libart = mapping.start;

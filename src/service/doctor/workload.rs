@@ -1,7 +1,7 @@
 //! Samples a workload whose call stack is known: a thread of the daemon's own.
 
 use super::{plan_for, Diagnosis, Health};
-use crate::model::{Build, Kept, Nanos, Result, MILLISECOND, SECOND};
+use crate::model::{Build, Kept, Nanos, Result, Stack, MILLISECOND, SECOND};
 use crate::platform::advice::Advice;
 use crate::pmu::{trial, Event};
 use crate::process::Target;
@@ -142,8 +142,10 @@ fn kernel_frames(daemon: &Shared, caller: Caller, probe: &Probe) -> Diagnosis {
     }
     let in_kernel: Vec<_> = probe.samples.iter().filter(|it| !it.stack.kernel.is_empty()).collect();
     let detail = format!("{} of its samples are in the kernel", in_kernel.len());
-    let is_named =
-        |kept: &&Kept| probe.names.stack(kept).next().is_some_and(|it| !it.symbol.is_empty());
+    let is_named = |kept: &&Kept| {
+        let leaf = probe.names.stack(kept).next().map_or(&[][..], |it| it.symbol);
+        !leaf.is_empty() && leaf != Stack::UNNAMED_KERNEL.as_bytes()
+    };
     if in_kernel.is_empty() {
         return Health::Skipped.of(CHECK, "no sample fell in the kernel");
     } else if daemon.access.requester(caller).hide_kernel {
@@ -160,7 +162,7 @@ fn kernel_frames(daemon: &Shared, caller: Caller, probe: &Probe) -> Diagnosis {
         Err(remedy)
             if advice.build == Some(Build::Debuggable) && advice.more_rights().is_some() =>
         {
-            Health::Ok.of(CHECK, format!("{detail}, shown as [kernel]; for names, {remedy}"))
+            Health::Ok.of(CHECK, format!("{detail}, shown as [kernel]; for names, give vmlinux to --symbols, or {remedy}"))
         }
         Err(remedy) => {
             Health::Warning.of(CHECK, format!("{detail}, shown as [kernel]")).remedy(remedy)

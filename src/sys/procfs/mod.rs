@@ -1,13 +1,15 @@
 //! What /proc says of processes and of the kernel. Any of it may be refused, or vanish.
 
+mod maps;
 pub mod tasks;
 
-use crate::model::{AddressSpace, Contents, MappedFile, Mapping, Nanos, ProcessId, Tier, SECOND};
+pub use maps::{maps, read_maps};
+
+use crate::model::{Nanos, ProcessId, Tier, SECOND};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::Arc;
 
 /// The unit of times in /proc, on every architecture that Android runs on.
 const TICK: Nanos = SECOND / 100;
@@ -167,48 +169,6 @@ fn numbered_entries(directory: &str) -> io::Result<Vec<u32>> {
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
-/// A process's mappings of code and bytecode.
-pub fn maps(pid: u32) -> io::Result<AddressSpace> {
-    let space = read_maps(File::open(format!("/proc/{pid}/maps"))?)?;
-    if !space.is_empty() {
-        return Ok(space);
-    }
-    read_maps(File::open(format!("/proc/{pid}/task/{}/maps", living_thread(pid)))?)
-}
-
-pub fn read_maps(maps: impl Read) -> io::Result<AddressSpace> {
-    let mut space = AddressSpace::default();
-    for line in BufReader::new(maps).split(b'\n') {
-        if let Some(mapping) = parse_mapping(&line?) {
-            space.insert(mapping);
-        }
-    }
-    Ok(space)
-}
-
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || std::str::from_utf8(fields.next()?).ok();
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = text()?.split_once('-')?;
-    let is_code = text()?.contains('x');
-    let start = hex(start)?;
-    let offset = hex(text()?)?;
-    let (major, minor) = text()?.split_once(':')?;
-    let inode = text()?.parse().ok()?;
-    let path = match fields.next().unwrap_or_default().trim_ascii_start() {
-        b"" => MappedFile::ANONYMOUS,
-        path => path,
-    };
-    (is_code || MappedFile::may_hold_dex(path)).then_some(())?;
-    let contents = if is_code { Contents::Code } else { Contents::Bytecode };
-    let device = (hex(major)? << 32) | hex(minor)?;
-    let file = MappedFile { path: path.into(), device, inode, contents };
-    // The kernel's records give anonymous memory its address as its offset.
-    let offset = if inode == 0 && !file.is_vdso() { start } else { offset };
-    Some(Mapping { start, end: hex(end)?, offset, file: Arc::new(file) })
-}
-
 /// Whether the descriptor is that process's real `maps` or `mem`, and not a file of the lender's
 /// making.
 pub fn is_file_of(file: &File, pid: u32, name: &str) -> bool {
@@ -254,21 +214,6 @@ mod tests {
         assert_eq!(stat.comm, b"a) R 9 (\xff");
         assert_eq!((stat.id.started_boottime, stat.cpu_time), (555 * TICK, 42 * TICK));
         assert!(parse_stat(7, b"7 ) (").is_none());
-    }
-
-    #[test]
-    fn only_code_and_bytecode_are_kept_and_paths_keep_their_spaces() {
-        let maps = b"1000-2000 r--p 00000000 fe:01 9     /lib/a b.so\n\
-                     2000-3000 r-xp 00001000 fe:01 9     /lib/a b.so (deleted)\n\
-                     3000-4000 r--s 00000000 fe:01 8     /app/base.vdex\n\
-                     5000-6000 rwxp 00000000 00:00 0 \n";
-        let space = read_maps(&maps[..]).unwrap();
-        assert!(space.find(0x1000).is_none());
-        assert!(space.find(0x3000).is_some() && space.find_code(0x3000).is_none());
-        let library = space.find(0x2004).unwrap();
-        assert_eq!(&*library.file.path, b"/lib/a b.so (deleted)");
-        assert_eq!((library.file_offset(0x2004), library.file.inode), (0x1004, 9));
-        assert_eq!(&*space.find(0x5000).unwrap().file.path, MappedFile::ANONYMOUS);
     }
 
     #[test]

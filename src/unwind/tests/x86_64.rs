@@ -122,3 +122,21 @@ fn a_cached_rule_does_not_outlive_its_mapping() {
     thread.tables = Library::new(Arch::X86_64).function(LEAF, &[&cfi::cfa(RSP, 16)]).load().tables;
     assert_eq!(thread.functions(inside(LEAF), &[], &[5, ROOT]), (vec![LEAF, 1], None));
 }
+
+#[test]
+fn a_jits_stale_code_addresses_are_passed_over_but_a_frame_without_a_record_is_not() {
+    use crate::model::{MappedFile, Mapping};
+    const JIT: u64 = 0x5000_0000;
+    let mut thread = thread();
+    let mut map = |start, path: &[u8]| {
+        let file = MappedFile::named(path).into();
+        thread.space.insert(Mapping { start, end: start + 0x1000, offset: start, file });
+    };
+    map(JIT, MappedFile::ANONYMOUS);
+    map(0x6000_0000, b"/jdk/libjvm.so");
+    let mut cut = |stack: &[u64]| thread.walk(JIT, &[(RBP, SP + 24)], stack).cut;
+    assert_eq!(cut(&[0, JIT + 9, 0, 0, ROOT]), None);
+    // At its first instruction, and when it has only saved its caller's frame pointer.
+    assert_eq!(cut(&[JIT + 9, 0, 0, 0, ROOT]), Some(Cut::NoUnwindInfo));
+    assert_eq!(cut(&[SP + 24, JIT + 9, 0, 0, ROOT]), Some(Cut::NoUnwindInfo));
+}

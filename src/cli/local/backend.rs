@@ -1,0 +1,89 @@
+//! What the verbs that need no daemon share: a service either way, and a command to measure.
+
+use super::daemon::connect;
+use crate::cli::Transport;
+use crate::commands::{Failure, Outcome};
+use crate::config::Config;
+use crate::platform::binder::{Connection, IProfilerService, SessionConfig};
+use crate::service::{daemon, Service};
+use crate::sys::host::launch::HeldCommand;
+use crate::sys::signal::StopSignals;
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::Arc;
+
+/// The daemon that the flags name, or else an embedded service.
+pub struct Backend {
+    service: Arc<dyn Deref<Target = dyn IProfilerService> + Send + Sync>,
+    _connection: Option<Connection>,
+    _data_dir: Option<tempfile::TempDir>,
+}
+
+impl Backend {
+    pub fn reach(transport: &Transport, config: Option<&Path>) -> Outcome<Self> {
+        if transport.is_given() {
+            let connection = connect(transport)?;
+            let service = Arc::new(connection.service.clone());
+            return Ok(Self { service, _connection: Some(connection), _data_dir: None });
+        }
+        daemon::prepare_process();
+        let config = config.map_or_else(|| Ok(Config::default()), Config::read)?;
+        let data_dir = tempfile::Builder::new().prefix("profiler-").tempdir().map_err(|error| {
+            Failure::Refused(format!("cannot make a temporary directory: {error}; set TMPDIR"))
+        })?;
+        let service: Box<dyn IProfilerService> =
+            Box::new(Service::embedded(config, data_dir.path())?);
+        Ok(Self { service: Arc::new(service), _connection: None, _data_dir: Some(data_dir) })
+    }
+
+    pub fn service(&self) -> &dyn IProfilerService {
+        &**self.service
+    }
+
+    /// A failure to stop shows in the wait for the session's end.
+    pub fn stopper(&self, id: i64) -> impl FnOnce() + Send {
+        let service = self.service.clone();
+        move || drop(service.stop(id))
+    }
+
+    pub fn stop_on_signal(&self, signals: StopSignals, id: i64) -> Outcome {
+        let stop = self.stopper(id);
+        std::thread::Builder::new().spawn(move || signals.wait().map(|()| stop()))?;
+        Ok(())
+    }
+}
+
+/// Call before `Backend::reach`, whose raised limits the command would inherit.
+pub fn hold(words: &[OsString]) -> Outcome<Option<HeldCommand>> {
+    let Some((program, arguments)) = words.split_first() else { return Ok(None) };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    let held = HeldCommand::fork(command).map(Some);
+    held.map_err(|error| Failure::Refused(format!("cannot start {program:?}: {error}")))
+}
+
+/// Makes the command, if there is one, the target.
+pub fn aim(config: SessionConfig, command: Option<&HeldCommand>) -> SessionConfig {
+    let Some(command) = command else { return config };
+    SessionConfig {
+        pid: command.pid() as i32,
+        systemWide: false,
+        untilExit: true,
+        fromExec: true,
+        ..config
+    }
+}
+
+pub fn cannot_run(words: &[OsString], error: std::io::Error) -> Failure {
+    Failure::Refused(format!("cannot run {:?}: {error}; check its path and mode", words[0]))
+}
+
+pub fn report_command(mut child: Child) {
+    match child.try_wait() {
+        Ok(Some(status)) if !status.success() => eprintln!("The command failed ({status})."),
+        Ok(None) => eprintln!("The command is still running, as pid {}.", child.id()),
+        _ => {}
+    }
+}

@@ -1,0 +1,40 @@
+//! Turns the flags of a session into its request.
+
+use crate::commands::flags::{RecordOptions, SessionOptions};
+use crate::platform::binder::SessionConfig;
+
+impl SessionOptions {
+    pub fn config(&self) -> SessionConfig {
+        let groups = self.group.iter().map(|group| format!("{{{group}}}"));
+        let always = self.use_devfreq_counters.then(|| "always".into());
+        SessionConfig {
+            pid: self.pid.unwrap_or(0),
+            processName: self.name.clone().unwrap_or_default(),
+            androidUser: self.user.unwrap_or(-1),
+            systemWide: self.pid.is_none() && self.name.is_none(),
+            durationMillis: self.duration.unwrap_or(0),
+            event: self.event.iter().cloned().chain(groups).collect::<Vec<_>>().join(","),
+            borrowCounters: always.or(self.borrow_counters.clone()).unwrap_or_default(),
+            maxCpuPercent: self.cpu_limit.unwrap_or(0),
+            urgent: self.urgent,
+            tag: self.tag.clone().unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+}
+
+impl RecordOptions {
+    pub fn config(&self) -> SessionConfig {
+        let (call_graph, stack_bytes) = self.call_graph.clone().unwrap_or_default();
+        SessionConfig {
+            frequencyHz: self.frequency.unwrap_or(0),
+            period: self.period.unwrap_or(0),
+            callGraph: call_graph,
+            stackBytes: stack_bytes,
+            offCpu: self.off_cpu,
+            maxFileKb: self.size_limit.unwrap_or(0),
+            maxMemoryMb: self.memory_limit.unwrap_or(0),
+            ..self.session.config()
+        }
+    }
+}
