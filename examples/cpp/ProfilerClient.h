@@ -6,8 +6,12 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
+#include <map>
 #include <mutex>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace android {
 
@@ -21,15 +25,37 @@ public:
     // starts. Make it during start-up, from a thread of ordinary priority.
     static ProfilerClient& get();
 
-    // Queues a request and returns at once. The capture's id and path are logged when it is ready.
+    using Service = system::profiler::IProfilerService;
+    // Takes one capture, on a binder thread: fetch it with getSummary() or openCapture(), and store its
+    // sequence together with the result. False has it offered again later.
+    using Uploader = std::function<bool(const system::profiler::CaptureInfo&, Service&)>;
+
+    // Each of these queues a request and returns at once.
+
+    // The capture's id and path are logged when it is ready.
     void record(pid_t pid, std::chrono::milliseconds duration, const std::string& tag);
+    // For a stall that has just ended, or goes on. The tid and the length may be 0, and each label is KEY=VALUE.
+    void reportAnomaly(const std::string& kind, pid_t pid, pid_t tid, std::chrono::milliseconds lasted,
+                       const std::string& tag, const std::vector<std::string>& labels = {});
+    // Names this thread's span from `began` until now.
+    void mark(const std::string& name, std::chrono::steady_clock::time_point began);
+    // Keeps the last seconds of a process's main thread and of these others, whenever it runs.
+    void watch(const std::string& processName, const std::vector<std::string>& threadNames = {});
+    void unwatch(const std::string& processName);
+    // Gives the uploader each capture after that sequence once, across restarts of the daemon.
+    void listen(const std::string& name, int64_t afterSequence, Uploader uploader);
+    // Opens all of this process's memory to the daemon, for reading, so that it can name ART's JIT code.
+    // It cannot be taken back.
+    void lendMemory();
 
 private:
-    using Service = system::profiler::IProfilerService;
-    using Config = system::profiler::SessionConfig;
+    using Call = std::function<binder::Status(const sp<Service>&)>;
+    using Requests = std::deque<std::pair<std::string, Call>>;
 
-    ProfilerClient() = default;
+    ProfilerClient();
 
+    void call(const std::string& action, Call call);
+    void keepTelling(const std::string& action, Call call);
     void binderDied(const wp<IBinder>& daemon) override;
     [[noreturn]] void run();
     sp<Service> connect();
@@ -37,7 +63,10 @@ private:
     // Never held across a binder call.
     std::mutex mMutex;
     std::condition_variable mChanged;
-    std::deque<Config> mRequests;
+    Requests mRequests;
+    // What each new daemon must be told, by the words for it.
+    std::map<std::string, Call> mStanding;
+    bool mStandingChanged = false;
     bool mDaemonDied = false;
 };
 

@@ -208,7 +208,9 @@ impl Catalog {
     }
 
     pub fn is_kernel(&self, image: ImageId) -> bool {
-        self.path(image).starts_with("[kernel") || self.path(image).ends_with(".ko")
+        let path = self.path(image);
+        let modules = [".ko", ".ko.xz", ".ko.zst", ".ko.gz"];
+        path.starts_with("[kernel") || modules.iter().any(|suffix| path.ends_with(suffix))
     }
 
     pub fn is_truncated(&self, stack: StackId) -> bool {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::catalog::{Catalog, NameId, StackId};
+use super::fleet::Origin;
 use super::profile::Source;
 use super::read::FileSample;
 use crate::explain::{
@@ -13,7 +14,9 @@ use crate::model::proto::manifest::{Manifest, Trigger};
 use crate::model::{printable_path, ErrorKind, IntMap, Nanos, Result};
 
 pub struct Explained {
-    pub(super) path: PathBuf,
+    pub path: PathBuf,
+    pub origin: Origin,
+    pub is_summary: bool,
     pub trigger: Trigger,
     /// With it, how many triggers the capture answers.
     pub triggers: u64,
@@ -37,17 +40,30 @@ impl Explained {
             ..Default::default()
         };
         let trigger = explain::main_trigger(&manifest.triggers).cloned().unwrap_or_else(of_target);
-        let moments = moments(source, manifest, catalog);
-        let running = moments.iter().filter(|moment| moment.state == State::Running);
-        let pid = explain::stalled_process(&trigger, running.map(|it| (it.pid, it.time)));
-        let evidence = Evidence::new(manifest, moments);
+        let (explanation, is_traced) = match source.is_summary {
+            true => (of_summary(source, manifest)?, manifest.digest.is_traced()),
+            false => {
+                let moments = moments(source, manifest, catalog);
+                let running = moments.iter().filter(|moment| moment.state == State::Running);
+                let pid = explain::stalled_process(&trigger, running.map(|it| (it.pid, it.time)));
+                let evidence = Evidence::new(manifest, moments);
+                (explain::explain(&trigger, pid, &evidence), evidence.is_traced())
+            }
+        };
+        let mut origin = Origin::of(manifest);
+        // For a trigger about the whole system.
+        origin.process = origin
+            .process
+            .or(Some(explanation.own.process_name.to_string()).filter(|it| !it.is_empty()));
         Ok(Self {
             path: source.path.clone(),
-            explanation: explain::explain(&trigger, pid, &evidence),
+            origin,
+            is_summary: source.is_summary,
+            explanation,
             trigger,
             triggers: manifest.unlisted_triggers().saturating_add(manifest.triggers.len() as u64),
             lost_samples: manifest.counts.lost_samples(),
-            is_traced: evidence.is_traced(),
+            is_traced,
         })
     }
 
@@ -108,6 +124,16 @@ impl Explanation {
             )
         })
     }
+}
+
+fn of_summary(source: &Source, manifest: &Manifest) -> Result<Explanation> {
+    Explanation::from_digest(&manifest.digest).ok_or_else(|| {
+        ErrorKind::InvalidArgument.because(format!(
+            "{} is a summary with no explanation, as that of a request or of a recovered capture is; \
+             fetch the whole capture",
+            printable_path(&source.path)
+        ))
+    })
 }
 
 fn moments(source: &Source, manifest: &Manifest, catalog: &Catalog) -> Vec<Moment> {

@@ -1,14 +1,16 @@
 //! Finds the captures in folders.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::read::{has_magic, is_folder_of_threads};
+use super::fleet::Origin;
+use super::read::{has_magic, is_folder_of_threads, RecordedFile};
+use crate::capture::format::SUMMARY_MAGIC;
 use crate::model::{printable_path, ErrorKind, Result};
+use crate::sys::files::open_regular;
 
 /// Each folder gives way to the captures in it, at any depth, in the order of their names.
 pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -51,9 +53,20 @@ pub fn captures_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// One that has a capture's name is kept whatever it holds, so that a damaged one is named.
 fn is_capture(path: &Path) -> bool {
+    path.extension().is_some_and(|suffix| suffix == "data" || suffix == "summary")
+        || head_of(path).is_some_and(|head| has_magic(&head))
+}
+
+pub fn is_summary(path: &Path) -> bool {
+    head_of(path) == Some(*SUMMARY_MAGIC)
+}
+
+fn head_of(path: &Path) -> Option<[u8; 8]> {
     let mut head = [0; 8];
-    path.extension().is_some_and(|suffix| suffix == "data")
-        || File::open(path)
-            .and_then(|mut it| it.read_exact(&mut head))
-            .is_ok_and(|()| has_magic(&head))
+    open_regular(path)?.read_exact(&mut head).ok().map(|()| head)
+}
+
+/// From its manifest alone. None for another recorder's file, and for one that cannot be read.
+pub fn origin_of(path: &Path) -> Option<Origin> {
+    RecordedFile::open(path).ok()?.manifest().map(Origin::of)
 }

@@ -9,6 +9,7 @@ use super::profile::Profile;
 use super::read::{demangle, SampledThread};
 use super::spelling::spellings;
 use super::times::TimeFilter;
+use crate::explain::Link;
 use crate::model::IntMap;
 
 /// The kernel keeps this much of a thread's name.
@@ -54,8 +55,12 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
+    pub fn matches_name(&self, symbol: &str) -> bool {
+        spellings(symbol).any(|name| self.wildcards.matches(name))
+    }
+
     pub fn matches_function(&self, function: FunctionId, catalog: &Catalog) -> bool {
-        spellings(catalog.symbol(function)).any(|name| self.wildcards.matches(name))
+        self.matches_name(catalog.symbol(function))
     }
 
     fn matches_image(&self, image: ImageId, catalog: &Catalog) -> bool {
@@ -79,6 +84,12 @@ impl Filter {
     pub fn has_names(&self) -> bool {
         let kinds = [&self.process, &self.thread, &self.image, &self.symbol, &self.through];
         kinds.iter().any(|patterns| !patterns.is_empty())
+    }
+
+    /// Whether the filters of processes and threads keep this one.
+    pub fn keeps_task(&self, task: &Link) -> bool {
+        passes(&self.process, |it| it.matches_task(task.pid, &task.process_name))
+            && passes(&self.thread, |it| it.matches_task(task.tid, &task.thread_name))
     }
 
     /// All but `times`, which apply as a file is read.

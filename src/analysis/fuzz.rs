@@ -23,9 +23,13 @@ fn load(path: &Path) -> Option<Profile> {
 /// Apart from the views, which take many times as long.
 pub fn perf_data(path: &Path) -> bool {
     let Ok(info) = Info::load(path) else { return false };
-    info.write_text(&mut sink()).and_then(|()| info.write_json(&mut sink())).unwrap();
+    let info = [info];
+    [false, true]
+        .into_iter()
+        .try_for_each(|json| Info::write_all(&info, false, json, &mut sink()))
+        .unwrap();
     if let Some(Ok(explained)) = load(path).map(|it| Explained::of(&it.sources[0], &it.catalog)) {
-        view::write_explanations(&[explained], false, &mut sink()).unwrap();
+        view::write_explanation(&explained, &mut sink()).unwrap();
     }
     true
 }

@@ -81,6 +81,7 @@ impl LoadRequest<'_> {
         let mut source = Source {
             path: path.into(),
             manifest: recording.manifest().cloned(),
+            is_summary: recording.is_summary(),
             events: recording.events().to_vec(),
             event,
             is_wall_clock: recording.is_wall_clock(),
@@ -108,7 +109,9 @@ impl LoadRequest<'_> {
             let Some(sample) = window.clip(sample, spans[sample.event]) else { return };
             if counted[sample.event] {
                 let weight = if is_all_time { source.length(&sample) } else { sample.period };
-                sums.entry((sample.stack, sample.thread)).or_default().add(SampleSum::of(weight));
+                sums.entry((sample.stack, sample.thread))
+                    .or_default()
+                    .add(SampleSum::of(weight, spans[sample.event]));
             }
             if self.keeps_samples {
                 samples.push(sample);

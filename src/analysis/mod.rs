@@ -10,6 +10,7 @@ mod explained;
 pub mod export;
 mod files;
 mod filter;
+pub mod fleet;
 #[cfg(feature = "internals")]
 pub mod fuzz;
 mod listing;
@@ -24,7 +25,7 @@ mod times;
 pub mod view;
 
 pub use explained::Explained;
-pub use files::captures_in;
+pub use files::{captures_in, is_summary, origin_of};
 pub use filter::{Filter, Pattern};
 pub use listing::Listing;
 pub use load::LoadRequest;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::catalog::{Catalog, FrameId, NameId, StackId};
+use super::catalog::{Catalog, CatalogFunction, Frame, FrameId, NameId, StackId};
 use super::read::{EventLoss, FileSample, SampledThread};
 use crate::explain::{length_of, State};
 use crate::model::proto::manifest::Manifest;
@@ -27,17 +27,26 @@ pub struct SampleSum {
     pub weight: u64,
     /// Their summed squares, which give the noise in `weight`.
     pub squares: f64,
+    /// The part of those that is of random samples. A time off a CPU is a measurement.
+    pub drawn_squares: f64,
 }
 
 impl SampleSum {
-    pub fn of(period: u64) -> Self {
-        Self { samples: 1, weight: period, squares: (period as f64).powi(2) }
+    pub fn of(period: u64, is_span: bool) -> Self {
+        let squares = (period as f64).powi(2);
+        Self {
+            samples: 1,
+            weight: period,
+            squares,
+            drawn_squares: if is_span { 0.0 } else { squares },
+        }
     }
 
     pub fn add(&mut self, other: Self) {
         self.samples += other.samples;
         self.weight = self.weight.saturating_add(other.weight);
         self.squares += other.squares;
+        self.drawn_squares += other.drawn_squares;
     }
 }
 
@@ -62,6 +71,7 @@ pub struct Source {
     pub path: PathBuf,
     /// Only profilerd's captures have one.
     pub manifest: Option<Manifest>,
+    pub is_summary: bool,
     /// The names that `Sample::event` indexes.
     pub events: Vec<String>,
     /// The index of the profile's event.
@@ -151,6 +161,21 @@ impl Profile {
                 .add(sum.tally);
         }
         by_index.into_iter().flatten().map(|(stack, tally)| (&self.catalog[stack], tally))
+    }
+
+    /// Gives each function the name that `rename` has for it, if any.
+    pub fn rename<'a>(&mut self, rename: impl Fn(&str) -> Option<&'a str>) {
+        let catalog = &mut self.catalog;
+        let mut frames: Vec<_> = catalog.frames().map(|frame| vec![frame]).collect();
+        for frame in frames.iter_mut().flatten() {
+            let function = catalog[catalog.function_of(*frame)];
+            let Some(name) = rename(&catalog[function.symbol]) else { continue };
+            let symbol = catalog.name(name);
+            let function = catalog.function(CatalogFunction { symbol, ..function });
+            *frame = catalog.frame(Frame { function, ..catalog[*frame] });
+        }
+        let stacks = catalog.replace_frames(&frames, None);
+        self.sources.iter_mut().for_each(|source| source.translate(|name| name, &stacks));
     }
 
     /// Whether simpleperf's time off a CPU is in it, under the name of a timer.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::read::FileSample;
 use crate::explain::main_trigger;
 use crate::model::proto::manifest::Manifest;
-use crate::model::{printable_path, ErrorKind, Nanos, Result};
+use crate::model::{printable_path, ErrorKind, Nanos, Result, Span};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -54,6 +54,12 @@ impl FromStr for Time {
 }
 
 impl TimeFilter {
+    pub const DURING_STALL: Self = Self { from: None, to: None, during_stall: true };
+
+    pub fn is_given(&self) -> bool {
+        self.from.is_some() || self.to.is_some() || self.during_stall
+    }
+
     pub fn window(&self, path: &Path, manifest: Option<&Manifest>) -> Result<Window> {
         let refuse = |why: &str| {
             ErrorKind::InvalidArgument.because(format!("{} {why}", printable_path(path)))
@@ -99,6 +105,12 @@ pub struct Window {
     start: Option<Nanos>,
     from: i128,
     to: i128,
+}
+
+impl From<Span> for Window {
+    fn from(span: Span) -> Self {
+        Self { start: Some(0), from: span.from.into(), to: span.to.into() }
+    }
 }
 
 impl Window {

@@ -10,7 +10,7 @@ use crate::model::proto::manifest as proto;
 use crate::model::{Gate, IntMap, Nanos, Result, StopReason, Trigger, KB, SECOND};
 use crate::session::manifest::{self, SessionOutcome};
 use crate::session::{Ending, Requester};
-use crate::store::{device, DraftRoom, PendingDraft, Stored, Writer, WriterLimits, SAVE};
+use crate::store::{DraftRoom, PendingDraft, Stored, Writer, WriterLimits, SAVE};
 use crate::sys::clock::{self, CpuAccount};
 use crate::timeline::{Parts, Track};
 use std::collections::BTreeSet;
@@ -268,7 +268,6 @@ impl IncidentFiles {
         }
         .write_to(&mut manifest);
         verdict::add_to(&mut manifest, &setup, &samples, &names);
-        manifest.device = Some(device::describe()).into();
         account.charge();
         manifest.cost.mut_or_insert_default().cpu_ns = Some(account.total());
         written.publish(&names, manifest, timeline)

@@ -4,7 +4,7 @@ use crate::config::Rule;
 use crate::explain::{is_hang, main_trigger, reported_span};
 use crate::history::Focus;
 use crate::model::proto::manifest as proto;
-use crate::model::{Length, Nanos, Span, Trigger, TriggerSource, SECOND};
+use crate::model::{Labels, Length, Nanos, Span, Trigger, TriggerSource, SECOND};
 
 const MAX_LISTED_TRIGGERS: usize = 64;
 /// A capture with no seconds after still takes in a trigger that comes while it waits its turn.
@@ -19,6 +19,8 @@ pub struct MergedTriggers {
     pub from: Nanos,
     rules: Vec<Rule>,
     listed: Vec<proto::Trigger>,
+    /// Those of each listed trigger.
+    labels: Vec<Labels>,
     unlisted: u64,
 }
 
@@ -30,6 +32,7 @@ impl MergedTriggers {
             from: now,
             rules: Vec::new(),
             listed: Vec::new(),
+            labels: Vec::new(),
             unlisted: 0,
         }
     }
@@ -81,6 +84,7 @@ impl MergedTriggers {
             self.unlisted += 1;
             return;
         }
+        self.labels.push(trigger.labels);
         self.listed.push(proto::Trigger {
             kind: Some(trigger.kind),
             source: Some(trigger.source.name().into()),
@@ -104,6 +108,13 @@ impl MergedTriggers {
 
     pub fn write_to(&self, manifest: &mut proto::Manifest) {
         let main = main_trigger(&self.listed).cloned().unwrap_or_default();
+        // A watch may have seen first what a caller then reports with labels.
+        let is_of_process = |(listed, _): &(&proto::Trigger, &Labels)| listed.pid == main.pid;
+        let mut labelled: Vec<_> =
+            self.listed.iter().zip(&self.labels).filter(is_of_process).collect();
+        labelled.retain(|(_, labels)| !labels.0.is_empty());
+        let own = labelled.iter().find(|(listed, _)| **listed == main).or(labelled.first());
+        manifest.labels = own.map(|(_, labels)| labels.stored()).unwrap_or_default();
         let target = main.pid.map(|pid| proto::Target {
             pid: Some(pid),
             name: main.process_name,

@@ -8,6 +8,8 @@ use crate::model::{IntMap, IntSet, Kept};
 use crate::sampler::Setup;
 use std::sync::Arc;
 
+const MAX_DIGEST_BYTES: u64 = 6 << 10;
+
 pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &Names) {
     let Some(trigger) = explain::main_trigger(&manifest.triggers).cloned() else { return };
     let event_name = |kept: &Kept| {
@@ -46,7 +48,10 @@ pub fn add_to(manifest: &mut Manifest, setup: &Setup, samples: &[Kept], names: &
             stack,
         }
     });
-    let explanation = explain::explain(&trigger, pid, &Evidence::new(manifest, moments));
+    let evidence = Evidence::new(manifest, moments);
+    let explanation = explain::explain(&trigger, pid, &evidence);
+    let digest_bytes = MAX_DIGEST_BYTES.min(manifest.settings.max_file_bytes() / 32);
+    manifest.digest = Some(explanation.digest(&evidence, digest_bytes)).into();
     manifest.set_verdict(explanation.verdict());
     manifest.root_cause = explanation.stored_root().into();
     explain::correct_length(&mut manifest.triggers, &trigger, &explanation);

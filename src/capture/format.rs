@@ -1,6 +1,8 @@
 //! The numbers and names that writers and readers of a capture agree on.
 
 pub const MAGIC: &[u8; 8] = b"PERFILE2";
+/// A summary is this, and then a manifest.
+pub const SUMMARY_MAGIC: &[u8; 8] = b"PROFSUM1";
 pub const HEADER_BYTES: u64 = 104;
 
 /// Raised only when an older reader would misread a capture.

@@ -8,6 +8,7 @@ mod inventory;
 mod journal;
 mod names;
 mod records;
+mod summary;
 
 pub use encoder::{Chunk, Counts, Encoder};
 pub use file::{read_manifest, EventInfo, Layout};
@@ -16,3 +17,4 @@ pub use inventory::Inventory;
 pub use journal::fuzz;
 pub use journal::{count_attempt, Journal, Salvage};
 pub use names::Names;
+pub use summary::summary;

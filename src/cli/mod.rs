@@ -106,6 +106,11 @@ fn run(Arguments { transport, verb }: Arguments) -> Outcome<ExitCode> {
                 "a capture is binary; send it to a file: profiler cat {id} > perf.data"
             )))
         }
+        Verb::Control(ControlVerb::Summary { id }) if io::stdout().is_terminal() => {
+            Err(Failure::Refused(format!(
+                "a summary is binary; send it to a file: profiler summary {id} > {id}.summary"
+            )))
+        }
         Verb::Control(ControlVerb::Configure(mut options)) => {
             let words = ["configure".into(), format!("--text={}", options.read_file()?)];
             match transport.adb() {

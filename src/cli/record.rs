@@ -18,6 +18,9 @@ pub struct RecordVerb {
     /// Limits to use in place of the built-in ones, when there is no daemon
     #[arg(long, value_name = "FILE", conflicts_with_all = ["socket", "binder", "adb"])]
     pub config: Option<PathBuf>,
+    /// Wait for the command to end, and exit as it did
+    #[arg(long, requires = "command")]
+    pub exit_code: bool,
     /// Run this command and profile it, with its children, until it exits
     #[arg(trailing_var_arg = true, conflicts_with = "target")]
     pub command: Vec<OsString>,
@@ -28,7 +31,7 @@ impl RecordVerb {
         let signals = StopSignals::block()?;
         // First, so that a bad path costs no recording, and a failure spoils no older file.
         let output = Output::prepare(&self.output, Output::PRIVATE)?;
-        match transport.adb() {
+        let code = match transport.adb() {
             Some(_) if self.config.is_some() => {
                 return Err(Failure::Refused(
                     "a device has its own config; leave out --config".into(),
@@ -36,11 +39,11 @@ impl RecordVerb {
             }
             Some(adb) => {
                 adb::refuse_command(&self.command)?;
-                adb::record(&adb, signals, output)?
+                adb::record(&adb, signals, output).map(|()| 0)?
             }
             None => local::record(&self, transport, signals, output)?,
-        }
+        };
         eprintln!("Wrote {0}. Next: profiler report {0}", printable_path(&self.output));
-        Ok(())
+        (code == 0).then_some(()).ok_or(Failure::Reported(code))
     }
 }

@@ -13,7 +13,7 @@ pub use limit::Limit;
 pub use timeline::TimelineConfig;
 pub use triggers::{CpuHog, Extent, Pressure, Resource, Rule, TriggerConfig, ANY_KIND};
 
-use crate::model::{printable_path, Build, Error, Result, MB};
+use crate::model::{printable_path, Build, Error, Labels, Result, MB};
 use crate::platform::{properties, ON_ANDROID};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -31,6 +31,7 @@ pub struct Config {
     pub history: HistoryConfig,
     pub triggers: TriggerConfig,
     pub timeline: TimelineConfig,
+    pub fleet: FleetConfig,
     pub follow: bool,
     pub checkpoint_dir: Option<PathBuf>,
 }
@@ -85,6 +86,14 @@ pub struct AccessConfig {
     pub packages_list: PathBuf,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FleetConfig {
+    pub labels: Labels,
+    /// These two stand in for Android's.
+    pub build: Option<String>,
+    pub model: Option<String>,
+}
+
 fn parse_build(name: &str) -> Option<Build> {
     match name.trim().to_ascii_lowercase().as_str() {
         "user" => Some(Build::User),
@@ -137,6 +146,7 @@ impl Default for Config {
             },
             triggers: TriggerConfig::default(),
             timeline: TimelineConfig::default(),
+            fleet: FleetConfig::default(),
             follow: ON_ANDROID,
             checkpoint_dir: None,
         }

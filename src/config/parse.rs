@@ -1,9 +1,9 @@
 //! From the config file's text to settings, or to the line that is wrong.
 
 use super::text_format::{self, Fault, Mention};
-use super::{parse_build, Config, DaemonBudget, Limit};
+use super::{parse_build, Config, DaemonBudget, FleetConfig, Limit};
 use crate::model::proto::config as proto;
-use crate::model::{Build, MB};
+use crate::model::{Build, Labels, Trigger, MB};
 use crate::platform::ON_ANDROID;
 use std::ops::RangeInclusive;
 
@@ -54,9 +54,12 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     access.allow_uids.clone_from(&given.allow_uid);
     access.allow_packages = trimmed(&given.allow_package);
     access.never_profile = trimmed(&given.never_profile);
-    for (name, is_set) in
-        [("build_type", given.has_build_type()), ("packages_list", given.has_packages_list())]
-    {
+    for (name, is_set) in [
+        ("build_type", given.has_build_type()),
+        ("packages_list", given.has_packages_list()),
+        ("build", file.fleet.has_build()),
+        ("model", file.fleet.has_model()),
+    ] {
         if is_set && ON_ANDROID {
             return Err(check.fault(&[name], "comes from the device on Android; remove it"));
         }
@@ -68,6 +71,13 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
     if let Some(path) = &given.packages_list {
         access.packages_list = path.into();
     }
+
+    config.fleet = FleetConfig {
+        labels: Labels::parse(&file.fleet.label)
+            .map_err(|fault| check.fault(&["label"], &format!("values {fault}")))?,
+        build: file.fleet.build.as_deref().map(Trigger::tag_from),
+        model: file.fleet.model.as_deref().map(Trigger::tag_from),
+    };
 
     let loan = check.number(&["max_loan_seconds"], file.counters.max_loan_seconds, 1..=86_400)?;
     config.max_loan_seconds = loan.unwrap_or(config.max_loan_seconds);

@@ -3,6 +3,7 @@
 
 mod chain;
 mod compare;
+mod digest;
 mod evidence;
 mod frames;
 mod parts;

@@ -1,6 +1,6 @@
 //! A report that something went wrong.
 
-use super::{spelled, Nanos, SECOND};
+use super::{spelled, Labels, Nanos, SECOND};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trigger {
@@ -17,6 +17,7 @@ pub struct Trigger {
     /// The stall was over by `ended`, but may have been long before.
     pub end_is_unknown: bool,
     pub tag: String,
+    pub labels: Labels,
 }
 
 spelled! {

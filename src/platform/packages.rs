@@ -36,6 +36,7 @@ pub struct Package {
     pub debuggable: bool,
     pub profileable_from_shell: bool,
     pub profileable: bool,
+    pub version_code: Option<i64>,
 }
 
 /// The list as it is now. An app may be installed, or withdraw its consent, while a watch runs.
@@ -115,6 +116,7 @@ fn parse(line: &str) -> Option<Package> {
         debuggable: is_set(2),
         profileable_from_shell: is_set(6),
         profileable: is_set(8),
+        version_code: fields.get(7).and_then(|code| code.parse().ok()),
     })
 }
 

@@ -145,6 +145,17 @@ impl Access {
         }
     }
 
+    /// Of the app that a process belongs to. Apps that share a uid are told apart by its name.
+    pub fn app_version_code(&self, uid: Option<u32>, process: &str) -> Option<i64> {
+        let installed = self.config.build.map(|_| self.packages.current())?;
+        let has_uid = |it: &&Package| uid.is_none_or(|uid| it.app_id == packages::app_id(uid));
+        let owners: Vec<_> = installed.iter().filter(has_uid).collect();
+        let named = owners.iter().find(|it| process.split(':').next() == Some(&it.name));
+        let is_only =
+            |it: &&&Package| uid.is_some() && owners.len() == 1 && it.app_id >= FIRST_APP_ID;
+        named.or(owners.first().filter(is_only))?.version_code
+    }
+
     pub fn requester(&self, caller: Caller) -> Requester {
         Requester {
             uid: caller.uid,
@@ -223,6 +234,7 @@ mod tests {
             debuggable,
             profileable_from_shell,
             profileable,
+            version_code: None,
         };
         let packages = [
             package(10_001, true, false, false),

@@ -1,7 +1,9 @@
 //! From a caller's `SessionConfig` to a request that is within the limits.
 
 use crate::config::Limits;
-use crate::model::{CallGraph, Error, Gate, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND};
+use crate::model::{
+    CallGraph, Error, Gate, Labels, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND,
+};
 use crate::platform::binder::SessionConfig;
 use crate::pmu::{Borrow, Event, EventCatalog};
 use crate::process::Target;
@@ -13,6 +15,10 @@ const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_SAMPLED_EVENTS: usize = 8;
 const MIN_FILE_KB: u64 = 64;
+
+pub fn labels(texts: &[String]) -> Result<Labels> {
+    Labels::parse(texts).map_err(|fault| Error::invalid(format!("the labels {fault}")))
+}
 
 pub fn request(
     config: &SessionConfig,
@@ -73,6 +79,7 @@ pub fn request(
         max_cpu_percent,
         urgent: config.urgent,
         tag: config.tag.clone(),
+        labels: labels(&config.labels)?,
     })
 }
 

@@ -106,6 +106,7 @@ fn serve(arguments: DaemonArguments) -> Result<(), Box<dyn std::error::Error>> {
     let service = Service::new(
         config,
         Places {
+            is_lasting: true,
             data_dir: &data_dir,
             device_sysfs: Some(&arguments.device_sysfs),
             logd: arguments.logd,

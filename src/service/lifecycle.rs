@@ -3,6 +3,7 @@
 use super::access::Access;
 use super::announce;
 use super::doctor::Doctor;
+use super::listeners::Listeners;
 use super::methods::{Anomalies, Markers};
 use super::overrides::Overrides;
 use crate::config::Config;
@@ -12,7 +13,7 @@ use crate::platform::advice::Advice;
 use crate::pmu::{Counters, Lenders};
 use crate::process::{Follower, MapSources};
 use crate::session::{Admission, Sessions};
-use crate::store::{Store, StoreHooks};
+use crate::store::{FleetMember, Store, StoreHooks};
 use crate::sys::{clock, procfs};
 use crate::timeline::Timeline;
 use crate::triggers;
@@ -39,12 +40,15 @@ pub(super) struct Shared {
     pub markers: Markers,
     pub sessions: Arc<Sessions>,
     pub doctor: Doctor,
+    pub listeners: Listeners,
     pub started: Nanos,
     pub warnings: Vec<String>,
 }
 
 pub struct Places<'a> {
     pub data_dir: &'a Path,
+    /// Whether that outlives the process.
+    pub is_lasting: bool,
     /// With none, counters are never borrowed.
     pub device_sysfs: Option<&'a Path>,
     /// In place of Android's.
@@ -56,10 +60,16 @@ pub struct Places<'a> {
 impl Service {
     /// `warnings` are shown in `status`.
     pub fn new(config: Config, places: Places, warnings: Vec<String>) -> Result<Self> {
-        let Places { data_dir, device_sysfs, logd, trace_events } = places;
+        let Places { data_dir, is_lasting, device_sysfs, logd, trace_events } = places;
         Advice { build: config.access.build, tier: procfs::own_tier() }.install();
         let access = Arc::new(Access::new(config.access.clone()));
+        let packages = access.clone();
+        let member = FleetMember {
+            config: config.fleet.clone(),
+            app_versions: Box::new(move |uid, process| packages.app_version_code(uid, process)),
+        };
         let hooks = StoreHooks {
+            fleet: is_lasting.then_some(member),
             system_uids: access.hosts(),
             on_recovered: config.store.dropbox.then(|| announce::on_recovered(access.clone())),
         };
@@ -103,6 +113,7 @@ impl Service {
             markers,
             sessions,
             doctor,
+            listeners: Listeners::default(),
             started,
             warnings,
         };
@@ -114,7 +125,13 @@ impl Service {
         // Of a daemon's config, only these mean anything to one recording.
         let Config { limits, budget, store, timeline, .. } = config;
         let config = Config { limits, budget, store, timeline, ..Config::default() };
-        let places = Places { data_dir, device_sysfs: None, logd: None, trace_events: None };
+        let places = Places {
+            data_dir,
+            is_lasting: false,
+            device_sysfs: None,
+            logd: None,
+            trace_events: None,
+        };
         Ok(Self { embedded: true, ..Self::new(config, places, Vec::new())? })
     }
 

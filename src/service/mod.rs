@@ -7,6 +7,7 @@ mod config;
 pub mod daemon;
 mod doctor;
 mod lifecycle;
+mod listeners;
 mod methods;
 mod overrides;
 mod parcels;

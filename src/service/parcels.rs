@@ -1,5 +1,6 @@
 //! The daemon's own types as the AIDL's parcelables and errors.
 
+use crate::explain::main_trigger;
 use crate::model::proto::manifest::Manifest;
 use crate::model::{Error, ErrorKind, MILLISECOND};
 use crate::platform::binder::{self, codes, CaptureInfo, SessionInfo, Status};
@@ -52,11 +53,15 @@ fn described(manifest: &Manifest) -> CaptureInfo {
         rootThreadName: manifest.root_cause.thread().into(),
         rootFunction: manifest.root_cause.function().into(),
         rootMillis: signed(manifest.root_cause.length_ns() / MILLISECOND),
+        stallMillis: signed(
+            main_trigger(&manifest.triggers).map_or(0, |it| it.lasted_ns()) / MILLISECOND,
+        ),
+        appVersionCode: manifest.target.app_version_code(),
         ..Default::default()
     }
 }
 
-/// Without the notes, so that a full store's list fits in one transaction.
+/// Without the notes and labels, so that a full store's list fits in one transaction.
 pub fn capture(stored: &Stored) -> CaptureInfo {
     let path = stored.path.to_string_lossy().into();
     let described = described(&stored.manifest);
@@ -65,15 +70,22 @@ pub fn capture(stored: &Stored) -> CaptureInfo {
         id: stored.id,
         path,
         sizeBytes: signed(stored.bytes),
+        sequence: stored.sequence(),
         isDamaged: changed.is_some(),
         startUnixMillis: changed.unwrap_or(described.startUnixMillis),
         ..described
     }
 }
 
+pub fn in_full(stored: &Stored) -> CaptureInfo {
+    let Manifest { notes, labels, .. } = &*stored.manifest;
+    let labels = labels.iter().map(|label| format!("{}={}", label.key(), label.value())).collect();
+    CaptureInfo { notes: notes.clone(), labels, ..capture(stored) }
+}
+
 pub fn ending(Ending { manifest, capture: kept }: &Ending) -> CaptureInfo {
     match kept {
-        Ok(stored) => CaptureInfo { notes: manifest.notes.clone(), ..capture(stored) },
+        Ok(stored) => CaptureInfo { notes: manifest.notes.clone(), ..in_full(stored) },
         Err(error) => CaptureInfo { error: error.message.clone(), ..described(manifest) },
     }
 }

@@ -44,6 +44,7 @@ pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
     proto::Manifest {
         trigger: Some(REQUEST_TRIGGER.into()),
         tag: Some(request.tag.clone()),
+        labels: request.labels.stored(),
         notes: request.target.iter().filter_map(|target| target.choice.clone()).collect(),
         target: request.target.as_deref().map(target).into(),
         ..bare(id, request.requester.uid)

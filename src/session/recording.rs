@@ -10,7 +10,6 @@ use crate::model::proto::manifest::{Cost, Manifest};
 use crate::model::{Nanos, Result, StopReason};
 use crate::perf::Tally;
 use crate::process::Target;
-use crate::store::device;
 use crate::store::{Stored, Writer, WriterLimits, REQUEST_PRIORITY, SAVE};
 use crate::sys::clock;
 use crate::timeline::{Parts, Track};
@@ -206,7 +205,6 @@ impl GrowingCapture {
         let target = self.target.as_deref();
         SessionOutcome { reason, setup: &setup, tally: &tally, counts: written.counts(), target }
             .write_to(&mut manifest);
-        manifest.device = Some(device::describe()).into();
         account.charge();
         let cpu_time = account.total() + polling_cost;
         manifest.cost = Some(cost(cpu_time, ring_bytes, &tally, self.start_latency)).into();

@@ -1,6 +1,6 @@
 //! A request that has been checked against the limits.
 
-use crate::model::{Gate, Nanos};
+use crate::model::{Gate, Labels, Nanos};
 use crate::pmu::Borrow;
 use crate::process::Target;
 use crate::sampler::Plan;
@@ -49,4 +49,5 @@ pub struct Request {
     pub max_cpu_percent: u64,
     pub urgent: bool,
     pub tag: String,
+    pub labels: Labels,
 }

@@ -240,6 +240,10 @@ impl Draft {
         }
     }
 
+    pub(super) fn describe_device(&self, manifest: &mut Manifest) {
+        self.store.describe_device(manifest);
+    }
+
     pub(super) fn file(&self) -> &File {
         &self.file
     }
@@ -325,6 +329,8 @@ impl Draft {
         names: &Names,
         mut manifest: Manifest,
     ) -> Result<Stored> {
+        let place = self.store.take_place();
+        manifest.sequence = Some(place.sequence);
         let max_bytes = manifest.settings.max_file_bytes.unwrap_or(u64::MAX);
         // If the store has no more room, fewer names are kept.
         let _ =

@@ -2,6 +2,7 @@
 
 use super::draft::PAIRS;
 use super::eviction::{Party, Reserved};
+use super::sequence::Sequencer;
 use super::FINISHED;
 use crate::capture::read_manifest;
 use crate::image::modified_at;
@@ -40,7 +41,12 @@ impl Stored {
 
 /// The index keeps each manifest in memory.
 pub fn summary_of(manifest: Manifest) -> Arc<Manifest> {
-    Arc::new(Manifest { timeline: None.into(), sleeps: Vec::new(), ..manifest })
+    Arc::new(Manifest {
+        timeline: None.into(),
+        digest: None.into(),
+        sleeps: Vec::new(),
+        ..manifest
+    })
 }
 
 #[derive(Default)]
@@ -50,6 +56,7 @@ pub struct Index {
     /// Left unfinished by the last daemon, and not dealt with yet.
     pub recovering: BTreeSet<i64>,
     pub last_id: i64,
+    pub sequencer: Sequencer,
     pub evicted: u64,
     pub is_scanned: bool,
     /// Why the directory could not be taken over, or made anew.
@@ -62,6 +69,12 @@ impl Index {
         let mut captures: Vec<_> = self.captures.values().cloned().collect();
         captures.sort_by_key(Stored::has_own_id);
         captures
+    }
+
+    /// Listeners may have come while the directory could not be read.
+    pub fn replace_with(&mut self, mut scanned: Self) {
+        scanned.sequencer.subscribers = std::mem::take(&mut self.sequencer.subscribers);
+        *self = scanned;
     }
 
     pub fn next_id(&mut self) -> i64 {

@@ -1,15 +1,18 @@
 //! The data directory: finished captures under a quota, and the drafts of running sessions.
 
-pub mod device;
+mod device;
 mod draft;
 mod eviction;
 mod index;
 mod recovery;
+mod sequence;
 mod writer;
 
+pub use device::FleetMember;
 pub use draft::{Draft, DraftOwner, DraftRoom, PendingDraft};
 pub use eviction::REQUEST_PRIORITY;
 pub use index::Stored;
+pub use sequence::OnFinished;
 pub use writer::{Writer, WriterLimits, SAVE};
 
 use crate::config::StoreConfig;
@@ -41,6 +44,8 @@ pub struct Store {
     taking_over: Turns<Option<Flock<File>>>,
     /// For deciding what to evict, and evicting it.
     making_room: Turns,
+    /// For the files of the device id and the last sequence.
+    identifying: Turns,
     errands: Errands,
 }
 
@@ -52,6 +57,7 @@ pub struct StoreHooks {
     /// On a user build. Every other caller is a guest.
     pub system_uids: Option<Vec<u32>>,
     pub on_recovered: Option<OnRecovered>,
+    pub fleet: Option<FleetMember>,
 }
 
 pub struct Usage {
@@ -72,6 +78,7 @@ impl Store {
             index: Mutex::default(),
             taking_over: Turns::default(),
             making_room: Turns::default(),
+            identifying: Turns::default(),
             errands: Errands::default(),
         })
     }
@@ -113,8 +120,9 @@ impl Store {
         if lock(&self.index).is_scanned {
             return Ok(());
         }
-        let (index, unfinished) = Index::scan(root, |uid| self.party_of(uid)).map_err(fault)?;
-        *lock(&self.index) = index;
+        let (mut index, unfinished) = Index::scan(root, |uid| self.party_of(uid)).map_err(fault)?;
+        index.sequencer.resume(root, index.captures.values());
+        lock(&self.index).replace_with(index);
         self.recover(unfinished)
     }
 
@@ -296,7 +304,7 @@ mod tests {
     use crate::model::proto::manifest::Manifest;
     use crate::model::KB;
 
-    fn open(root: &Path, quota_kb: u64, max_captures: usize) -> Arc<Store> {
+    pub fn open(root: &Path, quota_kb: u64, max_captures: usize) -> Arc<Store> {
         let config = StoreConfig {
             quota_bytes: quota_kb * KB,
             max_captures,
@@ -308,7 +316,7 @@ mod tests {
         store
     }
 
-    fn finish_with_manifest(store: &Arc<Store>) -> i64 {
+    pub fn finish_with_manifest(store: &Arc<Store>) -> i64 {
         let owner = DraftOwner { uid: 0, is_for_group: false };
         let draft = store.create(owner, REQUEST_PRIORITY).unwrap().wait().unwrap();
         let manifest = Manifest { session_id: Some(draft.id), ..Manifest::new() };

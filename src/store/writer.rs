@@ -97,7 +97,7 @@ impl Writer {
                 counts: Counts::default(),
                 fault: None,
             };
-            opening.device = Some(super::device::describe()).into();
+            disk.draft.describe_device(&mut opening);
             disk.fault = disk.open(&opening).err();
             // A later chunk would rely on the names and mappings in one that failed.
             while let Some(delivery) = disk.fault.is_none().then(|| received.recv().ok()).flatten()
@@ -247,6 +247,7 @@ impl Written {
         mut manifest: Manifest,
         timeline: Option<TimelineExcerpt>,
     ) -> Result<Stored> {
+        self.disk.draft.describe_device(&mut manifest);
         manifest.notes.extend(crate::image::file_notes(&self.disk.images));
         let Self { disk: Disk { mut draft, layout, data_end, .. }, max_file_bytes, .. } = self;
         if let Some(timeline) = timeline {

@@ -39,6 +39,7 @@ pub(super) fn run(percent: u64, span: Nanos, outlet: &Outlet) {
                     ended: now,
                     end_is_unknown: false,
                     tag: format!("above {percent}% of a core"),
+                    labels: Default::default(),
                 });
                 above_since = now;
             }

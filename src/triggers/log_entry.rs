@@ -2,7 +2,7 @@
 //! the entry's header, which logd fills from the sender's credentials.
 
 use super::anr;
-use crate::model::{Length, Nanos, Trigger, TriggerSource, MILLISECOND, SECOND};
+use crate::model::{Labels, Length, Nanos, Trigger, TriggerSource, MILLISECOND, SECOND};
 use crate::platform::screen::ScreenState;
 use std::str::FromStr;
 
@@ -92,6 +92,7 @@ impl LogEntry<'_> {
             ended: self.logged,
             end_is_unknown: false,
             tag: Trigger::tag_from(tag),
+            labels: Labels::default(),
         }
     }
 
@@ -141,8 +142,12 @@ impl LogEntry<'_> {
         let (culprit, rest) = message.strip_prefix("Missed ")?.split_once(" frame:")?;
         let (fields, interaction) = rest.split_once(", CUJ=").unwrap_or((rest, message));
         let nanos = fields.split(", ").nth(2).and_then(|field| field.parse().ok()).unwrap_or(0);
+        let named =
+            rest.split_once(", CUJ=").map(|(_, name)| Labels::of("interaction", name.trim()));
+        let labels = named.unwrap_or_default();
         let jank = |lasted, tag: String| Trigger {
             end_is_unknown: true,
+            labels: labels.clone(),
             ..self.stall("jank", lasted, &tag)
         };
         match culprit {

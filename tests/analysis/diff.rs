@@ -130,3 +130,147 @@ fn another_build_of_the_same_code_is_no_change() {
     );
     assert!(desk.text("diff stripped b --threshold 1").contains("only one side has names in app"));
 }
+
+/// Six runs of about 290 ms, in `f0` and `f1`, with a sleep in `f1` if it has any length.
+fn put_runs(
+    desk: &Desk,
+    folder: &str,
+    [first, second]: [u64; 2],
+    sleep_ms: u64,
+    random: &mut fastrand::Rng,
+) {
+    for run in 0..6 {
+        let mut file = Handmade::new(&["cpu-clock", "asleep"]);
+        file.elf_symbols(b"/bin/app", &[b"f0", b"f1"]).map(10, APP, 0x1000, b"/bin/app");
+        for (function, samples) in [(MAIN, first), (DRAW, second)] {
+            let samples = samples * random.u64(96..105) / 100;
+            (0..samples).for_each(|_| _ = file.sample(0, UI_THREAD, 1_000_000, &[USER, function]));
+        }
+        if sleep_ms > 0 {
+            file.sample(1, UI_THREAD, sleep_ms * 1_000_000 + random.u64(..900_000), &[USER, DRAW]);
+        }
+        desk.put(&format!("{folder}/{run}.data"), &file.bytes());
+    }
+}
+
+fn gate(desk: &Desk, arguments: &str) -> (Option<i32>, String) {
+    let output = desk.run(&format!("diff {arguments}"));
+    (output.status.code(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn the_gate_sees_a_new_sleep_and_a_slower_whole_and_says_what_it_cannot_see() {
+    let desk = Desk::new();
+    let mut random = fastrand::Rng::with_seed(3);
+    for round in 0..15 {
+        let sleep_ms = [0, 50, 200][round % 3];
+        put_runs(&desk, "a", [270, 20], sleep_ms, &mut random);
+        put_runs(&desk, "same", [270, 20], sleep_ms, &mut random);
+        put_runs(&desk, "sleeps", [270, 20], sleep_ms + 200, &mut random);
+        let flags = "-e wall-clock --absolute --threshold 2";
+        assert_eq!(gate(&desk, &format!("a same {flags}")).0, Some(0), "round {round}");
+        let (code, said) = gate(&desk, &format!("a sleeps {flags}"));
+        assert!(code == Some(3) && said.contains("f1 grew"), "round {round}: {said}");
+    }
+    // No one function's growth stands out among so many.
+    for (folder, samples) in [("usual", 21), ("slower", 25)] {
+        (0..6).for_each(|run| {
+            desk.put(&format!("{folder}/{run}.data"), &split_among(&[samples; 14]).bytes())
+        });
+    }
+    let (code, said) = gate(&desk, "usual slower --absolute --threshold 2");
+    assert!(code == Some(3) && said.contains("the whole grew by 19.05"), "{said}");
+
+    put_runs(&desk, "hidden", [280, 15], 0, &mut random);
+    put_runs(&desk, "a", [280, 10], 0, &mut random);
+    let (code, said) = gate(&desk, "a hidden --threshold 1");
+    assert!(
+        code == Some(0) && said.contains("cannot see a change as small as 1 points: f1"),
+        "{said}"
+    );
+    let runs = desk.json("diff a hidden --threshold 1")["gate"]["runs_needed"].as_u64().unwrap();
+    assert!((12..40).contains(&runs) && said.contains(&format!("about {runs} runs")), "{said}");
+}
+
+#[test]
+fn a_function_that_was_only_renamed_can_pass() {
+    let desk = Desk::new();
+    for (file, name) in [("a", &b"_Z4loadi"[..]), ("b", b"_Z5fetchi")] {
+        let mut build = Handmade::new(&["cpu-clock"]);
+        build.elf_symbols(b"/bin/app", &[name, b"rest"]).map(10, APP, 0x1000, b"/bin/app");
+        (0..500)
+            .for_each(|index| _ = build.sample(0, UI_THREAD, 1, &[USER, [MAIN, DRAW][index % 2]]));
+        desk.put(file, &build.bytes());
+    }
+    let (code, said) = gate(&desk, "a b --threshold 20");
+    assert!(code == Some(3) && said.contains("--rename 'load(int)=fetch(int)'"), "{said}");
+    for renaming in ["load(int)=fetch(int)", "load=fetch"] {
+        assert_eq!(gate(&desk, &format!("a b --threshold 20 --rename {renaming}")).0, Some(0));
+    }
+}
+
+fn put_stall(desk: &Desk, number: usize, build: &str, device: usize, wait: &str) {
+    let link = format!("pid: 1 tid: 1 process: 'app' cause: '{wait}' function: 0");
+    let manifest = format!(
+        "format_version: 1 session_id: {number} trigger: 'jank' triggers {{ kind: 'jank' }} start {{}} \
+         device {{ build_fingerprint: '{build}' id: '{device}' }} \
+         digest {{ images: '/app' functions {{ name: 'in_{wait}.llvm.{number}' }} own {{ {link} }} \
+         chains {{ links {{ {link} }} }} basis: 'measured' to_monotonic_ns: 100000000 \
+         in_stall_ns: 0 in_stall_ns: 0 in_stall_ns: 0 normal_shares: 0 normal_shares: 0 normal_shares: 0 }}"
+    );
+    desk.put(&format!("{build}/{number}.summary"), &Handmade::summary(&manifest));
+}
+
+#[test]
+fn a_cause_that_becomes_more_frequent_is_a_regression_unless_one_device_has_it_all() {
+    let desk = Desk::new();
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut number = 0;
+    for (build, locks, faults) in
+        [("old", 20, 0), ("same", 24, 0), ("new", 62, 0), ("fresh", 20, 20), ("lemon", 62, 0)]
+    {
+        for index in 0..108 {
+            let usual = ["sleep", "io", "gc"][index % 3];
+            let wait = if index < locks {
+                "lock"
+            } else if index < locks + faults {
+                "page_fault"
+            } else {
+                usual
+            };
+            let is_the_bad_device = build == "lemon" && (20..locks).contains(&index);
+            number += 1;
+            put_stall(
+                &desk,
+                number,
+                build,
+                if is_the_bad_device { 9 } else { random.usize(..6) },
+                wait,
+            );
+        }
+    }
+    let changes = |sides: &str| {
+        cells(
+            &desk.json(&format!("diff {sides}"))["causes"]["rows"],
+            &["trend", "cause", "after_captures"],
+        )
+    };
+    assert_eq!(changes("old new")[0], "more waited for a lock in in_lock 62");
+    assert_eq!(changes(". --builds old n?w --sort cause"), changes("old new"));
+    assert_eq!(changes("old fresh"), ["new waited for page faults in in_page_fault 20"]);
+    assert_eq!(changes("fresh old"), ["gone waited for page faults in in_page_fault 0"]);
+    assert!(changes("old same").is_empty() && changes("old lemon").is_empty());
+    let (code, said) = gate(&desk, "old new --threshold 2");
+    assert!(code == Some(3) && said.contains("rose from 20 stalls to 62"), "{said}");
+    assert!(desk.error("diff . --builds old none").contains("no capture is of the build none"));
+}
+
+#[test]
+fn record_exits_as_its_command_did_only_when_asked() {
+    let desk = Desk::new();
+    desk.put("killed.sh", b"kill -9 $$");
+    let codes =
+        ["-- false", "--exit-code -- false", "--exit-code -- true", "--exit-code -- sh killed.sh"];
+    assert_eq!(codes.map(|it| exit_code(&desk, &format!("record {it}")).unwrap()), [0, 1, 0, 137]);
+    assert_eq!(desk.json("info perf.data")["stop_reason"], "target_exited");
+}

@@ -237,7 +237,9 @@ fn perfettos_schema_reads_the_split_and_the_timeline_on_the_boot_clock() {
             "102500 8 Triggers TYPE_SLICE_END",
         ]
     );
-    assert!(desk.error("export a b --format perfetto").contains("not of one boot"));
+    assert!(desk
+        .error("export a b --symbols symbols --format perfetto")
+        .contains("not of one boot"));
 }
 
 /// The Firefox Profiler's own command line, which keeps a profile open in a daemon.

@@ -106,6 +106,12 @@ impl Handmade {
         self
     }
 
+    /// A summary is a manifest alone.
+    pub fn summary(manifest: &str) -> Vec<u8> {
+        let manifest: Manifest = protobuf::text_format::parse_from_str(manifest).unwrap();
+        [&b"PROFSUM1"[..], &manifest.write_to_bytes().unwrap()].concat()
+    }
+
     pub fn elf_symbols(&mut self, path: &[u8], names: &[&[u8]]) -> &mut Self {
         let mut image = ImageSymbols::new();
         image.set_kind(2);

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 mod slow;
+mod uploader;
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/aidl.rs"));
@@ -20,6 +21,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 const USAGE: &str = "usage: guest-caller COMMAND
   record PID SECONDS FILE   record, wait, copy the capture to FILE and print its id
   report PID MS FILE        report, one way, jank of that length that ended when FILE last changed
+  listen FILE               as an uploader, add each capture's sequence, id, trigger and summary size to FILE
   abilities                 print them as JSON
   dump [direct]             as dumpsys, through a pipe or else straight to standard output
   spin TRIGGER              keep a CPU busy, and lend its mappings when the file TRIGGER appears
@@ -43,6 +45,7 @@ fn run(arguments: &[&str]) -> Result {
     match *arguments {
         ["record", pid, seconds, file] => record(pid.parse()?, seconds.parse()?, file),
         ["report", pid, lasted, file] => report(pid.parse()?, lasted.parse()?, file),
+        ["listen", file] => uploader::listen(file),
         ["abilities"] => abilities(),
         ["dump"] => dump_through_pipe(),
         ["dump", "direct"] => dump(std::io::stdout().as_fd().try_clone_to_owned()?),

@@ -52,5 +52,8 @@ busy=$!
 until grep -q serving log; do kill -0 $! && sleep 0.02; done
 "$PROGRAMS/profiler" --socket socket start -p $busy -f 100 --duration 60 >/dev/null
 "$PROGRAMS/profiler" --socket socket record -p $busy -f 100 --duration 0.3 -o today.data 2>log
+"$PROGRAMS/profiler" --socket socket watch -p $busy
+id=$("$PROGRAMS/profiler" --socket socket trigger --kind jank -p $busy --lasted-ms 50 -o /dev/null 2>log)
+"$PROGRAMS/profiler" --socket socket summary "$id" >today.summary
 until grep -qa /bash data/captures/1.journal; do sleep 0.02; done
 cp data/captures/1.journal journal

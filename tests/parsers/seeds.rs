@@ -147,9 +147,13 @@ impl Built {
             "budgets" | "loan" | "processes" => vec![released(&format!("data/{parser}"))],
             "store" => vec![released("data/captures/2.perf.data")],
             "journal" => self.files(&["journal"]),
-            "views" => self.seeds("perf_data").into_iter().map(of_unknown_builds).collect(),
+            "views" => {
+                let captures =
+                    self.seeds("perf_data").into_iter().filter(|it| it.starts_with(b"PERFILE2"));
+                captures.map(of_unknown_builds).chain(self.files(&["today.summary"])).collect()
+            }
             "perf_data" => [
-                self.files(&["today.data"]),
+                self.files(&["today.data", "today.summary"]),
                 self.seeds("store"),
                 vec![released("data/captures/3.perf.data")],
             ]

@@ -14,7 +14,7 @@ pub const EAGER: &str = "triggers { rule { kind: \"jank\" cooldown_seconds: 0 af
 const WARM_UP: Duration = Duration::from_millis(700);
 const MS: f64 = 1e6;
 
-fn watched_app(daemon: &Daemon) -> Process {
+pub fn watched_app(daemon: &Daemon) -> Process {
     let mut app = Process::start(&daemon.scratch.janky("janky"), &[]);
     app.stall("none", 0);
     daemon.verb(&["watch", "-p", &app.pid().to_string()]).ok();
@@ -151,8 +151,11 @@ fn causes_are_told_apart_and_grouped() {
         sleep(WARM_UP);
     }
     let text = explain_all.ok().out;
-    assert!(text.starts_with("2 of 3: the thread slept in retry_with_backoff\n"), "{text}");
-    assert!(text.contains("1 of 3: the thread waited for a CPU that hog held\n"), "{text}");
+    let row = |cause: &str| {
+        text.lines().find(|line| line.contains(cause)).map(|line| line.trim().split(' ').next())
+    };
+    assert_eq!(row("slept in retry_with_backoff"), Some(Some("2")), "{text}");
+    assert_eq!(row("waited for a CPU that hog held"), Some(Some("1")), "{text}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ function unknown(what) {
 }
 
 function owned(type) {
+    if (type == "byte[]") return "Vec<u8>"
     if (sub(/\[\]$/, "", type)) return "Vec<" owned(type) ">"
     if (type in scalars) return scalars[type]
     if (type == "String") return type

@@ -4,6 +4,7 @@ mod firefox;
 mod folded;
 mod gmon;
 pub mod marks;
+pub mod parquet;
 mod perfetto;
 mod pprof;
 mod svg;

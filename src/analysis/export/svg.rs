@@ -24,8 +24,9 @@ pub fn write_differential_svg(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let [before, after] = profiles;
-    let changes =
-        Method { compared: Compared::Symbol, is_total: false, is_absolute }.compare(profiles);
+    let changes = Method { compared: Compared::Symbol, is_total: false, is_absolute }
+        .compare(profiles)
+        .changes;
     let changed: HashSet<_> =
         changes.iter().filter(|it| it.exceeds_noise()).map(|it| it.subject).collect();
     let scale = match is_absolute {

@@ -40,7 +40,7 @@ impl CodeListings {
         // Only the sampled places matter here, and there are far fewer of them than of stacks.
         let list = |function| {
             let own = frames.chunks(1).filter(|it| catalog.function_of(it[0]) == function);
-            let places = own.map(|frame| (frame, SampleSum::of(1)));
+            let places = own.map(|frame| (frame, SampleSum::of(1, false)));
             (function, Listing::of_stacks(catalog, places, function, symbols, source_folders))
         };
         let listings: Vec<_> = hottest(profile).into_par_iter().map(list).collect();

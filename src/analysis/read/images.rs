@@ -253,7 +253,12 @@ impl<'a> RecordedImages<'a> {
 
     /// The file with a mapping's code and unwind tables.
     pub fn code(&mut self, mapping: &Mapping) -> Option<Elf> {
-        self.find(mapping, self.folders).ok().map(|build| build.code)
+        let code = self.find(mapping, self.folders).ok()?.code;
+        // Where simpleperf has not unwound, it has embedded the names of the leaves alone.
+        if self.recorder.is_simpleperf {
+            self.by_path.get_mut(&mapping.file.path)?.symbols = None;
+        }
+        Some(code)
     }
 
     fn find(&mut self, mapping: &Mapping, folders: &Folders) -> Result<LocalBuild, Unnamed> {

@@ -12,6 +12,7 @@ mod java;
 mod kernel;
 mod record;
 mod replay;
+mod summary;
 mod symbols;
 mod unwinding;
 
@@ -179,6 +180,13 @@ impl RecordedFile {
         let open = || -> Parsed<Self> {
             let file = PerfFile::open(path)?;
             let manifest = manifest(&file.features)?;
+            if file.is_summary()
+                && !manifest
+                    .as_ref()
+                    .is_some_and(|it| it.has_format_version() && it.start.is_some())
+            {
+                return Err(Flaw::Cut);
+            }
             let events = Events::new(&file)?;
             Ok(Self {
                 path: path.into(),
@@ -201,6 +209,10 @@ impl RecordedFile {
         self.events.names()
     }
 
+    pub fn is_summary(&self) -> bool {
+        self.file.is_summary()
+    }
+
     pub fn is_wall_clock(&self) -> bool {
         self.events.wall_clock
     }
@@ -212,10 +224,16 @@ impl RecordedFile {
         }
         match wanted {
             Some(name) => self.find_event(name),
+            None if self.is_summary() => Ok(self.heaviest_event_of_summary()),
             // A capture says why its first event is empty.
             None if self.events().len() == 1 || self.manifest.is_some() => Ok(0),
             None => self.first_sampled_event().map_err(|flaw| flaw.in_file(&self.path)),
         }
+    }
+
+    fn heaviest_event_of_summary(&self) -> usize {
+        let heaviest = self.manifest.as_ref().and_then(|it| it.digest.stacks.first());
+        heaviest.and_then(|stack| self.events.find(stack.event())).unwrap_or(0)
     }
 
     fn first_sampled_event(&self) -> Parsed<usize> {
@@ -273,6 +291,9 @@ impl RecordedFile {
             let namer = FrameNamer::new(images, folder, events.is_perfs);
             let mut replay = Replay::new(events, namer, catalog, visit);
             file.in_time_order(&mut replay, progress)?;
+            if let Some(own) = manifest.as_ref().filter(|_| file.is_summary()) {
+                replay.add_digest(&own.digest)?;
+            }
             Ok(replay.finish(manifest))
         };
         read().map_err(|flaw: Flaw| flaw.in_file(&path))

@@ -4,9 +4,9 @@ use super::events::{EventShare, Events};
 use super::file::{RawRecord, RecordSink};
 use super::frames::FrameNamer;
 use super::record::{decode, time_of, Record, StoredSample};
-use super::{FileSample, Flaw, Parsed, SampledThread, Summary};
+use super::{summary, FileSample, Flaw, Parsed, SampledThread, Summary};
 use crate::analysis::catalog::{Catalog, NameId};
-use crate::model::proto::manifest::Manifest;
+use crate::model::proto::manifest::{Digest, Manifest};
 use crate::model::{AddressSpace, IntMap, Nanos};
 
 pub struct Replay<'a, V> {
@@ -95,6 +95,16 @@ impl<'a, V: FnMut(FileSample)> Replay<'a, V> {
             self.samples[0] += 1;
             (self.visit)(FileSample { period: time.saturating_sub(last.time).max(1), ..last });
         }
+    }
+
+    pub(super) fn add_digest(&mut self, digest: &Digest) -> Parsed<()> {
+        for sample in
+            summary::samples(digest, self.catalog).ok_or(Flaw::damaged("its call stacks"))?
+        {
+            self.samples[sample.event] += 1;
+            (self.visit)(sample);
+        }
+        Ok(())
     }
 
     pub fn finish(self, manifest: Option<Manifest>) -> Summary {

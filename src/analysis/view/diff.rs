@@ -2,61 +2,70 @@
 
 use std::io::{self, Write};
 
-use serde_json::json;
+use serde_json::{json, Value};
 
 use super::heading::{heading_json, write_heading};
-use super::table::{Cell, Column, Rows, Style, Table};
-use super::write_json;
-use crate::analysis::diff::{Compared, ShareChange};
+use super::table::{Cell, Column, Rows, Table};
+use crate::analysis::diff::{Compared, Comparison};
 use crate::analysis::profile::Profile;
 
 pub struct DiffView<'a> {
     /// Before and after.
     pub profiles: [&'a Profile; 2],
     pub compared: Compared,
-    pub changes: &'a [ShareChange<'a>],
+    pub comparison: &'a Comparison<'a>,
     /// Lists the changes within the noise too.
     pub shows_all: bool,
 }
 
 impl DiffView<'_> {
-    pub fn write(&self, style: Style, max_rows: usize, out: &mut dyn Write) -> io::Result<()> {
-        let (table, [before, after]) = (self.table(max_rows), self.profiles);
-        let significant = self.changes.iter().filter(|it| it.exceeds_noise()).count();
-        let per_file = |it: &Profile| it.total.weight as f64 / it.sources.len() as f64;
-        let growth = 100.0 * (per_file(after) / per_file(before) - 1.0);
-        match style {
-            Style::Csv => table.write_csv(out),
-            Style::Json => {
-                let all = json!({
-                    "before": heading_json(before),
-                    "after": heading_json(after),
-                    "weight_change_percent": growth,
-                    "compared": self.changes.len(),
-                    "significant": significant,
-                    "rows": table.json(),
-                });
-                write_json(&all, out)
-            }
-            Style::Text => {
-                for (label, profile) in [("Before:", before), ("After: ", after)] {
-                    write!(out, "{label} ")?;
-                    write_heading(profile, out)?;
-                }
-                let what = if before.counts_time() { "Time" } else { "Events" };
-                writeln!(out, "{what} in a capture: {growth:+.1}%")?;
-                let compared = self.changes.len();
-                writeln!(out, "{significant} of {compared} changed by more than sampling noise")?;
-                if table.rows.is_empty() {
-                    return Ok(());
-                }
-                writeln!(out)?;
-                table.write_text(out)
-            }
-        }
+    fn significant(&self) -> usize {
+        self.comparison.changes.iter().filter(|it| it.exceeds_noise()).count()
     }
 
-    fn table(&self, max_rows: usize) -> Table<'_> {
+    pub fn json(&self, max_rows: usize) -> Value {
+        let [before, after] = self.profiles;
+        let Comparison { changes, whole } = self.comparison;
+        json!({
+            "before": heading_json(before),
+            "after": heading_json(after),
+            "weight_change_percent": whole.points(),
+            "weight_noise_percent": whole.noise,
+            "compared": changes.len(),
+            "significant": self.significant(),
+            "rows": self.table(max_rows).json(),
+        })
+    }
+
+    pub fn write_text(&self, max_rows: usize, out: &mut dyn Write) -> io::Result<()> {
+        let [before, after] = self.profiles;
+        let Comparison { changes, whole } = self.comparison;
+        for (label, profile) in [("Before:", before), ("After: ", after)] {
+            write!(out, "{label} ")?;
+            write_heading(profile, out)?;
+        }
+        let what = if before.counts_time() { "Time" } else { "Events" };
+        writeln!(
+            out,
+            "{what} in a capture: {:+.1}%, with a noise of ±{:.1}",
+            whole.points(),
+            whole.noise
+        )?;
+        writeln!(
+            out,
+            "{} of {} changed by more than sampling noise",
+            self.significant(),
+            changes.len()
+        )?;
+        let table = self.table(max_rows);
+        if table.rows.is_empty() {
+            return Ok(());
+        }
+        writeln!(out)?;
+        table.write_text(out)
+    }
+
+    pub fn table(&self, max_rows: usize) -> Table<'_> {
         let names: &[Column] = match self.compared {
             Compared::Symbol => &[("image", "IMAGE"), ("symbol", "SYMBOL")],
             Compared::Image => &[("image", "IMAGE")],
@@ -72,8 +81,12 @@ impl DiffView<'_> {
             ("after_samples", ""),
             ("significant", if self.shows_all { "REAL" } else { "" }),
         ];
-        let shown: Vec<_> =
-            self.changes.iter().filter(|it| self.shows_all || it.exceeds_noise()).collect();
+        let shown: Vec<_> = self
+            .comparison
+            .changes
+            .iter()
+            .filter(|it| self.shows_all || it.exceeds_noise())
+            .collect();
         let rows = shown.iter().take(max_rows).map(|change| {
             let mut row = Vec::from(change.percents.map(Cell::Percent));
             row.push(Cell::Points(change.points()));

@@ -1,19 +1,17 @@
-//! `profiler explain`: the cause of each capture's stall, and the causes that captures share.
+//! `profiler explain`: the cause of one capture's stall.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{json, Value};
 
-use super::{write_json_around, AddItem};
 use crate::analysis::explained::Explained;
 use crate::explain::{Basis, Cause, Chain, CpuHolder, Explanation, Function, Link};
-use crate::model::{printable, printable_path, Nanos, MILLISECOND};
+use crate::model::{printable, Nanos, MILLISECOND};
 
 /// The end of a call path says most.
 const SHOWN_FRAMES: usize = 12;
 
-fn millis(time: Nanos) -> f64 {
+pub(super) fn millis(time: Nanos) -> f64 {
     time as f64 / MILLISECOND as f64
 }
 
@@ -37,7 +35,7 @@ fn link_lines(link: &Link) -> Vec<String> {
     lines
 }
 
-fn write_text(explained: &Explained, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_explanation(explained: &Explained, out: &mut dyn Write) -> io::Result<()> {
     let Explained { trigger, triggers, explanation: it, .. } = explained;
     writeln!(out, "{}.", it.verdict())?;
     if *triggers > 0 {
@@ -135,7 +133,7 @@ fn links_json(links: &[Link]) -> Value {
     links.iter().map(link_json).collect()
 }
 
-fn capture_json(explained: &Explained) -> Value {
+pub(super) fn capture_json(explained: &Explained) -> Value {
     let it = &explained.explanation;
     let states = |[running, asleep, runnable]: [f64; 3]| json!({ "running": running, "asleep": asleep, "runnable": runnable });
     let cause = |chain: &Chain| {
@@ -143,8 +141,18 @@ fn capture_json(explained: &Explained) -> Value {
         json!({ "ms": millis(chain.time), "percent": percent, "chain": links_json(&chain.links) })
     };
     let own = link_json(&it.own);
+    let origin = &explained.origin;
     let mut json = json!({
         "file": explained.path.to_string_lossy(),
+        "capture": origin.capture.0,
+        "is_summary": explained.is_summary,
+        "cause": explained.cause(),
+        "build": origin.build,
+        "device": origin.device,
+        "model": origin.model,
+        "app_version_code": origin.app_version_code,
+        "day": origin.day().map(|day| day.to_string()),
+        "labels": origin.labels.0,
         "trigger": explained.trigger.kind(),
         "verdict": it.verdict(),
         "stall_ms": millis(it.stall.length()),
@@ -168,42 +176,4 @@ fn capture_json(explained: &Explained) -> Value {
         json[key] = own[key].clone();
     }
     json
-}
-
-/// The most common first.
-fn by_root_cause(captures: &[Explained]) -> Vec<(String, Vec<&Explained>)> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for capture in captures {
-        groups.entry(capture.explanation.root_text()).or_default().push(capture);
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(_, captures)| std::cmp::Reverse(captures.len()));
-    groups
-}
-
-pub fn write_explanations(
-    captures: &[Explained],
-    as_json: bool,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    if as_json {
-        let group = |(cause, captures): (String, Vec<&Explained>)| {
-            let files: Vec<_> =
-                captures.iter().map(|capture| capture.path.to_string_lossy()).collect();
-            json!({ "cause": cause, "count": files.len(), "files": files })
-        };
-        let groups: Value = by_root_cause(captures).into_iter().map(group).collect();
-        let list = |add: AddItem| captures.iter().map(capture_json).try_for_each(add);
-        return write_json_around(json!({ "groups": groups }), "captures", out, list);
-    }
-    if let [only] = captures {
-        return write_text(only, out);
-    }
-    for (cause, group) in by_root_cause(captures) {
-        writeln!(out, "{} of {}: the thread {cause}", group.len(), captures.len())?;
-        group.iter().try_for_each(|it| {
-            writeln!(out, "  {}: {}", printable_path(&it.path), it.explanation.verdict())
-        })?;
-    }
-    Ok(())
 }

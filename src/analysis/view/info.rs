@@ -2,7 +2,7 @@
 //! field added to `proto/manifest.proto` shows here by itself.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use protobuf::reflect::{ReflectFieldRef, ReflectValueRef};
 use protobuf::MessageDyn;
@@ -13,12 +13,15 @@ use crate::analysis::binaries::{rebuilt_note, Folders};
 use crate::analysis::catalog::Catalog;
 use crate::analysis::read::{RecordedFile, Summary};
 use crate::model::proto::manifest::{Manifest, Timeline};
-use crate::model::{printable, IntMap, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND};
+use crate::model::{
+    printable, printable_path, IntMap, IntSet, Nanos, Result, KB, MB, MILLISECOND, SECOND,
+};
 
 const LABEL_WIDTH: usize = 26;
 const LISTED_MARKERS: usize = 20;
 
 pub struct Info {
+    path: PathBuf,
     /// For another recorder's file, the little of one that can be made out.
     manifest: Manifest,
     events: Vec<(String, u64)>,
@@ -57,6 +60,8 @@ impl Info {
         let Summary { events, lost_samples, notes, manifest, .. } = summary;
         let samples = events.iter().map(|(_, samples)| samples).sum();
         let mut manifest = manifest.unwrap_or(made_out);
+        // `explain` shows it.
+        manifest.digest.clear();
         manifest.notes = notes;
         manifest.empty_reason = empty_reason.filter(|_| samples == 0);
         let counts = manifest.counts.mut_or_insert_default();
@@ -65,11 +70,31 @@ impl Info {
         counts.set_truncated_stacks(truncated_stacks);
         let sampled =
             [("processes", processes.len()), ("threads", threads.len()), ("cpus", cpus.len())];
-        Ok(Self { manifest, events, sampled })
+        Ok(Self { path: path.into(), manifest, events, sampled })
     }
 
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// One object for one file, and else a list.
+    pub fn write_all(
+        infos: &[Self],
+        is_list: bool,
+        as_json: bool,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        match (infos, as_json) {
+            ([only], true) if !is_list => write_json(&only.json(), out),
+            ([only], false) if !is_list => only.write_text(out),
+            (_, true) => write_json(&infos.iter().map(Self::json).collect(), out),
+            (_, false) => infos.iter().enumerate().try_for_each(|(index, info)| {
+                write!(out, "{}", if index > 0 { "\n" } else { "" })?;
+                write_line(0, "file", &printable_path(&info.path), out)?;
+                info.write_text(out)
+            }),
+        }
+    }
+
+    fn json(&self) -> Value {
         let mut info = message_json(&self.manifest);
+        info["file"] = self.path.to_string_lossy().into();
         for count in ["samples", "lost_samples", "truncated_stacks", "truncations"] {
             info[count] = info["counts"][count].clone();
         }
@@ -81,10 +106,10 @@ impl Info {
         info["event"] = default.map(|(name, _)| name.as_str()).into();
         info["events"] = events.map(|(name, n)| json!({"name": name, "samples": n})).collect();
         info["sampled"] = self.sampled.into_iter().collect();
-        write_json(&info, out)
+        info
     }
 
-    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         for (name, samples) in &self.events {
             write_line(0, "event", &format!("{}, {samples} samples", printable(name)), out)?;
         }

@@ -1,6 +1,7 @@
 //! The ways to print what was read. Each keeps other programs' names from steering its output.
 
 mod annotate;
+mod causes;
 mod diff;
 mod explain;
 mod gprof;
@@ -13,8 +14,9 @@ mod tree;
 use std::io::{self, Write};
 
 pub use annotate::{functions_to_list, write_listings};
+pub use causes::{write_ranking, CauseDiffView};
 pub use diff::DiffView;
-pub use explain::write_explanations;
+pub use explain::write_explanation;
 pub use gprof::Gprof;
 pub use heading::{counts, omissions, write_report};
 pub use info::Info;

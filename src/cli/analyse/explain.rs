@@ -1,49 +1,62 @@
 //! `profiler explain`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
-use rayon::prelude::*;
-
-use super::input::{reading_bar, successes, warn, Naming};
-use crate::analysis::view::write_explanations;
-use crate::analysis::{captures_in, Explained, Filter, LoadRequest};
+use super::input::{successes, warn, Naming};
+use super::layout::TableLayout;
+use crate::analysis::captures_in;
+use crate::analysis::fleet::{distinct, Selection, Slice};
+use crate::analysis::view::{write_explanation, write_ranking, Style};
 use crate::cli::output::Destination;
-use crate::commands::Outcome;
+use crate::commands::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Explain {
-    /// Captures from profilerd, or folders of them
+    /// Captures from profilerd, their summaries, or folders of them
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    /// Rank the causes apart for each build, device, model, app-version, day, trigger or process, or
+    /// for each value of this label
+    #[arg(long, value_name = "KEY")]
+    by: Option<Slice>,
+    #[command(flatten)]
+    layout: TableLayout,
     #[command(flatten)]
     naming: Naming,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 impl Explain {
     pub fn run(self) -> Outcome {
         let files = captures_in(&self.files)?;
-        let symbols = self.naming.symbols()?;
-        let bar = reading_bar(&files);
-        let request = LoadRequest {
-            event: None,
-            filter: &Filter::default(),
-            symbols: &symbols,
-            shows_art_frames: self.naming.show_art_frames,
-            keeps_addresses: false,
-            keeps_samples: true,
-            progress: &|bytes| bar.inc(bytes),
-        };
-        // One by one, so that a fleet's samples are never all in memory.
-        let explain = |file| {
-            let profile = request.load(std::slice::from_ref(file))?;
-            Explained::of(&profile.sources[0], &profile.catalog)
-        };
-        let results: Vec<_> = files.par_iter().map(explain).collect();
-        drop(bar);
-        let captures = successes(results, |why| warn(format!("skipped: {why}")))?;
-        Destination::STDOUT.write(|out| write_explanations(&captures, self.json, out))
+        let results = self.naming.explain(&files, &self.naming.symbols()?);
+        let mut captures = distinct(successes(results, |why| warn(format!("skipped: {why}")))?);
+        let all = captures.len();
+        let repeats =
+            all - captures.iter().map(|it| &it.origin.capture).collect::<HashSet<_>>().len();
+        if repeats > 0 {
+            warn(format!("{repeats} files are copies of others, and each counts again"));
+        }
+        if let Some(Slice::Label(key)) = &self.by {
+            if !captures.iter().any(|it| it.origin.labels.0.contains_key(key)) {
+                return Err(Failure::Refused(format!(
+                    "no capture has a label {key}; give --by a label's key, or build, device, model, \
+                     app-version, day, trigger or process"
+                )));
+            }
+        }
+        captures.retain(|capture| self.selection.keeps(capture));
+        if captures.is_empty() {
+            warn(format!("none of the {all} captures passes the filters; a name must match whole, or have a * for the rest"));
+        }
+        let style = self.layout.style();
+        Destination::STDOUT.write(|out| match &captures[..] {
+            [only] if all == 1 && style == Style::Text && self.by.is_none() => {
+                write_explanation(only, out)
+            }
+            _ => write_ranking(&captures, self.by.as_ref(), style, self.layout.max_rows(), out),
+        })
     }
 }

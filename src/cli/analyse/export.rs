@@ -37,11 +37,17 @@ enum ExportFormat {
     /// gprof's gmon.out, for the image that --image names, or else the hottest
     #[value(alias = "gprof")]
     Gmon,
+    /// A folder of two tables, captures and stacks, for DuckDB and Spark. It adds to those there
+    Parquet,
 }
 
 impl Export {
     pub fn run(self) -> Outcome {
-        let (format, Input { files, reading }) = (self.format, &self.input);
+        let format = self.format;
+        if format == ExportFormat::Parquet {
+            return super::tables::export(&self.input, self.output.as_deref());
+        }
+        let Input { files, reading } = &self.input;
         let output = Destination::new(self.output.as_deref())?;
         let refuse = |why: &str| Err(Failure::Refused(why.into()));
         let is_binary =
@@ -69,6 +75,7 @@ impl Export {
                 export::check_one_boot(&profile)?;
                 export::write_perfetto
             }
+            ExportFormat::Parquet => unreachable!("it is no stream, and has been dealt with"),
             ExportFormat::Gmon => {
                 let gmon = Gmon::of(&profile, &symbols)?;
                 let path = &gmon.path;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rayon::prelude::*;
 
-use crate::analysis::{captures_in, Filter, LoadRequest, Profile, Symbols};
+use crate::analysis::{captures_in, Explained, Filter, LoadRequest, Profile, Symbols};
 use crate::model::{printable, Error, Result};
 
 /// What `record` writes unless it is told otherwise.
@@ -66,6 +67,35 @@ impl Naming {
         let mut symbols = Symbols::open(folders, &self.mapping)?;
         symbols.hides_inlined = self.no_inline;
         Ok(symbols)
+    }
+
+    /// One file by itself, with all of its samples.
+    pub fn load_whole(
+        &self,
+        file: &PathBuf,
+        symbols: &Symbols,
+        bar: &ProgressBar,
+    ) -> Result<Profile> {
+        let request = LoadRequest {
+            event: None,
+            filter: &Filter::default(),
+            symbols,
+            shows_art_frames: self.show_art_frames,
+            keeps_addresses: false,
+            keeps_samples: true,
+            progress: &|bytes| bar.inc(bytes),
+        };
+        request.load(std::slice::from_ref(file))
+    }
+
+    /// One by one, so that a fleet's samples are never all in memory.
+    pub fn explain(&self, files: &[PathBuf], symbols: &Symbols) -> Vec<Result<Explained>> {
+        let bar = reading_bar(files);
+        let explain = |file| {
+            let profile = self.load_whole(file, symbols, &bar)?;
+            Explained::of(&profile.sources[0], &profile.catalog)
+        };
+        files.par_iter().map(explain).collect()
     }
 }
 

@@ -8,28 +8,32 @@ mod html;
 mod input;
 mod layout;
 mod report;
+mod tables;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::output::Destination;
+use crate::analysis::captures_in;
 use crate::analysis::view::Info;
 use crate::commands::Outcome;
-use input::spinner;
+use input::{spinner, successes, warn};
+use rayon::prelude::*;
 
 #[derive(clap::Subcommand)]
 pub enum AnalysisVerb {
     /// Say what a capture holds, how it ended and what it lacks
     Info {
-        /// A perf.data from profiler, perf or simpleperf
-        file: PathBuf,
+        /// perf.data files from profiler, perf or simpleperf, summaries, or folders of them
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// List the hottest functions, images, threads or processes, or print a call tree
     Report(report::ReportVerb),
-    /// Say what the stalled thread did, against its own normal. Several captures are grouped by cause
+    /// Say what the stalled thread did, against its own normal. For several captures, rank their causes
     Explain(explain::Explain),
     /// Write one page with the explanation, a timeline, a flame graph, tables and code
     Html(html::Html),
@@ -44,18 +48,7 @@ pub enum AnalysisVerb {
 impl AnalysisVerb {
     pub fn run(self) -> Outcome<ExitCode> {
         match self {
-            Self::Info { file, json } => {
-                let reading = spinner("Reading");
-                let info = Info::load(&file)?;
-                drop(reading);
-                Destination::STDOUT.write(|out| {
-                    if json {
-                        info.write_json(out)
-                    } else {
-                        info.write_text(out)
-                    }
-                })
-            }
+            Self::Info { files, json } => info(&files, json),
             Self::Report(report) => report.run(),
             Self::Explain(explain) => explain.run(),
             Self::Html(html) => html.run(),
@@ -65,4 +58,14 @@ impl AnalysisVerb {
         }
         .map(|()| ExitCode::SUCCESS)
     }
+}
+
+fn info(paths: &[PathBuf], as_json: bool) -> Outcome {
+    let files = captures_in(paths)?;
+    let is_list = files.len() > 1 || files != paths;
+    let reading = spinner("Reading");
+    let results = files.par_iter().map(|file| Info::load(file)).collect();
+    drop(reading);
+    let infos = successes(results, |why| warn(format!("skipped: {why}")))?;
+    Destination::STDOUT.write(|out| Info::write_all(&infos, is_list, as_json, out))
 }

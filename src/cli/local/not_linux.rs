@@ -17,7 +17,7 @@ fn needs_linux<T>() -> Outcome<T> {
 
 pub fn prepare() {}
 
-pub fn record(_: &RecordVerb, _: &Transport, _: StopSignals, _: Output) -> Outcome {
+pub fn record(_: &RecordVerb, _: &Transport, _: StopSignals, _: Output) -> Outcome<u8> {
     needs_linux()
 }
 

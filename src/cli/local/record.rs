@@ -10,13 +10,15 @@ use crate::platform::binder::{CaptureInfo, IProfilerService, SessionInfo};
 use crate::sys::host::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 
+/// Gives the code to exit with.
 pub fn record(
     verb: &RecordVerb,
     transport: &Transport,
     signals: StopSignals,
     output: Output,
-) -> Outcome {
+) -> Outcome<u8> {
     let command = backend::hold(&verb.command)?;
     let backend = Backend::reach(transport, verb.config.as_deref())?;
     let service = backend.service();
@@ -37,8 +39,12 @@ pub fn record(
         output.fill(|file| Ok(io::copy(&mut capture, file).map(drop)?))?;
     }
     commands::summary(&mut io::stderr(), &ending)?;
-    child.into_iter().for_each(backend::report_command);
-    Ok(())
+    let Some(mut child) = child else { return Ok(0) };
+    let status = verb.exit_code.then(|| child.wait()).transpose()?;
+    backend::report_command(child);
+    // As a shell gives it.
+    Ok(status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal))).unwrap_or(0)
+        as u8)
 }
 
 fn wait(

@@ -36,7 +36,17 @@ impl HistoryVerb {
                         .into(),
                 ))
             }
-            Self::Trigger { kind, pid, tid, lasted_ms, ended_ms_ago, tag, output: None } => {
+            Self::Trigger {
+                kind,
+                pid,
+                tid,
+                lasted_ms,
+                ended_ms_ago,
+                ended_ns,
+                label,
+                tag,
+                output: None,
+            } => {
                 let result = service.trigger(&Anomaly {
                     kind,
                     pid: pid.unwrap_or(0),
@@ -44,6 +54,8 @@ impl HistoryVerb {
                     lastedMillis: lasted_ms.unwrap_or(0),
                     endedMillisAgo: ended_ms_ago.unwrap_or(0),
                     tag: tag.unwrap_or_default(),
+                    endedMonotonicNanos: ended_ns.unwrap_or(0),
+                    labels: label,
                 })?;
                 // The daemon did as its rules say, so this is no failure.
                 match result.captureId {

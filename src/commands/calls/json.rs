@@ -31,6 +31,9 @@ fn capture(info: &CaptureInfo) -> Value {
         "empty_reason": text_or_null(&info.emptyReason),
         "error": text_or_null(&info.error),
         "damaged": info.isDamaged,
+        "sequence": info.sequence,
+        "stall_ms": (info.stallMillis > 0).then_some(info.stallMillis),
+        "app_version_code": (info.appVersionCode != 0).then_some(info.appVersionCode),
         "verdict": text_or_null(&info.verdict),
         "root": (!info.rootKind.is_empty()).then(|| json!({
             "pid": info.rootPid,

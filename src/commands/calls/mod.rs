@@ -67,6 +67,8 @@ impl ControlVerb {
                 writeln!(out, "{:#}", json::captures(&service.listCaptures()?))?
             }
             Self::Cat { id } => drop(io::copy(&mut open_capture(service, id)?, out)?),
+            Self::Summary { id } => out.write_all(&service.getSummary(id)?)?,
+            Self::ResetDeviceId => service.resetDeviceId()?,
             Self::Delete { id } => service.deleteCapture(id)?,
             Self::History(verb) => verb.run(service, out, err)?,
             Self::Mark(options) => options.run(service, err)?,

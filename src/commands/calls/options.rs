@@ -32,6 +32,7 @@ impl RecordOptions {
             callGraph: call_graph,
             stackBytes: stack_bytes,
             offCpu: self.off_cpu,
+            labels: self.label.clone(),
             maxFileKb: self.size_limit.unwrap_or(0),
             maxMemoryMb: self.memory_limit.unwrap_or(0),
             ..self.session.config()

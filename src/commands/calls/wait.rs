@@ -65,6 +65,7 @@ fn copy(info: &CaptureInfo) -> CaptureInfo {
         rootProcessName: info.rootProcessName.clone(),
         rootThreadName: info.rootThreadName.clone(),
         rootFunction: info.rootFunction.clone(),
+        labels: info.labels.clone(),
         ..*info
     }
 }

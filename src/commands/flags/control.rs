@@ -29,6 +29,13 @@ pub enum ControlVerb {
         /// As `list` shows it
         id: i64,
     },
+    /// Write a capture's summary, a few kilobytes that `explain` reads like it, to standard output
+    Summary {
+        /// As `list` shows it
+        id: i64,
+    },
+    /// Give later captures a new random device id
+    ResetDeviceId,
     /// Delete a capture
     Delete {
         /// As `list` shows it
@@ -94,6 +101,12 @@ pub enum HistoryVerb {
         /// How long ago it ended
         #[arg(long, value_name = "MS")]
         ended_ms_ago: Option<i64>,
+        /// When it ended, on the device's monotonic clock
+        #[arg(long, value_name = "NS", conflicts_with = "ended_ms_ago")]
+        ended_ns: Option<i64>,
+        /// A label to slice a fleet's captures by; may be repeated
+        #[arg(long, value_name = "KEY=VALUE")]
+        label: Vec<String>,
         /// Free text to keep with the capture
         #[arg(long, value_name = "TEXT")]
         tag: Option<String>,

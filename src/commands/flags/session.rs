@@ -65,6 +65,9 @@ pub struct RecordOptions {
     /// Also record where threads wait, asleep or for a CPU
     #[arg(long, alias = "trace-offcpu")]
     pub(in crate::commands) off_cpu: bool,
+    /// A label to slice a fleet's captures by; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(in crate::commands) label: Vec<String>,
     /// Stop when the capture reaches this size, in bytes or with K, M or G
     #[arg(long, value_name = "SIZE", value_parser = kilobytes)]
     pub(in crate::commands) size_limit: Option<i64>,

@@ -16,6 +16,7 @@ mod library;
 #[path = "soong.rs"]
 mod library;
 
+pub use library::aidl::ICaptureListener::ICaptureListener;
 pub use library::aidl::{
     Ability::Ability, CaptureInfo::CaptureInfo, IProfilerCallback::IProfilerCallback,
     IProfilerService as codes, IProfilerService::IProfilerService, ServiceStatus::ServiceStatus,

@@ -4,12 +4,13 @@ use crate::autocapture::{Incidents, OnCaptured, TriggerClass};
 use crate::config::Config;
 use crate::history::{CalledWatch, History, WatchRow, Whom};
 use crate::model::{
-    lock, Error, ErrorKind, Length, Result, Trigger, TriggerSource, KB, MILLISECOND,
+    lock, Error, ErrorKind, Length, Nanos, Result, Trigger, TriggerSource, KB, MILLISECOND,
 };
 use crate::platform::binder::{
     Anomaly, ServiceStatus, TriggerCount, TriggerResult, WatchConfig, WatchInfo,
 };
 use crate::service::access::{Access, Caller};
+use crate::service::config;
 use crate::service::parcels::signed;
 use crate::session::Sessions;
 use crate::store::Store;
@@ -267,8 +268,22 @@ fn trigger(uid: u32, anomaly: &Anomaly) -> Result<Trigger> {
         pid: id(anomaly.pid)?,
         tid: id(anomaly.tid)?,
         lasted: Length::reported(span(anomaly.lastedMillis)?),
-        ended: clock::monotonic().saturating_sub(span(anomaly.endedMillisAgo)?),
+        ended: end_of(anomaly.endedMonotonicNanos, span(anomaly.endedMillisAgo)?)?,
         end_is_unknown: false,
         tag: Trigger::tag_from(&anomaly.tag),
+        labels: config::labels(&anomaly.labels)?,
     })
+}
+
+fn end_of(stated: i64, ago: Nanos) -> Result<Nanos> {
+    let now = clock::monotonic();
+    let recent = now.saturating_sub(MAX_MILLIS.unsigned_abs() * MILLISECOND)..=now;
+    match u64::try_from(stated) {
+        Ok(0) => Ok(now.saturating_sub(ago)),
+        Ok(stated) if recent.contains(&stated) => Ok(stated),
+        _ => Err(Error::invalid(format!(
+            "{stated} ns is not within the last hour, and it is now {now}; give the end on the monotonic \
+             clock, as System.nanoTime() does"
+        ))),
+    }
 }

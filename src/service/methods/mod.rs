@@ -5,6 +5,7 @@ mod counting;
 mod live;
 mod markers;
 mod status;
+mod uploads;
 
 pub use anomalies::Anomalies;
 pub use markers::Markers;
@@ -18,8 +19,8 @@ use crate::commands;
 use crate::model::{Error, ErrorKind, Result, StopReason};
 use crate::platform::binder::{
     self, Ability, Anomaly, CaptureInfo, Console, CountConfig, CountReport, EventList, Finding,
-    IProfilerCallback, IProfilerService, LiveFrame, Marker, ParcelFileDescriptor, ServiceStatus,
-    SessionConfig, Strong, TriggerResult, WatchConfig,
+    ICaptureListener, IProfilerCallback, IProfilerService, LiveFrame, Marker, ParcelFileDescriptor,
+    ServiceStatus, SessionConfig, Strong, TriggerResult, WatchConfig,
 };
 use crate::platform::diagnosis::Diagnosis;
 use crate::process::MapSources;
@@ -143,6 +144,24 @@ impl Service {
         }
     }
 
+    fn open(&self, caller: Caller, id: i64) -> Result<File> {
+        File::open(self.finished(caller, id)?.path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => not_found(id),
+            _ => ErrorKind::Storage
+                .because(format!("cannot open capture {id}: {error}; check its owner and mode")),
+        })
+    }
+
+    fn admit_system(&self, deed: &str) -> Result<()> {
+        let uid = self.calling_uid();
+        let refusal = || format!("uid {uid} may not {deed}; call as root or system");
+        self.shared
+            .access
+            .is_system(uid)
+            .then_some(())
+            .ok_or_else(|| ErrorKind::PermissionDenied.because(refusal()))
+    }
+
     fn visible_captures(&self, caller: Caller) -> Vec<Stored> {
         let mut captures = self.shared.sessions.store.list();
         let is_recording = self.recording(caller);
@@ -210,12 +229,7 @@ impl IProfilerService for Service {
     }
 
     fn openCapture(&self, id: i64) -> binder::Result<ParcelFileDescriptor> {
-        self.answer("openCapture", |caller| match File::open(self.finished(caller, id)?.path) {
-            Ok(file) => Ok(ParcelFileDescriptor::new(file)),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(not_found(id)),
-            Err(error) => Err(ErrorKind::Storage
-                .because(format!("cannot open capture {id}: {error}; check its owner and mode"))),
-        })
+        self.answer("openCapture", |caller| self.open(caller, id).map(ParcelFileDescriptor::new))
     }
 
     fn deleteCapture(&self, id: i64) -> binder::Result<()> {
@@ -331,13 +345,8 @@ impl IProfilerService for Service {
 
     fn configure(&self, overrides: &str) -> binder::Result<()> {
         self.answer("configure", |_| {
-            let Shared { access, anomalies, sessions, .. } = &*self.shared;
-            let uid = self.calling_uid();
-            if !access.is_system(uid) {
-                let refusal =
-                    format!("uid {uid} may not configure profilerd; call as root or system");
-                return Err(ErrorKind::PermissionDenied.because(refusal));
-            }
+            let Shared { anomalies, sessions, .. } = &*self.shared;
+            self.admit_system("configure profilerd")?;
             self.shared.overrides.replace(
                 overrides,
                 |config| anomalies.check_room_for(config),
@@ -346,6 +355,26 @@ impl IProfilerService for Service {
                     anomalies.configure(config);
                 },
             )
+        })
+    }
+
+    fn listen(
+        &self,
+        name: &str,
+        listener: Option<&Strong<dyn ICaptureListener>>,
+        after: i64,
+    ) -> binder::Result<()> {
+        self.answer("listen", |caller| self.set_listener(caller, name, listener, after))
+    }
+
+    fn getSummary(&self, id: i64) -> binder::Result<Vec<u8>> {
+        self.answer("getSummary", |caller| self.summary(caller, id))
+    }
+
+    fn resetDeviceId(&self) -> binder::Result<()> {
+        self.answer("resetDeviceId", |_| {
+            self.admit_system("reset the device id")?;
+            self.shared.sessions.store.reset_device_id()
         })
     }
 }

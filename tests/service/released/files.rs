@@ -39,7 +39,12 @@ fn each_capture_gives_the_answers_that_it_gave_at_its_release() {
                     assert_kept(name, &then, &now, Compare::Values)
                 }
                 [id, verb, "json"] => {
-                    assert_kept(name, &then, &run(id, &[verb, "--json"]).json(), Compare::Values)
+                    let mut now = run(id, &[verb, "--json"]).json();
+                    // So are the notes.
+                    if let Some(notes) = now.get_mut("notes").and_then(|it| it.as_array_mut()) {
+                        notes.retain(|note| then.contains(&note.to_string()));
+                    }
+                    assert_kept(name, &then, &now, Compare::Values)
                 }
                 _ => continue,
             }
@@ -79,7 +84,7 @@ fn a_session_that_an_update_interrupted_is_recovered_as_its_own_release_would() 
         let now = daemon.capture_of(then["session_id"].as_i64().unwrap());
         assert!(now.count("samples") > 0);
         for key in ["samples", "stop_reason", "duration_ns", "target", "timeline"] {
-            assert_eq!(now.info[key], then[key], "{key}");
+            assert_kept(key, &then[key].to_string(), &now.info[key], Compare::Values);
         }
     }
 }

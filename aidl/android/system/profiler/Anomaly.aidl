@@ -14,4 +14,11 @@ parcelable Anomaly {
     long endedMillisAgo = 0;
     /** Free text, of which 128 bytes are kept with the capture. */
     @utf8InCpp String tag = "";
+    /**
+     * When it ended, as System.nanoTime() or CLOCK_MONOTONIC gives it, in place of endedMillisAgo.
+     * Unlike that, it does not drift while a one-way call waits. 0 for none.
+     */
+    long endedMonotonicNanos = 0;
+    /** Up to eight of KEY=VALUE, such as "interaction=SHADE_EXPAND", to slice a fleet's captures by. */
+    @utf8InCpp String[] labels = {};
 }

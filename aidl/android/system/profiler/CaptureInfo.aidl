@@ -49,4 +49,12 @@ parcelable CaptureInfo {
     long rootMillis = 0;
     /** The file is no whole capture. Only its id, path, size and time of change are known. */
     boolean isDamaged = false;
+    /** Rises in the order in which captures finish, which is not that of their ids. */
+    long sequence = 0;
+    /** How long the stall was, or 0 if that is not known. */
+    long stallMillis = 0;
+    /** Of the target's package, or 0 if it has none. */
+    long appVersionCode = 0;
+    /** KEY=VALUE, from the config and from the caller. Left out of a list, as the notes are. */
+    @utf8InCpp String[] labels = {};
 }

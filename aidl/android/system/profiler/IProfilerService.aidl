@@ -7,6 +7,7 @@ import android.system.profiler.CountConfig;
 import android.system.profiler.CountReport;
 import android.system.profiler.EventList;
 import android.system.profiler.Finding;
+import android.system.profiler.ICaptureListener;
 import android.system.profiler.IProfilerCallback;
 import android.system.profiler.LiveFrame;
 import android.system.profiler.Marker;
@@ -165,4 +166,22 @@ interface IProfilerService {
      * changes. Only for the system and root.
      */
     void configure(@utf8InCpp String overrides);
+
+    /**
+     * Offers the listener each capture whose sequence is above afterSequence, in order: first those
+     * in the store, and then each as it finishes. Keep the sequence of the last one that was dealt
+     * with, and listen again with it when either side restarts; 0 gives all. It replaces the
+     * caller's listener of this name, and null only removes that. On a user build, only for the
+     * system and root.
+     */
+    void listen(@utf8InCpp String name, @nullable ICaptureListener listener, long afterSequence);
+
+    /**
+     * A few kilobytes that `profiler` reads like the capture: its cause, its chain, the stall's
+     * heaviest call stacks, and what a fleet is sliced by.
+     */
+    byte[] getSummary(long id);
+
+    /** Gives later captures a new random device id. Only for the system and root. */
+    void resetDeviceId();
 }

@@ -62,4 +62,7 @@ parcelable SessionConfig {
      * the one that is nearest to the front.
      */
     int androidUser = -1;
+
+    /** As an Anomaly's. */
+    @utf8InCpp String[] labels = {};
 }

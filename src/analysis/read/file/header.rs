@@ -6,8 +6,8 @@ use std::io::Read;
 use std::ops::Range;
 
 use super::{feature, has_magic, piped, Attribute, Features, PartKind, StoredEvent};
-use crate::analysis::read::{Flaw, Parsed, SampleFields};
-use crate::capture::format::HEADER_BYTES;
+use crate::analysis::read::{summary, Flaw, Parsed, SampleFields};
+use crate::capture::format::{HEADER_BYTES, SUMMARY_MAGIC};
 use crate::sys::files::FileRange;
 
 const PIPE_HEADER_BYTES: u64 = 16;
@@ -56,6 +56,8 @@ pub(super) fn read(file: &File, length: u64) -> Parsed<Header> {
     let head = source.read(0..HEADER_BYTES.min(length))?;
     if head.starts_with(b"2ELIFREP") {
         return Err(Flaw::Unsupported("is from a big-endian machine; read it with perf".into()));
+    } else if head.starts_with(SUMMARY_MAGIC) {
+        return of_summary(file, length);
     } else if !has_magic(&head) {
         return Err(Flaw::Foreign);
     }
@@ -82,6 +84,27 @@ pub(super) fn read(file: &File, length: u64) -> Parsed<Header> {
         name_by_type(&mut events, SampleFields(entry));
     }
     Ok(Header { events, features, data, kind: PartKind::Section })
+}
+
+/// It has a manifest, and no records.
+fn of_summary(file: &File, length: u64) -> Parsed<Header> {
+    const MAX_BYTES: u64 = 1 << 20;
+    if length > MAX_BYTES {
+        return Err(Flaw::damaged("a summary of over 1 MB"));
+    }
+    let manifest =
+        FileBytes { file, length, claimed: 0 }.read(SUMMARY_MAGIC.len() as u64..length)?;
+    let event = |name: &str| StoredEvent {
+        attribute: Attribute::parse(&[]),
+        ids: Vec::new(),
+        name: Some(name.into()),
+    };
+    Ok(Header {
+        events: summary::EVENTS.map(event).into(),
+        features: Features([(feature::MANIFEST, manifest)].into()),
+        data: 0..0,
+        kind: PartKind::Summary,
+    })
 }
 
 fn read_features(source: &mut FileBytes, bits: &[u32], table_at: u64) -> Parsed<Features> {

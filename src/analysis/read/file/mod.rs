@@ -20,6 +20,7 @@ pub use order::RecordSink;
 pub use stream::{kind, RawRecord};
 
 use super::{Flaw, Parsed};
+use crate::capture::format::{MAGIC, SUMMARY_MAGIC};
 use crate::model::MB;
 use crate::sys::files::FileRange;
 use header::Header;
@@ -53,6 +54,7 @@ enum PartKind {
     Piped,
     /// What one of perf's threads read from its own ring buffers.
     OfThread,
+    Summary,
 }
 
 pub struct PerfFile {
@@ -63,9 +65,9 @@ pub struct PerfFile {
     parts: Vec<DataPart>,
 }
 
-/// Whether these first bytes are those of a perf.data. Until 3.4 perf wrote the second.
+/// Whether these first bytes are those of a perf.data or a summary. Until 3.4 perf wrote the last.
 pub fn has_magic(head: &[u8]) -> bool {
-    head.starts_with(crate::capture::format::MAGIC) || head.starts_with(b"PERFFILE")
+    [MAGIC, SUMMARY_MAGIC, b"PERFFILE"].iter().any(|&magic| head.starts_with(magic))
 }
 
 /// Whether this is the folder that `perf record --threads` writes in place of a file.
@@ -94,6 +96,10 @@ impl PerfFile {
             }
         }
         Ok(Self { events, features, modified: metadata.modified().ok(), parts })
+    }
+
+    pub fn is_summary(&self) -> bool {
+        self.parts[0].kind == PartKind::Summary
     }
 
     /// As they are stored, until `visit` says that it has seen enough.

@@ -167,7 +167,7 @@ impl<'a> RecordStream<'a> {
     fn overrun(&self) -> Flaw {
         match self.kind {
             PartKind::Section => Flaw::damaged("a record runs past the end of the data"),
-            PartKind::Piped | PartKind::OfThread => Flaw::Cut,
+            _ => Flaw::Cut,
         }
     }
 

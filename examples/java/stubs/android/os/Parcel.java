@@ -15,6 +15,8 @@ public final class Parcel {
     public native void writeLong(long value);
     public native double readDouble();
     public native void writeDouble(double value);
+    public native byte[] createByteArray();
+    public native void writeByteArray(byte[] values);
     public native int[] createIntArray();
     public native void writeIntArray(int[] values);
     public native long[] createLongArray();

@@ -1,7 +1,12 @@
 //! Compares two profiles, and tells a change from sampling noise.
 
+mod gate;
+mod noise;
+
 use std::collections::{BTreeSet, HashMap};
 
+pub use self::gate::Gate;
+use self::noise::{compare_shares, compare_weights, compare_wholes, deviations_among, DRIFT};
 use super::catalog::{Catalog, FrameId, FunctionId};
 use super::profile::{Profile, SampleSum};
 use super::read::{is_java, SampledThread};
@@ -10,7 +15,7 @@ use super::spelling::source_name;
 use crate::model::IntMap;
 
 /// At most this share of comparisons between samples of the same work find any change.
-const FALSE_ALARM_RATE: f64 = 0.01;
+pub const FALSE_ALARM_RATE: f64 = 0.01;
 
 /// What is compared. Ids and builds differ between runs, so only names count.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -50,6 +55,13 @@ impl ShareChange<'_> {
     pub fn exceeds_noise(&self) -> bool {
         self.points().abs() > self.noise
     }
+}
+
+pub struct Comparison<'a> {
+    /// Every subject, the largest change first.
+    pub changes: Vec<ShareChange<'a>>,
+    /// The weight in a capture, with that of before as 100%.
+    pub whole: ShareChange<'a>,
 }
 
 /// Says what a function is compared as.
@@ -107,30 +119,31 @@ struct Side<'a> {
 }
 
 impl Method {
-    /// Every subject, the largest change first.
-    pub fn compare<'a>(self, profiles: [&'a Profile; 2]) -> Vec<ShareChange<'a>> {
+    pub fn compare<'a>(self, profiles: [&'a Profile; 2]) -> Comparison<'a> {
         let matcher = Matcher::new(profiles);
         let sides = profiles.map(|profile| self.side(profile, &matcher));
         let mut subjects: Vec<_> =
             sides.iter().flat_map(|it| it.subjects.keys().copied()).collect();
         subjects.sort_unstable();
         subjects.dedup();
-        // A normal variable passes z deviations with a chance below exp(-z²/2), and any subject may.
-        let deviations = (2.0 * (subjects.len() as f64 / FALSE_ALARM_RATE).ln()).sqrt();
+        let deviations = deviations_among(subjects.len());
+        let estimate = if self.is_absolute { compare_weights } else { compare_shares };
         let change = |subject| {
             let parts =
                 [0, 1].map(|at| sides[at].subjects.get(&subject).copied().unwrap_or_default());
-            let (values, variance) = match self.is_absolute {
-                true => compare_weights(&sides, parts),
-                false => compare_shares(&sides, parts),
-            };
-            let percents = values.map(|it| 100.0 * it);
-            let samples = parts.map(|it| it.tally.samples);
-            ShareChange { subject, percents, samples, noise: 100.0 * deviations * variance.sqrt() }
+            let as_drawn = estimate(&sides, parts, |tally| tally.squares);
+            let has_spans = parts.iter().any(|it| it.tally.drawn_squares < it.tally.squares);
+            let mut noise = deviations * as_drawn.variance().sqrt();
+            if has_spans {
+                let as_measured = estimate(&sides, parts, |tally| tally.drawn_squares);
+                let drift = DRIFT * as_drawn.values[0].max(as_drawn.values[1]);
+                noise = noise.min(as_measured.noise_of_runs(&sides, deviations).max(drift));
+            }
+            as_drawn.change(subject, parts, noise)
         };
         let mut changes: Vec<_> = subjects.into_iter().map(change).collect();
         changes.sort_by(|a, b| b.points().abs().total_cmp(&a.points().abs()));
-        changes
+        Comparison { changes, whole: compare_wholes(&sides) }
     }
 
     fn side<'a>(self, profile: &'a Profile, matcher: &Matcher<'a>) -> Side<'a> {
@@ -203,39 +216,4 @@ impl Side<'_> {
             0.0
         }
     }
-}
-
-/// Each side's share, and the variance of their difference: the largest of that of the samples,
-/// that between a set's captures, and that if nothing had changed, which holds for rare subjects.
-fn compare_shares(sides: &[Side; 2], parts: [Spread; 2]) -> ([f64; 2], f64) {
-    let wholes = [0, 1].map(|at| sides[at].whole.weight().max(1.0));
-    let shares = [0, 1].map(|at| parts[at].weight() / wholes[at]);
-    let counts = [0, 1].map(|at| wholes[at].powi(2) / sides[at].whole.tally.squares.max(1.0));
-    let pooled = (shares[0] * counts[0] + shares[1] * counts[1]) / (counts[0] + counts[1]);
-    let variance = |at: usize| {
-        let part = parts[at];
-        let whole = sides[at].whole;
-        let share = shares[at];
-        let outside = whole.tally.squares - part.tally.squares;
-        let sampling = (1.0 - share).powi(2) * part.tally.squares + share.powi(2) * outside;
-        let residuals = part.squares - 2.0 * share * part.products + share.powi(2) * whole.squares;
-        sampling.max(sides[at].scatter(residuals)) / wholes[at].powi(2)
-    };
-    let unchanged = pooled * (1.0 - pooled) * (1.0 / counts[0] + 1.0 / counts[1]);
-    (shares, unchanged.max(variance(0) + variance(1)))
-}
-
-/// The same for the weight in one capture, as a share of all of one capture before.
-fn compare_weights(sides: &[Side; 2], parts: [Spread; 2]) -> ([f64; 2], f64) {
-    let scales =
-        [0, 1].map(|at| sides[at].captures * sides[0].whole.weight().max(1.0) / sides[0].captures);
-    let values = [0, 1].map(|at| parts[at].weight() / scales[at]);
-    let variance = |at: usize| {
-        let residuals = parts[at].squares - parts[at].weight().powi(2) / sides[at].captures;
-        parts[at].tally.squares.max(sides[at].scatter(residuals)) / scales[at].powi(2)
-    };
-    let pooled = (parts[0].weight() + parts[1].weight()) / (scales[0] + scales[1]);
-    let period = |at: usize| sides[at].whole.tally.squares / sides[at].whole.weight().max(1.0);
-    let unchanged = pooled * (period(0) / scales[0] + period(1) / scales[1]);
-    (values, unchanged.max(variance(0) + variance(1)))
 }
