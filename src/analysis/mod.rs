@@ -4,6 +4,7 @@
 //! `Profile`, adds `symbols` and applies a `Filter`. Each `view` or `export` prints a profile.
 
 mod binaries;
+mod calls;
 mod catalog;
 pub mod diff;
 mod explained;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::calls::CountedCalls;
 use super::catalog::{Catalog, CatalogFunction, Frame, FrameId, NameId, StackId};
 use super::read::{EventLoss, FileSample, SampledThread};
 use crate::explain::{length_of, State};
@@ -127,6 +128,8 @@ pub struct Profile {
     pub event: String,
     /// The files' other events that have samples.
     pub other_events: Vec<String>,
+    /// Empty unless they were asked for.
+    pub calls: Vec<CountedCalls>,
     /// Of `event`, after filters.
     pub total: SampleSum,
     /// The samples that filters left out.

@@ -122,7 +122,7 @@ impl EarlyCopy {
         progress.timeline = self.timeline.as_mut().and_then(Parts::take).into();
         let Self { setup, tally, .. } = &*self;
         let counts = &self.writer.counts();
-        SessionOutcome { reason: StopReason::Interrupted, setup, tally, counts, target: None }
+        SessionOutcome { reason: StopReason::Interrupted, setup, tally, counts, targets: &[] }
             .write_to(&mut progress);
 
         progress.clear_empty_reason();

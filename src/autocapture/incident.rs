@@ -238,7 +238,7 @@ impl IncidentFiles {
             setup: &setup,
             tally: &tally,
             counts: &Counts::default(),
-            target: None,
+            targets: &[],
         }
         .write_to(&mut opening);
         opening.clear_empty_reason();
@@ -264,7 +264,7 @@ impl IncidentFiles {
             setup: &setup,
             tally: &tally,
             counts: written.counts(),
-            target: None,
+            targets: &[],
         }
         .write_to(&mut manifest);
         verdict::add_to(&mut manifest, &setup, &samples, &names);

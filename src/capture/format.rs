@@ -27,7 +27,7 @@ pub const TRUNCATED_ADDRESS: u64 = 0x800;
 
 pub use crate::symbolize::KERNEL_IMAGE;
 
-/// `asleep`, `runnable` and `wakeup` borrow three numbers from that of `context-switches` on:
+/// `asleep`, `runnable`, `wakeup` and `calls` borrow four numbers from that of `context-switches` on:
 /// simpleperf tells events apart by number, and other readers refuse one that they do not know.
 pub const OFF_CPU_CONFIG: u64 = 3;
 

@@ -19,7 +19,14 @@ pub fn command_line(bytes: &[u8]) -> bool {
         config.systemWide = false;
         let uid = nix::unistd::getuid().as_raw();
         let caller = Requester { uid, open_to_shell: false, hide_kernel: true, restricted: false };
-        let _ = crate::service::request(&config, &Config::default().limits, caller, None, 0);
+        let _ = crate::service::request(
+            &config,
+            &Config::default().limits,
+            caller,
+            None,
+            0,
+            &Default::default(),
+        );
     }
     arguments.is_ok()
 }

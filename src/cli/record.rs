@@ -21,6 +21,12 @@ pub struct RecordVerb {
     /// Wait for the command to end, and exit as it did
     #[arg(long, requires = "command")]
     pub exit_code: bool,
+    /// With --adb and --name, stop that app, start it cold, and record it from its first instruction
+    #[arg(long, requires = "name")]
+    launch: bool,
+    /// With --launch, the activity to start, such as .MainActivity [default: the launcher's]
+    #[arg(long, value_name = "CLASS", requires = "launch")]
+    activity: Option<String>,
     /// Run this command and profile it, with its children, until it exits
     #[arg(trailing_var_arg = true, conflicts_with = "target")]
     pub command: Vec<OsString>,
@@ -39,7 +45,16 @@ impl RecordVerb {
             }
             Some(adb) => {
                 adb::refuse_command(&self.command)?;
-                adb::record(&adb, signals, output).map(|()| 0)?
+                let session = &self.options.session;
+                let name = session.name.as_deref().filter(|_| self.launch);
+                let app = name
+                    .map(|name| adb::App::find(&adb, name, self.activity.as_deref(), session.user));
+                adb::record(&adb, app.transpose()?, signals, output).map(|()| 0)?
+            }
+            None if self.launch => {
+                return Err(Failure::Refused(
+                    "--launch starts an app on a device; give --adb, or use --wait".into(),
+                ))
             }
             None => local::record(&self, transport, signals, output)?,
         };

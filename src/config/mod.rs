@@ -44,6 +44,7 @@ pub struct Limits {
     pub memory_mb: Limit,
     pub cpu_percent: Limit,
     pub sessions: Limit,
+    pub calls_per_second: Limit,
 }
 
 /// For the daemon as a whole.
@@ -120,6 +121,7 @@ impl Default for Config {
             memory_mb: Limit::new(scale * 128, scale * 256),
             cpu_percent: Limit::new(50, 100),
             sessions: Limit::new(4, 6),
+            calls_per_second: Limit::new(scale * 50_000, scale * 500_000),
         };
         let build = build_of_device();
         Self {

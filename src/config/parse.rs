@@ -28,6 +28,12 @@ pub fn parse(text: &str) -> Result<Config, Fault> {
         ("memory_mb", &mut limits.memory_mb, &given.memory_mb, 4..=1 << 16),
         ("cpu_percent", &mut limits.cpu_percent, &given.cpu_percent, 1..=100),
         ("sessions", &mut limits.sessions, &given.sessions, 1..=64),
+        (
+            "calls_per_second",
+            &mut limits.calls_per_second,
+            &given.calls_per_second,
+            1..=100_000_000,
+        ),
     ] {
         *limit = check.limit(name, *limit, given, range)?;
     }

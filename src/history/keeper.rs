@@ -89,7 +89,7 @@ impl History {
             on_user_build: system.hide_kernel,
             timeline: sessions.timeline.clone(),
             watches_app_in_front: AtomicBool::new(false),
-            watchlist: Watchlist::new()?,
+            watchlist: Watchlist::new(sessions.tracepoints.clone())?,
             tracing,
             admission: sessions.admission.clone(),
             max_cpu_percent,

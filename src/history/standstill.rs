@@ -96,5 +96,6 @@ fn copy_stack(pid: u32, tid: u32, memory: &File) -> Option<(Registers, Vec<u8>)>
     // The read ends where the stack does.
     let length = memory.read_at(&mut bytes, place.sp).ok()?;
     bytes.truncate(length);
-    Some((Registers::at(Arch::NATIVE, place.pc, place.sp), bytes))
+    let is_arm = Arch::NATIVE == Arch::Arm64 && place.sp < 1 << 32;
+    Some((Registers::at(if is_arm { Arch::Arm } else { Arch::NATIVE }, place.pc, place.sp), bytes))
 }

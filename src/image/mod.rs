@@ -16,6 +16,8 @@ mod tests;
 mod zip;
 
 pub use dex::methods_at;
+#[cfg(not(analysis_only))]
+pub use elf::entry_points;
 #[cfg(feature = "host")]
 pub use elf::{address_of_symbol, all_symbols, symbols_by_section, NamedSection};
 pub use elf::{

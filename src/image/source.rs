@@ -40,7 +40,7 @@ impl ImageSource {
         }
     }
 
-    pub(super) fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+    pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         let end = offset.checked_add(length).filter(|&end| end <= self.size())?;
         match self {
             Self::File { file, .. } => {

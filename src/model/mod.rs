@@ -41,6 +41,8 @@ pub const ASLEEP: &str = "asleep";
 pub const RUNNABLE: &str = "runnable";
 /// The event for a thread's call stack as it ended another's sleep. Each sample counts one.
 pub const WAKEUP: &str = "wakeup";
+/// The event for counted calls. A sample has a function and its caller, and their number as its period.
+pub const CALLS: &str = "calls";
 
 pub const KB: u64 = 1 << 10;
 pub const MB: u64 = 1 << 20;

@@ -2,20 +2,38 @@
 
 use super::{AddressSpace, Nanos};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Arch {
+    #[default]
     X86_64,
     Arm64,
+    /// 32-bit, with Thumb.
+    Arm,
 }
 
 impl Arch {
-    pub const NATIVE: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::X86_64 };
+    pub const NATIVE: Self = if cfg!(target_arch = "aarch64") {
+        Self::Arm64
+    } else if cfg!(target_arch = "arm") {
+        Self::Arm
+    } else {
+        Self::X86_64
+    };
+
+    pub fn word_bytes(self) -> u8 {
+        if self == Self::Arm {
+            4
+        } else {
+            8
+        }
+    }
 
     /// The spelling of `uname -m`.
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
             Self::Arm64 => "aarch64",
+            Self::Arm => "armv7l",
         }
     }
 
@@ -25,6 +43,8 @@ impl Arch {
         return_address.wrapping_sub(match self {
             Self::X86_64 => 1,
             Self::Arm64 => 4,
+            // Thumb's return addresses are odd. So no instruction begins at a call site.
+            Self::Arm => 2,
         })
     }
 }

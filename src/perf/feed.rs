@@ -3,7 +3,9 @@
 use crate::model::IntMap;
 use crate::pmu::Event;
 use crate::sys::perf::{field, flag, Attr, PerfEvent};
+use std::ffi::CStr;
 use std::io;
+use std::sync::Arc;
 
 /// One event of a channel. Its place in the channel's list is its samples' `Tick::event`.
 #[derive(Clone)]
@@ -13,11 +15,13 @@ pub struct Feed {
     pub event: Option<Event>,
     /// For a tracepoint. The kernel samples only the hits that pass it.
     pub filter: Option<String>,
+    /// For a uprobe.
+    pub probed_file: Option<Arc<CStr>>,
 }
 
 impl From<Attr> for Feed {
     fn from(attr: Attr) -> Self {
-        Self { attr, event: None, filter: None }
+        Self { attr, event: None, filter: None, probed_file: None }
     }
 }
 
@@ -62,7 +66,10 @@ impl Feeds {
                 leader = opened.len();
             }
             let Some(attr) = feed.attr_on(cpu) else { continue };
-            let attr = Attr { flags: attr.flags | flags, ..attr };
+            let mut attr = Attr { flags: attr.flags | flags, ..attr };
+            if let Some(path) = &feed.probed_file {
+                attr.more_config[0] = path.as_ptr() as u64;
+            }
             let event = PerfEvent::open_in(opened.get(leader), attr, tid, cpu)?;
             feed.filter.iter().try_for_each(|filter| event.set_filter(filter))?;
             let has_payload = attr.sample_type & field::RAW != 0;

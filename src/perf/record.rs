@@ -100,7 +100,8 @@ pub struct RawSample<'a> {
 
 /// A thread's state in user mode.
 pub struct UserState<'a> {
-    pub is_64_bit: bool,
+    /// False for a process of a width whose registers the daemon does not get, or does not know.
+    pub can_be_walked: bool,
     pub registers: Registers,
     pub stack: &'a [u8],
 }
@@ -134,6 +135,13 @@ impl<'a> RawSample<'a> {
         part.take_while(|&word| word < CONTEXT_LOWEST)
     }
 
+    /// For an event that samples one user register, or else one word of the stack.
+    pub fn only_word(&self) -> Option<u64> {
+        let mut fields = RecordFields(self.rest);
+        fields.u64().filter(|&abi_or_size| abi_or_size != 0)?;
+        fields.u64()
+    }
+
     /// For an event that samples any user register.
     pub fn is_of_kernel_thread(&self) -> bool {
         RecordFields(self.rest).u64() == Some(0)
@@ -151,7 +159,17 @@ impl<'a> RawSample<'a> {
             copy.get(..usize::try_from(fields.u64()?).ok()?)
         };
         let registers = Registers::from_sample(arch, registers);
-        Some(UserState { is_64_bit: abi == ABI_64, registers, stack: stack().unwrap_or_default() })
+        let walkable = if abi == ABI_64 {
+            (arch != Arch::Arm).then_some(registers)
+        } else {
+            registers.narrowed()
+        };
+        let can_be_walked = walkable.is_some();
+        Some(UserState {
+            can_be_walked,
+            registers: walkable.unwrap_or(registers),
+            stack: stack().unwrap_or_default(),
+        })
     }
 }
 

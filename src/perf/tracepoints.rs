@@ -34,7 +34,7 @@ impl Tracepoint {
             flags: like.flags & !flag::EXCLUDE_IDLE,
             ..like
         };
-        Feed { attr, event: None, filter }
+        Feed { filter, ..attr.into() }
     }
 }
 
@@ -125,6 +125,8 @@ pub struct Tracepoints {
     pub runtime: Tracepoint,
     /// Not every kernel is built with it.
     pub syscall_exit: Option<Tracepoint>,
+    /// A thread takes a new name, or runs a new program.
+    pub rename: Option<Tracepoint>,
     flags: Field,
     from_tid: Field,
     from_state: Field,
@@ -167,12 +169,14 @@ impl Tracepoints {
         let waking = FormatFile::read(events, "sched/sched_waking")?;
         let runtime = FormatFile::read(events, "sched/sched_stat_runtime")?;
         let syscall_exit = FormatFile::read(events, "raw_syscalls/sys_exit").ok();
+        let rename = FormatFile::read(events, "task/task_rename").ok();
         let parse = || {
             Some(Self {
                 switch: switch.tracepoint()?,
                 waking: waking.tracepoint()?,
                 runtime: runtime.tracepoint()?,
                 syscall_exit: syscall_exit.as_ref().and_then(FormatFile::tracepoint),
+                rename: rename.as_ref().and_then(FormatFile::tracepoint),
                 flags: waking.field("common_flags")?,
                 from_tid: switch.field("prev_pid")?,
                 from_state: switch.field("prev_state")?,

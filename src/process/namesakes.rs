@@ -1,6 +1,7 @@
 //! Finds processes by name.
 
-use crate::model::{printable, Error, Result};
+use super::ProcessName;
+use crate::model::{Error, Result};
 use crate::platform::packages;
 use crate::sys::procfs;
 
@@ -12,29 +13,21 @@ pub struct Namesake {
 }
 
 impl Namesake {
-    /// By its program's name, which for an Android app is its process name, or its main thread's.
     /// There are several only where one app runs under several Android users.
-    pub fn all_called(name: &str) -> Result<Vec<Self>> {
-        let wanted = name.trim().rsplit('/').next().unwrap_or_default().as_bytes();
-        let is_named = |&pid: &u32| {
-            // A kernel thread or a zombie has no program.
-            let program = procfs::command_name(pid).unwrap_or_default();
-            !program.is_empty()
-                && (program == wanted
-                    || procfs::thread_name(pid, pid).is_ok_and(|comm| comm == wanted))
-        };
-        let pids = procfs::pids().unwrap_or_default().into_iter().filter(is_named);
-        let found: Vec<_> =
-            pids.filter_map(|pid| Some(Self { pid, uid: procfs::uid(pid).ok()? })).collect();
+    pub fn all_called(name: &ProcessName) -> Result<Vec<Self>> {
+        let found: Vec<_> = name.bearers().into_iter().filter_map(Self::with_pid).collect();
         if are_one_app(&found) {
             return Ok(found);
         }
         let examples: Vec<_> = found.iter().take(8).map(|it| it.pid).collect();
         Err(Error::invalid(format!(
-            "{} processes are named \"{}\"; give one of their pids, such as {examples:?}",
-            found.len(),
-            printable(name)
+            "{} processes are named {name}; give one of their pids, such as {examples:?}",
+            found.len()
         )))
+    }
+
+    pub fn with_pid(pid: u32) -> Option<Self> {
+        Some(Self { pid, uid: procfs::uid(pid).ok()? })
     }
 
     pub fn android_user(self) -> u32 {

@@ -1,11 +1,15 @@
 //! Which processes a session covers, and what each looked like at the moment of a sample.
 
+use super::latecomers::Latecomers;
+use super::launch::{Launch, Launched};
 use super::quota::TableQuota;
 use super::rewrites;
 use super::sources::MapSources;
 use super::table::{Process, ProcessTable};
+use super::Aim;
 use crate::model::{AddressSpace, Gate, IntSet, Nanos, ProcessId, Tick};
 use crate::perf::{Change, ChangeKind, Changes, Tally};
+use crate::platform::packages;
 use crate::sys::{clock, procfs};
 use std::sync::Arc;
 
@@ -13,8 +17,10 @@ pub struct Scope {
     pub changes: Changes,
     table: ProcessTable,
     sources: Arc<MapSources>,
-    /// None for the whole system.
-    target: Option<ProcessId>,
+    aim: Aim,
+    /// While it waits, it follows every process, and covers only the candidates.
+    launch: Option<Launch>,
+    latecomers: Option<Latecomers>,
     /// The target is a launcher, and has not run its command yet.
     awaits_exec: bool,
     /// The command's name, once it has.
@@ -43,33 +49,21 @@ pub struct Subject<'a> {
 }
 
 impl Scope {
-    pub fn new(
-        changes: Changes,
-        sources: Arc<MapSources>,
-        target: Option<ProcessId>,
-        awaits_exec: bool,
-        gate: Option<Gate>,
-    ) -> Self {
-        let mut table = ProcessTable::within(TableQuota::OF_SESSION);
-        if let Some(ProcessId { pid, started_boottime }) = target {
-            // Stale, so that reading its mappings does not hold up the caller.
-            let mut process = Process::met_now();
-            process.started_by_boottime = started_boottime;
-            process.stale = true;
-            table.insert(pid, process);
-        }
+    pub fn new(changes: Changes, sources: Arc<MapSources>, aim: Aim, gate: Option<Gate>) -> Self {
         Self {
             changes,
-            table,
+            table: ProcessTable::within(TableQuota::OF_SESSION),
             sources,
-            target,
-            awaits_exec,
+            launch: aim.awaited.clone().map(Launch::new),
+            latecomers: aim.package.clone().map(Latecomers::of),
+            awaits_exec: aim.from_exec,
             command_name: None,
             gate,
             round: 0,
             began: clock::monotonic(),
             grows: false,
-            named_pids: target.iter().map(|target| target.pid).collect(),
+            named_pids: aim.processes.iter().map(|target| target.pid).collect(),
+            aim,
             wanted_names: Vec::new(),
             threads_changed: true,
         }
@@ -77,9 +71,46 @@ impl Scope {
 
     /// Covers any process that it is asked about, and spends nothing on the others.
     pub fn growing(changes: Changes, sources: Arc<MapSources>, gate: Option<Gate>) -> Self {
-        let mut scope = Self { grows: true, ..Self::new(changes, sources, None, false, gate) };
+        let mut scope = Self { grows: true, ..Self::new(changes, sources, Aim::default(), gate) };
         scope.keep_small();
         scope
+    }
+
+    /// Its mappings are read when they are first needed.
+    fn take_in(&mut self, pid: u32, started_by_boottime: Nanos) {
+        if !self.table.processes.contains_key(&pid) {
+            let mut process = Process::met_now();
+            process.started_by_boottime = started_by_boottime;
+            process.stale = true;
+            self.table.insert(pid, process);
+        }
+    }
+
+    fn is_open_to_all(&self) -> bool {
+        self.aim.processes.is_empty()
+    }
+
+    /// Whether the samples of this process may yet turn out to be the awaited one's.
+    pub fn has_candidate(&self, pid: u32) -> bool {
+        self.launch.as_ref().is_some_and(|launch| launch.has_candidate(pid))
+    }
+
+    /// Once it has found the awaited process, that is its target.
+    pub fn find_launch(&mut self, now: Nanos) -> Option<Launched> {
+        let launched = self.launch.as_mut()?.find(now, self.gate.as_ref())?;
+        let pid = launched.pid;
+        self.launch = None;
+        self.table.processes.retain(|pid, _| launched.family.contains(pid));
+        self.take_in(pid, clock::boottime());
+        let process = self.table.processes.get_mut(&pid)?;
+        process.verdict = Some((true, self.round));
+        process.full_name = None;
+        self.aim.processes = vec![ProcessId { pid, started_boottime: process.started_by_boottime }];
+        self.latecomers = self.aim.awaited.take().map(|mut package| {
+            package.android_user = procfs::uid(pid).ok().map(packages::android_user);
+            Latecomers::of(package)
+        });
+        Some(launched)
     }
 
     /// For one that has no end.
@@ -91,6 +122,12 @@ impl Scope {
     /// published before it.
     pub fn begin_round(&mut self, tally: &mut Tally) {
         self.round += 1;
+        // Not before, so that it does not hold up the caller.
+        if self.round == 1 {
+            self.aim.running().into_iter().for_each(|it| self.take_in(it.pid, it.started_boottime));
+        }
+        let latecomers = self.latecomers.as_mut().map(|it| it.take(clock::monotonic()));
+        latecomers.into_iter().flatten().for_each(|pid| self.take_in(pid, clock::boottime()));
         self.changes.read(tally);
         if self.changes.take_missed() {
             self.table.mark_stale();
@@ -99,13 +136,14 @@ impl Scope {
             self.awaits_exec = false;
         }
         // While it is still there to be read.
-        if let (1, Some(target)) = (self.round, self.target) {
+        if let (1, Some(target)) = (self.round, self.aim.first()) {
             self.look_up(target.pid, tally);
         }
     }
 
     pub fn advance_to(&mut self, time: Nanos, tally: &mut Tally) {
         while let Some(mut change) = self.changes.next_until(time) {
+            self.launch.iter_mut().for_each(|launch| launch.hear(&change));
             match change.kind {
                 ChangeKind::Fork { .. } | ChangeKind::Exec(_) if self.grows => {}
                 ChangeKind::Fork { parent_pid, .. } if parent_pid != change.pid => {
@@ -118,6 +156,7 @@ impl Scope {
                 ChangeKind::Rename(ref name) if self.wanted_names.contains(name) => {
                     self.threads_changed |= self.named_pids.contains(&change.pid)
                 }
+                ChangeKind::Rename(_) if change.tid == change.pid => self.meet_at_rename(&change),
                 _ => {}
             }
             let pid = change.pid;
@@ -128,8 +167,21 @@ impl Scope {
         }
     }
 
-    pub fn target_pid(&self) -> Option<u32> {
-        self.target.map(|target| target.pid)
+    /// The targets, and from the first round on, the children that they had.
+    pub fn target_pids(&self) -> Vec<u32> {
+        self.table.processes.keys().copied().filter(|_| !self.is_open_to_all()).collect()
+    }
+
+    pub fn first_target(&self) -> Option<u32> {
+        self.aim.first().map(|target| target.pid)
+    }
+
+    fn meet_at_rename(&mut self, &Change { pid, time, .. }: &Change) {
+        let latecomers =
+            self.latecomers.as_mut().filter(|_| !self.table.processes.contains_key(&pid));
+        if latecomers.is_some_and(|it| it.meet(pid, time)) {
+            self.take_in(pid, clock::boottime());
+        }
     }
 
     /// False once a thread is known to have exited and has been forgotten.
@@ -141,7 +193,7 @@ impl Scope {
     }
 
     fn meet_at_exec(&mut self, exec: &Change, name: &[u8]) {
-        match self.target {
+        match self.aim.first() {
             Some(target) if self.awaits_exec && target.pid == exec.pid => {
                 self.awaits_exec = false;
                 self.command_name = Some(name.into());
@@ -156,7 +208,7 @@ impl Scope {
     fn look_up(&mut self, pid: u32, tally: &mut Tally) {
         let is_gone = match self.table.processes.get(&pid) {
             Some(known) if !known.stale => return,
-            None if self.target.is_some() => return,
+            None if !self.is_open_to_all() => return,
             known => known.is_some_and(|known| known.stat(pid).is_none()),
         };
         if is_gone && (procfs::stat(pid).is_err() || self.is_replaced_later(pid, tally)) {
@@ -167,7 +219,7 @@ impl Scope {
         if is_gone {
             // Another process has its pid, and the record of that was missed.
             self.table.processes.remove(&pid);
-            if self.target.is_some() {
+            if !self.is_open_to_all() {
                 return;
             }
         }
@@ -199,7 +251,8 @@ impl Scope {
     pub fn subject(&mut self, tick: Tick, tally: &mut Tally) -> Option<Subject<'_>> {
         let Tick { pid, tid, .. } = tick;
         // Pid 0 is idle, or outside our pid namespace; -1 has been reaped.
-        if self.awaits_exec || pid == 0 || pid == u32::MAX {
+        let is_ruled_out = self.launch.is_some() && !self.has_candidate(pid);
+        if self.awaits_exec || is_ruled_out || pid == 0 || pid == u32::MAX {
             return None;
         }
         self.look_up(pid, tally);
@@ -230,7 +283,10 @@ impl Scope {
     /// None if the session does not cover the pid.
     fn is_allowed(&mut self, pid: u32, tally: &mut Tally) -> Option<bool> {
         let last = self.table.processes.get(&pid)?.verdict;
-        let Some(gate) = &self.gate else { return Some(true) };
+        // A candidate has not got its uid yet. It is asked for when one is found.
+        let Some(gate) = self.gate.as_ref().filter(|_| self.launch.is_none()) else {
+            return Some(true);
+        };
         if let Some((allowed, _)) = last.filter(|&(_, round)| round == self.round) {
             return Some(allowed);
         }
@@ -267,12 +323,15 @@ mod tests {
         let me = procfs::stat(std::process::id()).unwrap().id;
         let parent = std::os::unix::process::parent_id();
         let tally = &mut Tally::default();
-        let mut of_me = Scope::new(no_changes(), Arc::default(), Some(me), false, None);
+        let mut of_me = Scope::new(no_changes(), Arc::default(), Aim::at(me), None);
+        of_me.begin_round(tally);
         assert_eq!(
             [me.pid, parent, 0].map(|pid| covers(&mut of_me, pid, tally)),
             [true, false, false]
         );
-        let mut of_launcher = Scope::new(no_changes(), Arc::default(), Some(me), true, None);
+        let mut of_launcher =
+            Scope::new(no_changes(), Arc::default(), Aim { from_exec: true, ..Aim::at(me) }, None);
+        of_launcher.begin_round(tally);
         assert!(!covers(&mut of_launcher, me.pid, tally));
         let mut growing = Scope::growing(no_changes(), Arc::default(), None);
         assert!(!growing.may_be_alive(me.pid, me.pid));
@@ -284,7 +343,7 @@ mod tests {
         let is_open = Arc::new(AtomicBool::new(true));
         let asked = is_open.clone();
         let gate: Gate = Arc::new(move |_| Some(asked.load(Relaxed)));
-        let mut scope = Scope::new(no_changes(), Arc::default(), None, false, Some(gate));
+        let mut scope = Scope::new(no_changes(), Arc::default(), Aim::default(), Some(gate));
         let tally = &mut Tally::default();
         assert!(covers(&mut scope, std::process::id(), tally));
         is_open.store(false, Relaxed);

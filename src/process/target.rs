@@ -1,7 +1,6 @@
-//! The process that a session is about.
+//! A process that a session is about.
 
-use super::namesakes::Namesake;
-use crate::model::{printable, Error, ErrorKind, Nanos, ProcessId, Result};
+use crate::model::{Error, ErrorKind, Nanos, ProcessId, Result};
 use crate::sys::procfs;
 use crate::sys::wait::PidFd;
 
@@ -11,8 +10,6 @@ pub struct Target {
     pub uid: Option<u32>,
     /// Says when this very process has exited.
     pub handle: PidFd,
-    /// A note on why this process was taken, if its name fits others too.
-    pub choice: Option<String>,
     first_cpu_time: Nanos,
 }
 
@@ -47,31 +44,7 @@ impl Target {
             ))
         })?;
         let name = procfs::full_name(pid, &stat.comm);
-        Ok(Self { id: stat.id, name, uid, handle, choice: None, first_cpu_time: stat.cpu_time })
-    }
-
-    /// Of one app under several Android users, the one that is asked for or nearest the front.
-    pub fn with_name(name: &str, android_user: Option<u32>) -> Result<Self> {
-        let mut namesakes = Namesake::all_called(name)?;
-        let others = namesakes.len().saturating_sub(1);
-        namesakes.retain(|it| android_user.is_none_or(|user| user == it.android_user()));
-        let nearest = namesakes.iter().min_by_key(|it| (procfs::oom_adjustment(it.pid), it.uid));
-        let chosen = nearest.ok_or_else(|| {
-            let whose = android_user.map(|user| format!(" under user {user}")).unwrap_or_default();
-            ErrorKind::NoSuchTarget.because(format!(
-                "no process is named \"{}\"{whose}; check the name with ps",
-                printable(name)
-            ))
-        })?;
-        let choice = (android_user.is_none() && others > 0).then(|| {
-            format!(
-                "The app runs under {} Android users. This is user {}, whose process was nearest \
-                 the front; --user chooses another.",
-                others + 1,
-                chosen.android_user()
-            )
-        });
-        Ok(Self { choice, ..Self::with_pid(chosen.pid)? })
+        Ok(Self { id: stat.id, name, uid, handle, first_cpu_time: stat.cpu_time })
     }
 
     /// The CPU time that it has used since it was chosen, to about 10 ms.

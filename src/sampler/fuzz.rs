@@ -27,7 +27,9 @@ pub fn ring(bytes: &[u8]) -> bool {
         }
         let sample = RawSample::parse(header.misc, body, |_| Default::default());
         let Some(raw) = sample.filter(|_| header.kind == SAMPLE) else { continue };
-        for user in [Arch::X86_64, Arch::Arm64].into_iter().filter_map(|it| raw.user_state(it)) {
+        for user in
+            [Arch::X86_64, Arch::Arm64, Arch::Arm].into_iter().filter_map(|it| raw.user_state(it))
+        {
             assert!(user.stack.len() < body.len());
         }
         let [kernel, user] = [CONTEXT_KERNEL, CONTEXT_USER].map(|it| raw.chain(it).collect());
@@ -46,7 +48,7 @@ pub fn ring(bytes: &[u8]) -> bool {
 
 /// The file stands for a process's memory, with the list's descriptor at address zero.
 pub fn jit_list(memory: std::fs::File) -> bool {
-    let memory = TargetMemory(memory);
+    let memory = TargetMemory { file: memory, word_bytes: 8 };
     let Some(listing) = memory.list(0, |_| false) else { return false };
     let entries = listing.entries.iter().take(16);
     let added: Vec<_> = entries.filter_map(|it| jit_code(*it, memory.copy(it, MB)?)).collect();

@@ -91,6 +91,10 @@ impl OffCpu {
 
     pub fn sample(&mut self, sample: &Sample) {
         self.heard_until = sample.tick.time;
+        // A sum of calls says nothing of where its thread is now.
+        if sample.tick.event > self.asleep + 1 {
+            return self.batch.push(self.keeper.keep(sample));
+        }
         self.apply_switches(sample.tick.time);
         let kept = self.keeper.keep(sample);
         if let Some(thread) = self.threads.get_mut(&kept.tick.tid).filter(|_| !self.polled) {

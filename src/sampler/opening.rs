@@ -70,7 +70,7 @@ pub fn open(plan: &Plan) -> Result<Opened> {
 }
 
 fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
-    let reaches = [Some(Reach::PerCpu), plan.target.map(|_| Reach::PerThread)];
+    let reaches = [Some(Reach::PerCpu), plan.aim.first().map(|_| Reach::PerThread)];
     for reach in reaches.into_iter().flatten() {
         for with_kernel in [true, false] {
             if !with_kernel && events.iter().any(Event::is_only_in_kernel) {
@@ -91,7 +91,7 @@ fn open_events(plan: &Plan, events: &[Event]) -> Result<Opened> {
             }
         }
     }
-    Err(refusal::of_permission(plan.target.map(|target| target.pid)))
+    Err(refusal::of_permission(plan.aim.first().map(|target| target.pid)))
 }
 
 fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Result<Opened> {
@@ -120,7 +120,7 @@ fn open_as(plan: &Plan, events: &[Event], reach: Reach, with_kernel: bool) -> Re
     // Events can be swapped only where there are few, and where no record of a switch can be missed.
     let may_fit_copy = plan.may_fit_copy
         && plan.call_graph == CallGraph::default()
-        && plan.target.is_some()
+        && plan.aim.first().is_some()
         && reach == Reach::PerCpu
         && !plan.off_cpu;
     let sizes = std::iter::successors(Some(wanted), |bytes| Some(bytes / 2))
@@ -172,8 +172,9 @@ fn change_ring_bytes(sample_ring_bytes: u64) -> u64 {
 fn switch_feed(plan: &Plan, reach: Reach, with_kernel: bool) -> Feed {
     let attr = switch_attr(sampling_attr(plan, &Event::CPU_CLOCK, with_kernel));
     let filtered = || {
-        let target = plan.target.filter(|_| reach == Reach::PerCpu)?;
-        Some(plan.switch_tracepoint?.feed(attr, Some(own_switches::filter(target.pid)?)))
+        let has_aim = plan.aim.first().is_some() || plan.aim.awaited.is_some();
+        let switch = plan.switch_tracepoint.filter(|_| has_aim && reach == Reach::PerCpu)?;
+        Some(switch.feed(attr, Some(own_switches::filter(&plan.aim.running())?)))
     };
     filtered().unwrap_or(attr.into())
 }
@@ -226,14 +227,26 @@ pub fn sampling_attr(plan: &Plan, event: &Event, with_kernel: bool) -> Attr {
 impl Opened {
     /// Changes come first, so that no sample lacks the ones before it.
     fn begin(&mut self, plan: &Plan, events: &[Event]) -> Result<()> {
-        let per_thread = self.setup.per_thread;
-        let Some(target) = plan.target.filter(|_| per_thread) else {
+        if !self.setup.per_thread {
             let enabled = self.changes.channel.enable().and_then(|()| self.samples.enable());
             return enabled.map_err(|error| refusal::of_events(error, events, 0));
-        };
+        }
         let each = (1 + events.len()) * self.samples.lanes.len();
-        let attach = |tid| self.changes.channel.attach(tid).and_then(|()| self.samples.attach(tid));
-        attach_to_threads(target.pid, events, each, attach)
+        for process in plan.aim.running() {
+            let attach =
+                |tid| self.changes.channel.attach(tid).and_then(|()| self.samples.attach(tid));
+            match attach_to_threads(process.pid, events, each, attach) {
+                // A child may have become another user's.
+                Err(error)
+                    if error.kind == ErrorKind::PermissionDenied
+                        && !plan.aim.processes.contains(&process) =>
+                {
+                    self.setup.closed_children += 1
+                }
+                attached => attached?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Limits the stack copies of `--off-cpu` to the target's own context switches, so that other
 //! processes do not pay for one at each of theirs.
 
+use crate::model::ProcessId;
 use crate::sys::{procfs, thread};
 use std::ops::RangeInclusive;
 
@@ -11,13 +12,14 @@ const SMALLEST_PID_MAX: u32 = 1 << 15;
 const NEAR_WRAP: u32 = 4096;
 
 /// For `sched_switch`. A filter cannot be changed, so it also passes every thread yet to be born.
-pub fn filter(pid: u32) -> Option<String> {
+pub fn filter(processes: &[ProcessId]) -> Option<String> {
     let newest = thread::spawn("next id", || nix::unistd::gettid().as_raw().unsigned_abs());
     let newest = newest.ok()?.join().ok()?;
     let test = |ids: &RangeInclusive<u32>| {
         format!("(prev_pid >= {} && prev_pid <= {})", ids.start(), ids.end())
     };
-    let ranges = ranges(procfs::threads(pid).ok()?, newest);
+    let tids = processes.iter().flat_map(|it| procfs::threads(it.pid).unwrap_or_default());
+    let ranges = ranges(tids.collect(), newest);
     Some(ranges.iter().map(test).collect::<Vec<_>>().join(" || "))
 }
 

@@ -1,15 +1,14 @@
 //! What a sampler is to do.
 
-use super::Watched;
-use crate::model::{CallGraph, ErrorKind, Gate, ProcessId, Result};
+use super::{CallPlan, Watched};
+use crate::model::{CallGraph, ErrorKind, Gate, Result};
 use crate::perf::tracepoints::Tracepoint;
 use crate::pmu::Event;
+use crate::process::Aim;
 
 #[derive(Clone, Default)]
 pub struct Plan {
-    /// None for the whole system.
-    pub target: Option<ProcessId>,
-    pub from_exec: bool,
+    pub aim: Aim,
     /// Empty for cycles where a counter is free, and else the timer.
     pub events: Vec<Event>,
     pub frequency_hz: u64,
@@ -27,20 +26,20 @@ pub struct Plan {
     pub switch_tracepoint: Option<Tracepoint>,
     /// Only a few threads of the target, on and off CPU.
     pub watched: Option<Watched>,
+    pub calls: Option<CallPlan>,
 }
 
 impl Plan {
     /// Refuses a target that the gate would keep every sample of from the caller with this uid.
     pub fn check_target(&self, uid: u32) -> Result<()> {
-        match self.target.zip(self.gate.as_ref()) {
-            Some((target, gate)) if gate(target.pid) != Some(true) => {
-                Err(ErrorKind::PermissionDenied.because(format!(
-                    "uid {uid} may not profile process {} on a user build; make the app \
+        let is_refused = |pid| self.gate.as_ref().is_some_and(|gate| gate(pid) != Some(true));
+        match self.aim.processes.iter().find(|target| is_refused(target.pid)) {
+            Some(target) => Err(ErrorKind::PermissionDenied.because(format!(
+                "uid {uid} may not profile process {} on a user build; make the app \
                      debuggable or profileable, or use a userdebug build",
-                    target.pid
-                )))
-            }
-            _ => Ok(()),
+                target.pid
+            ))),
+            None => Ok(()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::Watched;
 use crate::capture::format::OFF_CPU_CONFIG;
 use crate::capture::{EventInfo, Layout};
-use crate::model::{ASLEEP, RUNNABLE, SECOND, WAKEUP};
+use crate::model::{ASLEEP, CALLS, RUNNABLE, SECOND, WAKEUP};
 use crate::pmu::Event;
 use crate::sys::perf::{Attr, TYPE_SOFTWARE};
 
@@ -23,6 +23,8 @@ pub struct Setup {
     /// In the order of `Tick::event`.
     pub events: Vec<(Event, Attr)>,
     pub per_thread: bool,
+    /// The target's children on which per-thread events were refused.
+    pub closed_children: u64,
     pub with_kernel: bool,
     pub ring_bytes: u64,
     /// Whether a limit made the rings smaller than the rate calls for.
@@ -46,6 +48,12 @@ impl Setup {
     pub(super) fn add_off_cpu(&mut self) {
         self.add_derived(ASLEEP, OFF_CPU_CONFIG);
         self.add_derived(RUNNABLE, OFF_CPU_CONFIG + 1);
+    }
+
+    /// Gives its index.
+    pub(super) fn add_calls(&mut self) -> u8 {
+        self.add_derived(CALLS, OFF_CPU_CONFIG + 3);
+        self.events.len() as u8 - 1
     }
 
     /// An event that the kernel does not have.

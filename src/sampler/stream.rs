@@ -1,16 +1,17 @@
 //! One session's samples, from every CPU, merged by time.
 
+use super::calls::CallTally;
 use super::fitting::{CopyFit, FITTED_STACK_BYTES};
 use super::off_cpu::{OffCpu, Switch};
 use super::opening::{self, Opened};
-use super::{Plan, Setup, ThreadSearch, Watched};
+use super::{CallCounter, Plan, Setup, ThreadSearch, Watched};
 use crate::image::Images;
 use crate::model::{
     CallGraph, IntMap, IntSet, Nanos, Result, Sample, Tick, MB, MILLISECOND, SECOND,
 };
 use crate::perf::record::{self, Header};
 use crate::perf::{read_in_order, Channel, OpenFault, RawSample, Reach, RingEntry, Tally};
-use crate::process::{MapSources, Scope};
+use crate::process::{Launched, MapSources, Scope};
 use crate::stacks::{Loader, Stacks};
 use crate::sys::clock::{self, CpuAccount};
 use crate::sys::cpu::CpuChanges;
@@ -46,6 +47,10 @@ pub struct Sampler {
     /// The key is a thread, a CPU and a feed; the value is that event's id.
     first_events: IntMap<(u32, u32, u32), u64>,
     off_cpu: Option<OffCpu>,
+    pub calls: Option<CallCounter>,
+    calls_event: u8,
+    /// When the last round's records ended.
+    read_until: Nanos,
     /// Which threads are wanted, if not all, and those that have been found.
     watched: Option<(Watched, IntSet<u32>)>,
     search: ThreadSearch,
@@ -61,14 +66,17 @@ impl Sampler {
         images: Arc<Images>,
         account: CpuAccount,
     ) -> Result<Self> {
-        let Opened { setup, samples, changes, is_halved } =
-            match plan.watched.as_ref().zip(plan.target) {
+        let Opened { mut setup, samples, changes, is_halved } =
+            match plan.watched.as_ref().zip(plan.aim.first()) {
                 Some((watched, target)) => watched.open(plan, target.pid)?,
                 None => opening::open(plan)?,
             };
         opening::leave_descriptors(samples.descriptors() + changes.channel.descriptors())?;
-        let ring_bytes =
-            (samples.memory_bytes() << u8::from(is_halved)) + changes.channel.memory_bytes();
+        let calls = plan.calls.clone().map(CallCounter::start).transpose()?;
+        let calls_event = calls.as_ref().map_or(0, |_| setup.add_calls());
+        let ring_bytes = (samples.memory_bytes() << u8::from(is_halved))
+            + changes.channel.memory_bytes()
+            + calls.as_ref().map_or(0, |it| it.channel.memory_bytes());
         let spare = plan.memory_bytes.saturating_sub(ring_bytes);
         let queue_bytes = MAX_QUEUE_BYTES.min(spare / 4);
         let loader = Loader::start(images, sources.clone(), spare * 3 / 4 - queue_bytes, account)?;
@@ -78,6 +86,9 @@ impl Sampler {
             setup,
             tally: Tally::default(),
             switches: 0,
+            calls,
+            calls_event,
+            read_until: 0,
             samples,
             fit: if is_halved {
                 CopyFit::OnTrial { since: clock::monotonic() }
@@ -85,7 +96,7 @@ impl Sampler {
                 CopyFit::Whole
             },
             search: ThreadSearch::default(),
-            scope: Scope::new(changes, sources, plan.target, plan.from_exec, plan.gate.clone()),
+            scope: Scope::new(changes, sources, plan.aim.clone(), plan.gate.clone()),
             stacks: Stacks::new(plan.call_graph, loader, queue_bytes),
             first_events: IntMap::default(),
             upkeep_due: clock::monotonic() + UPKEEP,
@@ -108,14 +119,19 @@ impl Sampler {
         let Self { scope, samples, off_cpu: Some(off_cpu), tally, .. } = self else {
             return Ok(());
         };
-        let Some(pid) = scope.target_pid() else { return Ok(()) };
+        let Some(first) = scope.first_target() else { return Ok(()) };
+        let has_changed = std::mem::take(&mut scope.threads_changed);
+        let of = |pid, tids: Vec<u32>| tids.into_iter().map(move |tid| (pid, tid));
         let find = || match &mut self.watched {
-            Some((watched, found)) => watched.find(pid, found),
-            None => procfs::threads(pid).unwrap_or_default(),
+            Some((watched, found)) => Vec::from_iter(of(first, watched.find(first, found))),
+            None => {
+                let threads = |pid| of(pid, procfs::threads(pid).unwrap_or_default());
+                scope.target_pids().into_iter().flat_map(threads).collect()
+            }
         };
-        let threads = self.search.run(std::mem::take(&mut scope.threads_changed), find);
+        let threads = self.search.run(has_changed, find);
         let mut outcome = Ok(());
-        for tid in threads.unwrap_or_default() {
+        for (pid, tid) in threads.unwrap_or_default() {
             let tick = Tick { time: clock::monotonic(), pid, tid, ..Tick::default() };
             match (self.watched.is_some() && self.setup.per_thread).then(|| samples.add_thread(tid))
             {
@@ -132,6 +148,15 @@ impl Sampler {
             }
         }
         outcome
+    }
+
+    /// Call after `drain`. From then on it samples only that process.
+    pub fn find_launch(&mut self) -> Option<Launched> {
+        self.scope.find_launch(self.read_until)
+    }
+
+    pub fn has_candidate(&self, pid: u32) -> bool {
+        self.scope.has_candidate(pid)
     }
 
     pub fn watched_threads(&self) -> usize {
@@ -177,7 +202,8 @@ impl Sampler {
             false => self.upkeep(),
         };
         let rings = self.samples.wakers().chain(self.scope.changes.channel.wakers());
-        let own: Vec<_> = rings.chain(self.resumes.signs()).collect();
+        let calls = self.calls.iter().flat_map(|it| it.channel.wakers());
+        let own: Vec<_> = rings.chain(calls).chain(self.resumes.signs()).collect();
         wait::which_readable(own.iter().copied().chain(others), timeout.min(longest))[own.len()..]
             .contains(&true)
     }
@@ -193,12 +219,34 @@ impl Sampler {
         if self.resumes.take() || now >= self.upkeep_due {
             self.upkeep_due = now + self.upkeep();
             self.scope.changes.revive();
+            self.calls.iter_mut().for_each(CallCounter::revive);
+            self.pass_on_calls(sink);
             self.samples.revive().into_iter().for_each(|gap| self.tally.add_gap(gap));
             self.scope.sweep(now, &mut self.tally);
             self.off_cpu
                 .iter_mut()
                 .for_each(|off_cpu| off_cpu.retain(|pid, tid| self.scope.may_be_alive(pid, tid)));
         }
+    }
+
+    fn pass_on_calls(&mut self, sink: &mut dyn FnMut(&Sample)) {
+        let tick = Tick { time: self.read_until, event: self.calls_event, ..Tick::default() };
+        if let Some(calls) = &mut self.calls {
+            pass_on_calls(
+                &mut calls.tally,
+                tick,
+                &mut self.stacks,
+                &mut through(&mut self.off_cpu, sink),
+            );
+        }
+    }
+
+    /// Stops the probes, and hands over the last of their calls.
+    pub fn stop_counting_calls(&mut self, sink: &mut dyn FnMut(&Sample)) -> Option<CallCounter> {
+        self.calls.as_ref()?.channel.disable();
+        self.read(false, sink);
+        self.pass_on_calls(sink);
+        self.calls.take()
     }
 
     fn fit_copy(&mut self, now: Nanos, sink: &mut dyn FnMut(&Sample)) {
@@ -253,15 +301,36 @@ impl Sampler {
 
     fn read_until(&mut self, now: Nanos, sink: &mut dyn FnMut(&Sample)) {
         let Self {
-            samples, scope, stacks, tally, first_events, off_cpu, watched, switches, ..
+            samples,
+            scope,
+            stacks,
+            tally,
+            first_events,
+            off_cpu,
+            watched,
+            switches,
+            calls,
+            ..
         } = self;
+        self.read_until = now;
         let is_wanted =
             |tick: Tick| watched.as_ref().is_none_or(|(_, found)| found.contains(&tick.tid));
         let inherits = self.setup.per_thread && watched.is_none();
         samples.refresh();
+        calls.iter_mut().for_each(|it| it.channel.refresh());
         scope.begin_round(tally);
         stacks.catch_up(&mut through(off_cpu, sink));
-        read_in_order(&mut [samples], now, tally, |_, entry, tally| match entry {
+        let (probes, mut counter) =
+            calls.as_mut().map(|it| (&mut it.channel, &mut it.tally)).unzip();
+        let mut channels = Vec::from_iter([samples].into_iter().chain(probes));
+        read_in_order(&mut channels, now, tally, |channel, entry, tally| match entry {
+            entry if channel > 0 => {
+                let Some(counter) = &mut counter else { return };
+                if let Some(time) = counter.take(entry, scope, tally, true) {
+                    let tick = Tick { time, event: self.calls_event, ..Tick::default() };
+                    pass_on_calls(counter, tick, stacks, &mut through(off_cpu, sink));
+                }
+            }
             RingEntry::Sample(raw) => {
                 if !is_wanted(raw.tick) || (inherits && !is_first_event(first_events, &raw)) {
                     return;
@@ -315,6 +384,18 @@ impl Sampler {
         let Self { samples, scope, .. } = self;
         thread::close_later((samples, scope.changes));
         tally
+    }
+}
+
+/// They go the way of samples, to keep their order and to have their mappings named.
+fn pass_on_calls(
+    calls: &mut CallTally,
+    Tick { time, event, .. }: Tick,
+    stacks: &mut Stacks,
+    sink: &mut dyn FnMut(&Sample),
+) {
+    for arc in calls.take_arcs() {
+        stacks.add_walked(Sample { tick: Tick { time, event, ..arc.tick }, ..arc.sample() }, sink);
     }
 }
 

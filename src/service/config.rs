@@ -1,18 +1,18 @@
 //! From a caller's `SessionConfig` to a request that is within the limits.
 
+use super::targets::{self, Chosen};
 use crate::config::Limits;
 use crate::model::{
-    CallGraph, Error, Gate, Labels, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND,
+    CallGraph, Error, ErrorKind, Gate, Labels, Nanos, Result, Trigger, KB, MB, MILLISECOND, SECOND,
 };
 use crate::platform::binder::SessionConfig;
 use crate::pmu::{Borrow, Event, EventCatalog};
-use crate::process::Target;
-use crate::sampler::Plan;
+use crate::process::{Aim, MapSources};
+use crate::sampler::{CallPlan, Plan, ProbeSearch};
 use crate::session::{Request, Requester};
-use std::sync::Arc;
 
 const MAX_TAG_BYTES: usize = Trigger::MAX_TAG_BYTES;
-const MAX_NAME_BYTES: usize = 255;
+const USUAL_WAIT_MILLIS: u64 = 60_000;
 const MAX_SAMPLED_EVENTS: usize = 8;
 const MIN_FILE_KB: u64 = 64;
 
@@ -26,6 +26,7 @@ pub fn request(
     requester: Requester,
     gate: Option<Gate>,
     arrived: Nanos,
+    sources: &MapSources,
 ) -> Result<Request> {
     if config.tag.len() > MAX_TAG_BYTES {
         return Err(Error::invalid(format!(
@@ -45,8 +46,8 @@ pub fn request(
         )));
     }
     let mut plan = Plan {
-        target: None,
-        from_exec: config.fromExec && !config.systemWide,
+        aim: Aim::default(),
+        calls: None,
         events: EventCatalog::of_device().parse(&config.event)?,
         period: None,
         off_cpu: config.offCpu,
@@ -65,13 +66,20 @@ pub fn request(
     let borrow = borrow(config)?;
     let max_cpu_percent =
         limits.cpu_percent.grant(config.maxCpuPercent.into(), "percent", "cpu_percent")?;
-    let target = target(config)?.map(Arc::new);
-    plan.target = target.as_ref().map(|target| target.id);
+    let Chosen { targets, aim, note } = targets::choose(config, plan.gate.as_ref())?;
+    plan.aim = aim;
     plan.check_target(requester.uid)?;
+    plan.calls = call_plan(config, limits, requester, &plan.aim, sources)?;
+    let wait_millis = match config.waitMillis {
+        0 => USUAL_WAIT_MILLIS.min(durations.ceiling),
+        asked => durations.grant(asked, "ms", "duration_seconds")?,
+    };
     Ok(Request {
         requester,
         arrived,
-        target,
+        targets: targets.into(),
+        notes: note.into_iter().collect(),
+        max_wait: wait_millis * MILLISECOND,
         plan,
         borrow,
         duration: millis * MILLISECOND,
@@ -135,21 +143,39 @@ fn borrow(config: &SessionConfig) -> Result<Borrow> {
     }
 }
 
-fn target(config: &SessionConfig) -> Result<Option<Target>> {
-    match (config.pid, config.processName.as_str(), config.systemWide) {
-        (0, "", true) => Ok(None),
-        (pid @ 1.., "", false) => Target::with_pid(pid.unsigned_abs()).map(Some),
-        (pid @ ..0, ..) => Err(Error::invalid(format!("{pid} is not a pid; give one from 1 up"))),
-        (0, name, false) if name.len() > MAX_NAME_BYTES => Err(Error::invalid(format!(
-            "no process name has over {MAX_NAME_BYTES} bytes; check the name"
-        ))),
-        (0, name, false) if !name.is_empty() => {
-            Target::with_name(name, config.androidUser.try_into().ok()).map(Some)
-        }
-        _ => Err(Error::invalid(
-            "name exactly one target: a pid from 1 up, a process name, or the whole system",
-        )),
+fn call_plan(
+    config: &SessionConfig,
+    limits: &Limits,
+    requester: Requester,
+    aim: &Aim,
+    sources: &MapSources,
+) -> Result<Option<CallPlan>> {
+    if config.countedFunctions.is_empty() {
+        return Ok(None);
     }
+    // Only a user build hides the kernel from every caller.
+    if requester.hide_kernel {
+        return Err(ErrorKind::PermissionDenied.because(
+            "calls cannot be counted on a user build, since each traps; use a userdebug build",
+        ));
+    }
+    let max_per_second = limits.calls_per_second.grant(
+        config.maxCallsPerSecond,
+        "calls a second",
+        "calls_per_second",
+    )?;
+    let search = ProbeSearch::new(&config.countedFunctions)?;
+    let probes = match (aim.first(), &config.countedFiles[..]) {
+        _ if aim.awaited.is_some() => Err(Error::invalid(
+            "calls cannot be counted while waiting for a process; use -a, with --calls-in",
+        )),
+        (Some(target), []) if !aim.from_exec => search.in_process(target.pid, sources),
+        (_, []) => Err(Error::invalid(
+            "there is no process to look for the functions in; name their file with --calls-in",
+        )),
+        (_, files) => search.in_files(files),
+    };
+    Ok(Some(CallPlan { probes: probes?, max_per_second }))
 }
 
 fn call_graph(config: &SessionConfig) -> Result<CallGraph> {

@@ -12,6 +12,7 @@ mod methods;
 mod overrides;
 mod parcels;
 mod stopping;
+mod targets;
 
 #[cfg(feature = "internals")]
 pub use config::request;

@@ -94,16 +94,19 @@ pub fn session(running: &Running) -> SessionInfo {
     let manifest = &running.manifest;
     let CaptureInfo { id, pid, processName: name, tag, callerUid: uid, event, .. } =
         described(manifest);
+    let launch = running.progress.launch.get().copied();
+    let is_waiting = manifest.target.is_some() && pid == 0 && launch.is_none();
+    let began = launch.map_or(manifest.start.monotonic_ns(), |(_, since)| since);
+    let elapsed = if is_waiting { 0 } else { clock::monotonic().saturating_sub(began) };
     SessionInfo {
         id,
-        pid,
+        pid: launch.map_or(pid, |(pid, _)| pid as i32),
+        isWaiting: is_waiting,
         processName: name,
         tag,
         callerUid: uid,
         event,
-        elapsedMillis: signed(
-            clock::monotonic().saturating_sub(manifest.start.monotonic_ns()) / MILLISECOND,
-        ),
+        elapsedMillis: signed(elapsed / MILLISECOND),
         durationMillis: signed(manifest.settings.max_duration_ns() / MILLISECOND),
         samples: signed(running.progress.samples.load(Relaxed)),
         lostSamples: signed(running.progress.lost_samples.load(Relaxed)),

@@ -30,6 +30,7 @@ impl Ending {
 pub fn log_start(manifest: &Manifest, open_to_shell: bool) {
     let target = match manifest.target.as_ref() {
         _ if !open_to_shell => String::new(),
+        Some(target) if !target.has_pid() => format!(" of the next {}", target.name()),
         Some(target) => format!(" of {} (pid {})", target.name(), target.pid()),
         None => " of the whole system".into(),
     };
@@ -51,6 +52,9 @@ pub fn log_ending(Ending { manifest, capture }: &Ending, open_to_shell: bool) {
     let reason = manifest.stop_reason();
     let counts = &manifest.counts;
     match capture {
+        Err(error) if error.kind == ErrorKind::NoSuchTarget => {
+            log::info!("session {id} ended before its process started")
+        }
         Err(error) => log::error!("session {id} ended with no capture: {error}"),
         Ok(_) if !open_to_shell => log::info!("session {id} ended"),
         Ok(stored) => log::info!(

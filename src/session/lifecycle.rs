@@ -29,8 +29,8 @@ pub struct Bounds<'a> {
     pub began: Nanos,
     pub duration: Nanos,
     pub max_cpu_percent: u64,
-    /// None for the whole system.
-    pub target: Option<&'a Target>,
+    /// If there are any, the work ends when all have exited.
+    pub targets: &'a [Target],
     /// None for work that looks after several places itself.
     pub place: Option<&'a Place>,
 }
@@ -64,9 +64,9 @@ impl AsFd for StopSwitch {
 
 pub fn run(work: &mut impl Work, bounds: &Bounds, switch: &StopSwitch) -> StopReason {
     let deadline = bounds.began.saturating_add(bounds.duration);
-    let mut budget = CpuBudget::new(bounds.max_cpu_percent, SESSION_WINDOW, bounds.began, 0);
-    let exit = bounds.target.map(|target| target.handle.as_fd());
-    let signs: Vec<_> = exit.into_iter().chain([switch.as_fd()]).collect();
+    let mut budget =
+        CpuBudget::new(bounds.max_cpu_percent, SESSION_WINDOW, bounds.began, work.cpu_time());
+    let mut living = bounds.targets;
     let mut now = clock::monotonic();
     loop {
         let due = match work.step(now) {
@@ -80,8 +80,15 @@ pub fn run(work: &mut impl Work, bounds: &Bounds, switch: &StopSwitch) -> StopRe
         if bounds.place.is_some_and(|place| place.is_shed(now)) {
             return StopReason::Shed;
         }
+        let exit = living.first().map(|target| target.handle.as_fd());
+        let signs: Vec<_> = exit.into_iter().chain([switch.as_fd()]).collect();
         if work.wait(&signs, deadline.min(due).saturating_sub(now)) {
-            return switch.reason().unwrap_or(StopReason::TargetExited);
+            living = living.get(1..).unwrap_or_default();
+            if let Some(reason) =
+                switch.reason().or(living.is_empty().then_some(StopReason::TargetExited))
+            {
+                return reason;
+            }
         }
         now = clock::monotonic();
         if now >= deadline {

@@ -3,7 +3,7 @@
 use super::Request;
 use crate::capture::{format, Counts};
 use crate::model::proto::manifest as proto;
-use crate::model::{Cut, GapCause, Kept, StopReason, KB, MILLISECOND, SECOND};
+use crate::model::{Cut, GapCause, Kept, Nanos, StopReason, KB, MILLISECOND, SECOND};
 use crate::perf::{Gap, Tally};
 use crate::platform::advice::Advice;
 use crate::pmu::Event;
@@ -34,19 +34,28 @@ pub fn at_start(id: i64, request: &Request, setup: &Setup) -> proto::Manifest {
     proto::Manifest { settings: Some(settings).into(), ..of_request(id, request) }
 }
 
-pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
-    let target = |target: &Target| proto::Target {
+pub fn of_target(target: &Target) -> proto::Target {
+    proto::Target {
         pid: Some(target.id.pid),
         name: Some(String::from_utf8_lossy(&target.name).into()),
         uid: target.uid,
         ..Default::default()
-    };
+    }
+}
+
+pub fn of_request(id: i64, request: &Request) -> proto::Manifest {
+    let mut targets = request.targets.iter().map(of_target);
+    let awaited = request.plan.aim.awaited.as_ref().map(|name| proto::Target {
+        name: Some(String::from_utf8_lossy(name.as_bytes()).into()),
+        ..Default::default()
+    });
     proto::Manifest {
         trigger: Some(REQUEST_TRIGGER.into()),
         tag: Some(request.tag.clone()),
         labels: request.labels.stored(),
-        notes: request.target.iter().filter_map(|target| target.choice.clone()).collect(),
-        target: request.target.as_deref().map(target).into(),
+        notes: request.notes.clone(),
+        target: targets.next().or(awaited).into(),
+        other_targets: targets.collect(),
         ..bare(id, request.requester.uid)
     }
 }
@@ -75,8 +84,12 @@ pub fn of_history(
     settings.max_file_bytes = Some(max_file_bytes);
     let to = clock::monotonic();
     let from = samples.first().map_or(to, |first| first.tick.time.min(to));
-    manifest.start = Some(clocks(ClockLog::current().at(from))).into();
+    set_start(manifest, from);
     manifest.duration_ns = Some(to - from);
+}
+
+pub fn set_start(manifest: &mut proto::Manifest, monotonic: Nanos) {
+    manifest.start = Some(clocks(ClockLog::current().at(monotonic))).into();
 }
 
 fn clocks(reading: ClockReading) -> proto::Clocks {
@@ -94,8 +107,7 @@ pub struct SessionOutcome<'a> {
     pub setup: &'a Setup,
     pub tally: &'a Tally,
     pub counts: &'a Counts,
-    /// Its name.
-    pub target: Option<&'a Target>,
+    pub targets: &'a [Target],
 }
 
 impl SessionOutcome<'_> {
@@ -185,6 +197,10 @@ impl SessionOutcome<'_> {
                 tally.withheld_samples,
                 "samples were left out, of processes that the caller may not profile.",
             ),
+            (
+                setup.closed_children,
+                "of the target's children were left out: they are another user's.",
+            ),
             (tally.blind_samples, &blind),
             (tally.samples_without_memory, &without_memory),
             (
@@ -236,7 +252,7 @@ impl SessionOutcome<'_> {
     }
 
     fn empty_reason(&self, frequency_hz: u64) -> String {
-        let ran = self.target.and_then(Target::cpu_time_since);
+        let ran = self.targets.iter().filter_map(Target::cpu_time_since).max();
         let too_little = 2 * SECOND / frequency_hz.max(1) + 10 * MILLISECOND;
         match (self.reason, ran) {
             _ if self.tally.withheld_samples > 0 => {
@@ -258,7 +274,7 @@ impl SessionOutcome<'_> {
                 "the target ran for {} ms, but never at the moment of a sample; raise the rate",
                 ran / MILLISECOND
             ),
-            _ if self.target.is_some() => {
+            _ if !self.targets.is_empty() => {
                 "the target did not run: it was asleep or stopped throughout".into()
             }
             _ => "nothing ran: every CPU was idle".into(),

@@ -10,6 +10,7 @@
 mod admission;
 mod budget;
 mod ending;
+mod intake;
 pub mod lifecycle;
 pub mod manifest;
 mod overhead;

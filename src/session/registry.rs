@@ -18,7 +18,7 @@ use crate::sys::{memory, thread};
 use crate::timeline::Timeline;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{mpsc, Arc, Condvar, Mutex};
+use std::sync::{mpsc, Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 const REMEMBERED_ENDINGS: usize = 16;
@@ -40,6 +40,18 @@ pub(super) trait Session: Work + Send + Sized + 'static {
         Arc::default()
     }
 
+    /// Where its process is yet to start, waits within these bounds, and makes that the request's target.
+    /// Gives the reason if the session ends first.
+    fn await_target(
+        &mut self,
+        _: &mut Request,
+        _: &Bounds,
+        _: &StopSwitch,
+        _: &Sessions,
+    ) -> Option<StopReason> {
+        None
+    }
+
     /// Stops the events, and may then take its time.
     fn finish(self, request: &Request, reason: StopReason) -> Self::Product;
 
@@ -55,6 +67,8 @@ pub struct Progress {
     pub samples: AtomicU64,
     pub lost_samples: AtomicU64,
     pub size_bytes: AtomicU64,
+    /// The pid of a process that was awaited, and when it started.
+    pub launch: OnceLock<(u32, Nanos)>,
 }
 
 impl Progress {
@@ -174,14 +188,20 @@ impl Sessions {
         let own = running.clone();
         let run = move || {
             let _ = wait_until_listed.recv();
-            let bounds = Bounds {
+            let waiting = Bounds {
                 began: session.began(),
-                duration: request.duration,
+                duration: request.max_wait,
                 max_cpu_percent: request.max_cpu_percent,
-                target: request.target.as_deref(),
+                targets: &[],
                 place: Some(&place),
             };
-            let reason = lifecycle::run(&mut session, &bounds, &own.switch);
+            let reason = session
+                .await_target(&mut request, &waiting, &own.switch, &sessions)
+                .unwrap_or_else(|| {
+                    let Request { duration, ref targets, .. } = request;
+                    let bounds = Bounds { began: session.began(), duration, targets, ..waiting };
+                    lifecycle::run(&mut session, &bounds, &own.switch)
+                });
             let mut product = session.finish(&request, reason);
             // In one step, so that whoever learns of the ending finds its place free.
             sessions.update(|list| {

@@ -40,8 +40,12 @@ pub struct Request {
     pub requester: Requester,
     /// When the call came.
     pub arrived: Nanos,
-    /// None for the whole system.
-    pub target: Option<Arc<Target>>,
+    /// Empty for the whole system, and while one is awaited.
+    pub targets: Arc<[Target]>,
+    /// On how they were chosen.
+    pub notes: Vec<String>,
+    /// For a process that is awaited.
+    pub max_wait: Nanos,
     pub plan: Plan,
     pub borrow: Borrow,
     pub duration: Nanos,

@@ -114,7 +114,9 @@ impl ArtReader {
         if self.memory.as_ref().zip(self.descriptors).is_some_and(|(it, at)| is_live(it, at)) {
             return self.descriptors;
         }
-        let mut memories = from.memories(self.pid).map(TargetMemory).peekable();
+        let word_bytes = if self.libart.end > 1 << 32 { 8 } else { 4 };
+        let mut memories =
+            from.memories(self.pid).map(|file| TargetMemory { file, word_bytes }).peekable();
         memories.peek()?;
         let descriptors = self.descriptors.or_else(|| self.find_descriptors(images))?;
         self.descriptors = Some(descriptors);

@@ -148,6 +148,14 @@ impl Stacks {
         self.enqueue(tick, Some(Unfinished::Copy(Box::new(registers), bytes)), subject, sink);
     }
 
+    /// For one that has all of its frames.
+    pub fn add_walked(&mut self, sample: Sample, sink: &mut dyn FnMut(&Sample)) {
+        let Sample { tick, process_name, thread_name, space, stack } = sample;
+        self.stack.clone_from(stack);
+        let subject = Subject { space, process_name, thread_name, blind: false, has_exited: false };
+        self.enqueue(tick, None, subject, sink);
+    }
+
     fn enqueue(
         &mut self,
         tick: Tick,
@@ -217,8 +225,8 @@ impl Stacks {
             {
                 None
             }
-            (_, Some(user)) if !user.is_64_bit => {
-                stack.user.push(user.registers.pc);
+            (_, Some(user)) if !user.can_be_walked => {
+                stack.user.push(if raw.in_user_mode { raw.address } else { user.registers.pc });
                 stack.cut = Some(Cut::Not64Bit);
                 None
             }
@@ -226,7 +234,7 @@ impl Stacks {
                 let Self { walker, joiner, loader, call_graph, depths, .. } = self;
                 let is_deep = 2 * user.stack.len() > call_graph.stack_bytes() as usize;
                 walker.marks_frames = joiner.wants(raw.tick, is_deep);
-                let copy = StackCopy::new(user.registers.sp(ARCH), user.stack);
+                let copy = StackCopy::new(user.registers.sp(), user.stack);
                 match walker.walk(&user.registers, copy, space, loader, stack) {
                     Ok(()) => {
                         depths.add(walker);
@@ -270,7 +278,7 @@ impl Stacks {
             None | Some(Unfinished::Join(_)) => Ok(unfinished.take()),
             Some(Unfinished::Copy(registers, bytes)) => {
                 walker.marks_frames = joiner.wants(*tick, false);
-                let copy = StackCopy::new(registers.sp(ARCH), bytes);
+                let copy = StackCopy::new(registers.sp(), bytes);
                 let walked = walker.walk(registers, copy, space, loader, stack);
                 let walked = walked.inspect(|()| depths.add(walker));
                 walked.map(|()| walker.marks(stack, copy).map(Unfinished::Join))

@@ -79,7 +79,8 @@ impl WalkedFrame<'_> {
 
     /// Where the frame pointer points, if that is a little way up the stack.
     fn frame_record(&self) -> Option<u64> {
-        let record = untagged(self.registers.get(self.abi.fp)?);
+        // Arm and Thumb code, and gcc and clang, each keep it in their own way.
+        let record = untagged(self.registers.get(self.abi.fp).filter(|_| self.arch != Arch::Arm)?);
         (record.checked_sub(self.sp())? <= MAX_SEARCHED_BYTES && record % 8 == 0).then_some(record)
     }
 

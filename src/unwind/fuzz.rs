@@ -36,7 +36,7 @@ pub fn tables(bytes: &[u8]) -> bool {
     let mut callers = 0;
     walker.marks_frames = true;
     for (turn, &pc) in places.iter().enumerate() {
-        let mut registers = Registers { pc, ..Registers::default() };
+        let mut registers = Registers { arch, pc, ..Registers::default() };
         let others = [SP + 16, places[turn / 2], u64::MAX - 7][turn % 3];
         (0..32).for_each(|number| registers.set(number, others));
         registers.set(super::registers::Abi::of(arch).sp, SP);

@@ -1,5 +1,6 @@
-//! Walks a copy of a stack, for either architecture on any host. Only loading tables does I/O.
+//! Walks a copy of a stack, for any architecture on any host. Only loading tables does I/O.
 
+mod arm;
 mod augmentation;
 mod cache;
 mod frame_pointer;
@@ -20,7 +21,7 @@ mod walker;
 pub use join::{FrameMark, Joiner};
 pub use registers::{Registers, StackCopy};
 #[cfg(any(feature = "host", feature = "internals"))]
-pub use saved::{SavedFiles, SavedStack};
+pub use saved::SavedStack;
 pub use tables::Tables;
 pub use walker::{Lookup, TableSource, TablesLoading, Walker};
 

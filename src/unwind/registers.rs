@@ -7,7 +7,7 @@ use crate::model::Arch;
 pub(super) struct Abi {
     pub sp: u8,
     pub fp: u8,
-    /// The column that holds the return address: x30 on arm64, no real register on x86_64.
+    /// The column that holds the return address: the link register on Arm, no real register on x86_64.
     pub return_address: u8,
     /// The registers that a call preserves, as a mask.
     pub preserved: u32,
@@ -20,6 +20,8 @@ impl Abi {
             Arch::X86_64 => Self { sp: 7, fp: 6, return_address: 16, preserved: 0xf048 },
             // x19 to x29.
             Arch::Arm64 => Self { sp: 31, fp: 29, return_address: 30, preserved: 0x3ff8_0000 },
+            // r4 to r11.
+            Arch::Arm => Self { sp: 13, fp: 11, return_address: 14, preserved: 0x0ff0 },
         }
     }
 }
@@ -29,6 +31,7 @@ const X86_64_SAMPLE_ORDER: [u8; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11,
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
+    pub arch: Arch,
     pub pc: u64,
     pub(super) values: [u64; 32],
     /// Which of `values` hold what the register held in this frame.
@@ -41,12 +44,13 @@ impl Registers {
         match arch {
             Arch::X86_64 => 0xff_01ff,
             Arch::Arm64 => (1 << 33) - 1,
+            Arch::Arm => 0xffff,
         }
     }
 
     /// With no other register known.
     pub fn at(arch: Arch, pc: u64, sp: u64) -> Self {
-        let mut registers = Self { pc, ..Self::default() };
+        let mut registers = Self { arch, pc, ..Self::default() };
         registers.set(Abi::of(arch).sp, sp);
         registers
     }
@@ -55,7 +59,7 @@ impl Registers {
     pub fn from_sample(arch: Arch, sampled: &[u8]) -> Self {
         let mut words = sampled.chunks_exact(8).filter_map(|word| word.first_chunk().copied());
         let mut next = || words.next().map_or(0, u64::from_le_bytes);
-        let mut registers = Self::default();
+        let mut registers = Self { arch, ..Self::default() };
         match arch {
             Arch::X86_64 => {
                 X86_64_SAMPLE_ORDER.into_iter().for_each(|number| registers.set(number, next()));
@@ -65,8 +69,23 @@ impl Registers {
                 (0..32).for_each(|number| registers.set(number, next()));
                 registers.pc = next();
             }
+            Arch::Arm => {
+                (0..15).for_each(|number| registers.set(number, next()));
+                registers.pc = next();
+            }
         }
         registers
+    }
+
+    /// For a 32-bit process. An arm64 kernel gives its registers as the first of its own. None for x86.
+    pub fn narrowed(self) -> Option<Self> {
+        let values = self.values.map(|value| value & u64::from(u32::MAX));
+        (self.arch != Arch::X86_64).then_some(Self {
+            arch: Arch::Arm,
+            values,
+            known: self.known & 0x7fff,
+            ..self
+        })
     }
 
     /// From a sample that another recorder took with `mask`. None if it lacks the two that a walk
@@ -75,14 +94,14 @@ impl Registers {
     pub fn from_masked(arch: Arch, mask: u64, sampled: &[u8]) -> Option<Self> {
         let words = sampled.chunks_exact(8).filter_map(|word| word.first_chunk().copied());
         let bits = (0..64u8).filter(|bit| (mask >> bit) & 1 == 1);
-        let mut registers = Self::default();
+        let mut registers = Self { arch, ..Self::default() };
         let mut pc = None;
         for (bit, value) in bits.zip(words.map(u64::from_le_bytes)) {
             match (arch, bit) {
-                (Arch::X86_64, 8) | (Arch::Arm64, 32) => pc = Some(value),
+                (Arch::X86_64, 8) | (Arch::Arm64, 32) | (Arch::Arm, 15) => pc = Some(value),
                 (Arch::X86_64, 0..8) => registers.set(X86_64_SAMPLE_ORDER[usize::from(bit)], value),
                 (Arch::X86_64, 16..24) => registers.set(bit - 8, value),
-                (Arch::Arm64, 0..32) => registers.set(bit, value),
+                (Arch::Arm64, 0..32) | (Arch::Arm, 0..15) => registers.set(bit, value),
                 _ => {}
             }
         }
@@ -107,8 +126,8 @@ impl Registers {
         self.known &= !(1 << (number % 32));
     }
 
-    pub fn sp(&self, arch: Arch) -> u64 {
-        self.values[usize::from(Abi::of(arch).sp)]
+    pub fn sp(&self) -> u64 {
+        self.values[usize::from(Abi::of(self.arch).sp)]
     }
 }
 
@@ -134,7 +153,14 @@ impl<'a> StackCopy<'a> {
 
     #[inline]
     pub(super) fn word(&self, address: u64) -> Option<u64> {
-        let rest = self.bytes.get(address.wrapping_sub(self.start) as usize..)?;
-        rest.first_chunk().copied().map(u64::from_le_bytes)
+        self.number::<8>(address)
+    }
+
+    #[inline]
+    pub(super) fn number<const BYTES: usize>(&self, address: u64) -> Option<u64> {
+        let rest = self.bytes.get(usize::try_from(address.wrapping_sub(self.start)).ok()?..)?;
+        let mut word = [0; 8];
+        word[..BYTES].copy_from_slice(rest.first_chunk::<BYTES>()?);
+        Some(u64::from_le_bytes(word))
     }
 }

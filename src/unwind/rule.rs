@@ -14,10 +14,12 @@ const DEX_PC_MARK: &[u8] = b"\x0cDEX1\x13";
 #[derive(Clone, Debug)]
 pub(super) enum UnwindRule {
     Plain(PlainRule),
+    /// The same, with words of 32 bits.
+    Narrow(PlainRule),
     General(Box<GeneralRule>),
     /// The thread's first frame.
     Root,
-    /// arm64's signal trampoline, which has no table.
+    /// An Arm or arm64 signal trampoline, which has no DWARF.
     SignalReturn,
     /// There is no table, for this reason; frame pointers may still serve.
     Missing(Cut),
@@ -106,11 +108,17 @@ impl GeneralRule {
     }
 
     /// The same rule in its fastest form.
-    pub fn compile(self, abi: Abi) -> UnwindRule {
-        self.as_plain(abi).map_or_else(|| UnwindRule::General(Box::new(self)), UnwindRule::Plain)
+    pub fn compile(self, arch: Arch) -> UnwindRule {
+        match self.as_plain(arch) {
+            Some(plain) if arch == Arch::Arm => UnwindRule::Narrow(plain),
+            Some(plain) => UnwindRule::Plain(plain),
+            None => UnwindRule::General(Box::new(self)),
+        }
     }
 
-    fn as_plain(&self, abi: Abi) -> Option<PlainRule> {
+    fn as_plain(&self, arch: Arch) -> Option<PlainRule> {
+        let abi = Abi::of(arch);
+        let word_bytes = i64::from(arch.word_bytes());
         let Value::RegisterPlus(cfa_register, offset) = self.cfa else { return None };
         if self.is_signal_frame || self.dex_pc.is_some() || self.return_column != abi.return_address
         {
@@ -121,15 +129,16 @@ impl GeneralRule {
         for restore in &self.restores {
             let slot = match restore {
                 Restore { value: Value::CfaPlus(offset), in_memory: true, .. }
-                    if offset % 8 == 0 =>
+                    if offset % word_bytes == 0 =>
                 {
-                    i16::try_from(offset / 8).ok()?
+                    i16::try_from(offset / word_bytes).ok()?
                 }
                 _ => return None,
             };
             if restore.register == abi.return_address {
                 plain.return_slot = Some(slot);
-            } else {
+            } else if arch != Arch::Arm || (abi.preserved >> restore.register) & 1 == 1 {
+                // Arm code pushes any register to make room.
                 *plain.slots.get_mut(plain.saved.count_ones() as usize)? = slot;
                 plain.saved |= 1 << restore.register;
             }
@@ -143,7 +152,7 @@ impl PlainRule {
     pub fn at_entry(arch: Arch) -> Self {
         let untouched = Self { cfa_register: Abi::of(arch).sp, ..Self::default() };
         match arch {
-            Arch::Arm64 => untouched,
+            Arch::Arm64 | Arch::Arm => untouched,
             Arch::X86_64 => Self { cfa_offset: 8, return_slot: Some(-1), ..untouched },
         }
     }

@@ -12,6 +12,10 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 /// From the stack pointer in arm64's signal trampoline to the interrupted x0: a `siginfo_t`, the
 /// head of a `ucontext_t`, and the fault address.
 const ARM64_SIGNAL_REGISTERS: u64 = 128 + 176 + 8;
+/// The same on 32-bit Arm, where a handler that takes no `siginfo_t` gets none, and this mark comes first.
+const ARM_SIGNAL_REGISTERS: u64 = 20 + 12;
+const ARM_SIGNAL_INFO_BYTES: u64 = 128;
+const ARM_NO_SIGNAL_INFO: u64 = 0x5ac3_c35a;
 
 type StepResult = Result<(), Cut>;
 
@@ -34,9 +38,13 @@ impl WalkedFrame<'_> {
         self.registers.values[usize::from(self.abi.sp % 32)]
     }
 
-    #[inline]
     fn read(&self, address: u64) -> Result<u64, Cut> {
-        self.stack.word(address).ok_or(Cut::StackCopyEnded)
+        let word = if self.arch == Arch::Arm {
+            self.stack.number::<4>(address)
+        } else {
+            self.stack.word(address)
+        };
+        word.ok_or(Cut::StackCopyEnded)
     }
 
     #[inline]
@@ -48,16 +56,18 @@ impl WalkedFrame<'_> {
     }
 
     #[inline(always)]
-    pub fn step_plain(&mut self, rule: &PlainRule) -> StepResult {
+    pub fn step_plain<const WORD_BYTES: usize>(&mut self, rule: &PlainRule) -> StepResult {
         let cfa = match self.registers.get(rule.cfa_register) {
             Some(base) => untagged(base).wrapping_add_signed(rule.cfa_offset.into()),
             None => self.cfa_from_frame_record(rule)?,
         };
-        let at = |slot: i16| cfa.wrapping_add_signed(8 * i64::from(slot));
+        let at = |slot: i16| cfa.wrapping_add_signed(WORD_BYTES as i64 * i64::from(slot));
         let sp = self.sp();
         let caller = match rule.return_slot {
-            Some(slot) if at(slot) >= sp && cfa > sp => self.read(at(slot))?,
-            // Only on arm64 does a slot below the stack pointer mean that it has been popped.
+            Some(slot) if at(slot) >= sp && cfa > sp => {
+                self.stack.number::<WORD_BYTES>(at(slot)).ok_or(Cut::StackCopyEnded)?
+            }
+            // Only on Arm does a slot below the stack pointer mean that it has been popped.
             Some(slot) if self.arch == Arch::X86_64 && cfa > sp => {
                 self.stack.word(at(slot)).ok_or(Cut::BadUnwindInfo)?
             }
@@ -70,7 +80,7 @@ impl WalkedFrame<'_> {
             }
             let register = saved.trailing_zeros() as u8;
             saved &= saved - 1;
-            match self.stack.word(at(slot)) {
+            match self.stack.number::<WORD_BYTES>(at(slot)) {
                 Some(value) => self.registers.set(register, value),
                 // An epilogue has popped it already, and compilers do not say so.
                 None if at(slot) < sp => {}
@@ -83,7 +93,7 @@ impl WalkedFrame<'_> {
 
     /// Known only in an interrupted frame, since any call overwrites it.
     pub fn link_register(&self) -> Option<u64> {
-        self.registers.get(self.abi.return_address).filter(|_| self.arch == Arch::Arm64)
+        self.registers.get(self.abi.return_address).filter(|_| self.arch != Arch::X86_64)
     }
 
     /// An arm64 frame record may lie anywhere in its frame, so following one loses the stack
@@ -102,7 +112,9 @@ impl WalkedFrame<'_> {
         caller.known &= self.abi.preserved;
         caller.set(self.abi.sp, cfa);
         let mut address = match self.arch {
-            Arch::Arm64 => self.registers.get(rule.return_column).ok_or(Cut::BadUnwindInfo),
+            Arch::Arm64 | Arch::Arm => {
+                self.registers.get(rule.return_column).ok_or(Cut::BadUnwindInfo)
+            }
             Arch::X86_64 => Err(Cut::BadUnwindInfo),
         };
         let has_left_frame = self.has_left_realigned_frame(rule, cfa);
@@ -126,7 +138,7 @@ impl WalkedFrame<'_> {
         caller.pc = address? & self.address_mask;
         // A signal handler may run on another stack. Any other caller's frame lies above.
         let sp = self.sp();
-        let caller_sp = caller.sp(self.arch);
+        let caller_sp = caller.sp();
         if !rule.is_signal_frame
             && (caller_sp < sp || (caller_sp, caller.pc) == (sp, self.registers.pc))
         {
@@ -174,7 +186,8 @@ impl WalkedFrame<'_> {
             }
             Value::Expression(bytes) => EndianSlice::new(bytes, LittleEndian),
         };
-        let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
+        let encoding =
+            Encoding { address_size: self.arch.word_bytes(), format: Format::Dwarf32, version: 4 };
         let mut evaluation = Expression(bytes).evaluation(encoding);
         evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
         if let Some(cfa) = cfa {
@@ -201,11 +214,17 @@ impl WalkedFrame<'_> {
 
     pub fn step_signal_return(&mut self) -> StepResult {
         let sp = self.registers.get(self.abi.sp).ok_or(Cut::NoUnwindInfo)?;
-        let at = |index: u8| sp.wrapping_add(ARM64_SIGNAL_REGISTERS + 8 * u64::from(index));
-        for number in 0..32 {
+        let (first, count) = match self.arch {
+            Arch::Arm if self.read(sp)? == ARM_NO_SIGNAL_INFO => (ARM_SIGNAL_REGISTERS, 15),
+            Arch::Arm => (ARM_SIGNAL_INFO_BYTES + ARM_SIGNAL_REGISTERS, 15),
+            _ => (ARM64_SIGNAL_REGISTERS, 32),
+        };
+        let word_bytes = u64::from(self.arch.word_bytes());
+        let at = |index: u8| sp.wrapping_add(first + word_bytes * u64::from(index));
+        for number in 0..count {
             self.registers.set(number, self.read(at(number))?);
         }
-        self.registers.pc = self.read(at(32))? & self.address_mask;
+        self.registers.pc = self.read(at(count))? & self.address_mask;
         self.interrupted = true;
         self.stack = self.stack.part_at(self.sp());
         Ok(())
@@ -214,6 +233,6 @@ impl WalkedFrame<'_> {
     /// A call through a null pointer has done nothing but leave its return address.
     #[cold]
     pub fn step_null_call(&mut self) -> StepResult {
-        self.step_plain(&PlainRule::at_entry(self.arch))
+        self.step_plain::<8>(&PlainRule::at_entry(self.arch))
     }
 }

@@ -1,8 +1,8 @@
-//! One image's `.eh_frame` and `.debug_frame`, indexed, and the rules that they give.
+//! One image's `.eh_frame`, `.debug_frame` and `.ARM.exidx`, indexed, and the rules that they give.
 
+use super::arm::ArmTables;
 use super::augmentation::{drop_ignored_letters, TableFormat};
 use super::leaf::is_frameless;
-use super::registers::Abi;
 use super::rule::{GeneralRule, PlainRule, UnwindRule};
 use crate::image::{exported, DebugSection, Elf, ElfLayout, Section, MAX_MINI_DEBUG_BYTES};
 use crate::model::{Arch, Cut, KB, MB};
@@ -35,6 +35,7 @@ pub struct Tables {
     layout: ElfLayout,
     eh_frame: Frames,
     debug_frame: Frames,
+    arm: Option<Box<ArmTables>>,
     entry: Option<u64>,
     signal_return: Option<u64>,
     /// arm64's vDSO, which has no tables, so that its code must be read.
@@ -57,9 +58,11 @@ impl Tables {
         };
         let eh_frame = load_eh_frame(elf, arch, &mut reserve)?;
         let debug_frame = match load_debug_frame(elf, arch, &mut reserve) {
-            Err(_) if !eh_frame.index.is_empty() => Frames::default(),
+            Err(_) if !eh_frame.index.is_empty() || elf.arm_exidx().is_some() => Frames::default(),
             loaded => loaded?,
         };
+        let arm =
+            (arch == Arch::Arm).then(|| ArmTables::load(elf, room).map(Box::new)).transpose()?;
         let signal_return = elf.memory().filter(|_| arch == Arch::Arm64).and_then(|image| {
             let offset =
                 image.windows(8).step_by(4).position(|code| code == ARM64_SIGNAL_RETURN)?;
@@ -81,6 +84,7 @@ impl Tables {
             layout,
             eh_frame,
             debug_frame,
+            arm,
             entry,
             signal_return,
             vdso,
@@ -104,6 +108,7 @@ impl Tables {
     pub fn memory_bytes(&self) -> u64 {
         let of = |frames: &Frames| frames.bytes.len() + size_of_val(&frames.index[..]);
         (of(&self.eh_frame) + of(&self.debug_frame)) as u64
+            + self.arm.as_ref().map_or(0, |it| it.memory_bytes())
     }
 
     pub(super) fn rule_at(
@@ -126,12 +131,16 @@ impl Tables {
         }
         let eh = &self.eh_frame;
         let debug = &self.debug_frame;
-        let abi = Abi::of(self.arch);
-        eh.rule_at(&as_eh_frame(&eh.bytes, self.arch), address, abi, context)
-            .or_else(|| {
-                debug.rule_at(&as_debug_frame(&debug.bytes, self.arch), address, abi, context)
-            })
-            .or_else(|| self.stub_rule(address))
+        let arch = self.arch;
+        let described = eh
+            .rule_at(&as_eh_frame(&eh.bytes, arch), address, arch, context)
+            .or_else(|| debug.rule_at(&as_debug_frame(&debug.bytes, arch), address, arch, context))
+            .or_else(|| self.stub_rule(address));
+        let described = match &self.arm {
+            Some(arm) => arm.rule(address, described),
+            None => described,
+        };
+        described
             .or_else(|| {
                 let code = self.layout.first()?;
                 is_frameless(
@@ -147,7 +156,7 @@ impl Tables {
     fn stub_rule(&self, address: u64) -> Option<UnwindRule> {
         let stubs = self.stubs.iter().find(|stubs| stubs.contains(address))?;
         // Later in its 16 bytes, an x86_64 stub that binds lazily has pushed a word.
-        (self.arch == Arch::Arm64 || (address - stubs.address) % 16 < 9)
+        (self.arch != Arch::X86_64 || (address - stubs.address) % 16 < 9)
             .then(|| UnwindRule::Plain(PlainRule::at_entry(self.arch)))
     }
 
@@ -162,25 +171,31 @@ impl Tables {
 fn vendor(arch: Arch) -> Vendor {
     match arch {
         Arch::Arm64 => Vendor::AArch64,
-        Arch::X86_64 => Vendor::Default,
+        Arch::X86_64 | Arch::Arm => Vendor::Default,
     }
 }
 
 fn as_eh_frame(bytes: &[u8], arch: Arch) -> EhFrame<SectionReader<'_>> {
     let mut section = EhFrame::new(bytes, LittleEndian);
     section.set_vendor(vendor(arch));
+    section.set_address_size(arch.word_bytes());
     section
 }
 
 fn as_debug_frame(bytes: &[u8], arch: Arch) -> DebugFrame<SectionReader<'_>> {
     let mut section = DebugFrame::new(bytes, LittleEndian);
     section.set_vendor(vendor(arch));
+    section.set_address_size(arch.word_bytes());
     section
 }
 
 fn stubs(elf: &Elf, arch: Arch) -> Vec<Section> {
     // The first stub of `.plt` calls the loader, and moves the stack pointer.
-    let first = if arch == Arch::Arm64 { 32 } else { 16 };
+    let first = match arch {
+        Arch::Arm64 => 32,
+        Arch::Arm => 20,
+        Arch::X86_64 => 16,
+    };
     let lazy = elf.section(".plt").map(|all| Section {
         address: all.address.wrapping_add(first),
         size: all.size.saturating_sub(first),
@@ -202,7 +217,7 @@ fn load_eh_frame(
     let header = elf.eh_frame_hdr().unwrap_or_default();
     let header_bytes = read(header)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
-    let header = EhFrameHdr::new(&header_bytes, LittleEndian).parse(&bases, 8).ok();
+    let header = EhFrameHdr::new(&header_bytes, LittleEndian).parse(&bases, arch.word_bytes()).ok();
     let from_header = || elf.rest_of_segment(header.as_ref()?.eh_frame_ptr().direct().ok()?);
     let Some(section) = elf.section(".eh_frame").or_else(from_header) else {
         return Ok(Frames::default());
@@ -276,7 +291,7 @@ impl Frames {
         &self,
         section: &S,
         address: u64,
-        abi: Abi,
+        arch: Arch,
         context: &mut UnwindContext<usize>,
     ) -> Option<UnwindRule> {
         let (_, offset) = self.entry_before(address)?;
@@ -297,7 +312,7 @@ impl Frames {
         if !has_caller && self.declares_no_caller(section, &entry, address) {
             return Some(UnwindRule::Root);
         }
-        Some(GeneralRule { is_signal_frame: entry.is_signal_trampoline(), ..rule }.compile(abi))
+        Some(GeneralRule { is_signal_frame: entry.is_signal_trampoline(), ..rule }.compile(arch))
     }
 
     /// A row does not tell a return address declared undefined from one that is still in its

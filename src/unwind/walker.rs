@@ -28,6 +28,7 @@ pub trait TableSource {
 pub struct TablesLoading;
 
 pub struct Walker {
+    /// That of the kernel's chains. Registers say their own.
     arch: Arch,
     /// The bits of a return address that are not its authentication code.
     pub address_mask: u64,
@@ -65,7 +66,7 @@ impl Walker {
         source: &mut dyn TableSource,
         out: &mut Stack,
     ) -> Result<(), TablesLoading> {
-        let arch = self.arch;
+        let arch = registers.arch;
         let address_mask = self.address_mask;
         let abi = Abi::of(arch);
         let registers = *registers;
@@ -84,7 +85,8 @@ impl Walker {
                 return Err(TablesLoading);
             };
             let (shown, step) = match rule {
-                UnwindRule::Plain(rule) => (address, frame.step_plain(rule)),
+                UnwindRule::Plain(rule) => (address, frame.step_plain::<8>(rule)),
+                UnwindRule::Narrow(rule) => (address, frame.step_plain::<4>(rule)),
                 // Nothing calls a signal trampoline, so it has no call site.
                 UnwindRule::General(rule) if rule.is_signal_frame => (pc, frame.step_general(rule)),
                 UnwindRule::General(rule) => {
@@ -199,6 +201,9 @@ impl Walker {
     ) -> Result<&UnwindRule, TablesLoading> {
         // Not cached, since a new mapping may come there within the same epoch.
         let Some(mapping) = space.find_code(address) else { return Ok(&UnwindRule::Unmapped) };
+        if mapping.file.is_signal_page() {
+            return Ok(&UnwindRule::SignalReturn);
+        }
         if mapping.file.is_generated() {
             if space.libart().is_none() {
                 return Ok(&UnwindRule::Generated);

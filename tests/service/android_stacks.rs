@@ -158,7 +158,7 @@ fn stacks_deeper_than_the_copy_are_joined_to_their_own_roots() {
 }
 
 #[test]
-fn a_32_bit_process_gets_its_leaves_and_no_callers() {
+fn a_32_bit_x86_process_gets_its_leaves_and_no_callers() {
     skip_unless!(IS_X86_64, "x86_64");
     let scratch = Scratch::new();
     let program = scratch.compile(BARE, "bare", &["-m32", "-static", "-nostdlib", "-Wl,-e,enter"]);

@@ -85,8 +85,6 @@ fn one_app_under_two_android_users_is_chosen_between_and_both_are_watched() {
     assert_eq!(recorded(), owners.pid());
     record(&["--user", "11"]).fails(&["no process is named", "under user 11"]);
 
-    let _stranger = start(10_999);
-    record(&[]).fails(&["3 processes are named"]);
     daemon.verb(&["unwatch", "--name", "com.example.twice"]).ok();
     assert_eq!(watched(), [0; 0]);
 }

@@ -24,6 +24,7 @@ impl Recorder {
         match self.architecture.as_deref()? {
             "x86_64" => Some(Arch::X86_64),
             "aarch64" | "arm64" => Some(Arch::Arm64),
+            name if name.starts_with("arm") => Some(Arch::Arm),
             _ => None,
         }
     }
@@ -31,11 +32,16 @@ impl Recorder {
     /// Where the file does not say, by the registers that it asked for. Only arm64 has a 33rd.
     pub fn arch_by(&self, register_mask: u64) -> Option<Arch> {
         let guess = if register_mask >> 32 == 1 { Arch::Arm64 } else { Arch::X86_64 };
-        self.architecture.as_ref().map_or(Some(guess), |_| self.arch())
+        let stated = self.architecture.as_ref().map_or(Some(guess), |_| self.arch());
+        // A 32-bit recorder on an arm64 kernel.
+        stated.map(|it| if it == Arch::Arm64 && register_mask >> 16 == 0 { Arch::Arm } else { it })
     }
 
     pub(super) fn could_run(&self, elf: &Elf) -> bool {
-        self.architecture.is_none() || elf.arch().is_none_or(|arch| self.arch() == Some(arch))
+        let runs = |arch| {
+            self.arch() == Some(arch) || (arch, self.arch()) == (Arch::Arm, Some(Arch::Arm64))
+        };
+        self.architecture.is_none() || elf.arch().is_none_or(runs)
     }
 
     /// Unless the recording names another.

@@ -1,6 +1,6 @@
 //! gprof's `gmon.out`, for one image: a histogram of its addresses, and arcs between its functions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use elf::file::Class;
@@ -8,7 +8,7 @@ use elf::file::Class;
 use crate::analysis::catalog::{CodeAddress, FrameId, ImageId};
 use crate::analysis::profile::Profile;
 use crate::analysis::symbols::Symbols;
-use crate::model::{ErrorKind, Result, SECOND};
+use crate::model::{ErrorKind, Result, CALLS, SECOND};
 
 const VERSION: u32 = 1;
 const HISTOGRAM_TAG: u8 = 0;
@@ -27,7 +27,7 @@ pub struct Gmon {
     unit: &'static str,
     /// By address.
     bins: BTreeMap<u64, u64>,
-    /// The samples under each call, by the caller's address and one in the callee.
+    /// The calls that were counted, or else the samples under each, by the caller's address and one in the callee.
     arcs: BTreeMap<(u64, u64), u64>,
 }
 
@@ -41,6 +41,14 @@ impl Gmon {
         {
             let weight = weights.entry(catalog.image_of(frames[0])).or_default();
             *weight = weight.saturating_add(tally.weight);
+        }
+        let counted: BTreeSet<_> =
+            profile.calls.iter().map(|it| catalog.image_of(it.callee)).collect();
+        if !counted.is_empty() {
+            weights = counted
+                .iter()
+                .map(|image| (*image, weights.get(image).copied().unwrap_or(0)))
+                .collect();
         }
         let refuse = |why: &str| {
             ErrorKind::InvalidArgument.because(format!("cannot make a gmon.out: {why}"))
@@ -65,7 +73,7 @@ impl Gmon {
         for (frames, tally) in profile.distinct_stacks() {
             // gprof shares a function's time among its callers by their counts, so only stacks that
             // add to the histogram may count.
-            if catalog.image_of(frames[0]) != image {
+            if catalog.image_of(frames[0]) != image || profile.event == CALLS {
                 continue;
             }
             let addresses: Vec<_> = frames.iter().filter_map(linked).collect();
@@ -78,7 +86,14 @@ impl Gmon {
                 .windows(2)
                 .for_each(|pair| *arcs.entry((pair[1], pair[0])).or_default() += ticks);
         }
-        if bins.is_empty() {
+        if !counted.is_empty() {
+            arcs.clear();
+        }
+        for calls in &profile.calls {
+            let ends = calls.caller.as_ref().and_then(linked).zip(linked(&calls.callee));
+            ends.into_iter().for_each(|ends| *arcs.entry(ends).or_default() += calls.count as f64);
+        }
+        if bins.is_empty() && counted.is_empty() {
             return Err(refuse(&format!(
                 "{} was not found; give --symbols its folder",
                 catalog.path(image)
@@ -107,7 +122,14 @@ impl Gmon {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let word = |address: u64| address.to_le_bytes()[..self.word_bytes].to_vec();
         out.write_all(&[&b"gmon"[..], &VERSION.to_le_bytes(), &[0; 12]].concat())?;
-        let bins: Vec<_> = self.bins.iter().collect();
+        // gprof prints no flat profile without a histogram, even an empty one.
+        let filler = self
+            .arcs
+            .keys()
+            .next()
+            .filter(|_| self.bins.is_empty())
+            .map(|(_, callee)| (callee, &0));
+        let bins: Vec<_> = self.bins.iter().chain(filler).collect();
         for page in bins.chunk_by(|a, b| a.0 / PAGE_BYTES == b.0 / PAGE_BYTES) {
             let start = page[0].0 / PAGE_BYTES * PAGE_BYTES;
             let mut counts = [0; (PAGE_BYTES / BIN_BYTES) as usize];
@@ -115,7 +137,8 @@ impl Gmon {
                 counts[((address - start) / BIN_BYTES) as usize] = ticks
             });
             // A bin has 16 bits. Records for the same addresses add up.
-            while counts.iter().any(|&ticks| ticks > 0) {
+            let mut is_first = true;
+            while std::mem::take(&mut is_first) || counts.iter().any(|&ticks| ticks > 0) {
                 let mut record =
                     [vec![HISTOGRAM_TAG], word(start), word(start.saturating_add(PAGE_BYTES))]
                         .concat();

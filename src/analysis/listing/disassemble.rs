@@ -13,7 +13,7 @@ const ARM_PAGE_BYTES: u64 = 4096;
 /// Each instruction's addresses and text. Together they cover the extent.
 pub fn disassemble(binary: &Binary, extent: Range<u64>) -> Option<Vec<(Range<u64>, String)>> {
     let elf = binary.code.as_ref()?;
-    let arch = elf.arch()?;
+    let arch = elf.arch().filter(|&arch| arch != Arch::Arm)?;
     let place = elf.rest_of_segment(extent.start)?;
     let code = elf.read(place.offset, extent.end - extent.start)?;
     let mut address = extent.start;
@@ -26,7 +26,7 @@ pub fn disassemble(binary: &Binary, extent: Range<u64>) -> Option<Vec<(Range<u64
             let base = match arch {
                 Arch::X86_64 => end,
                 Arch::Arm64 if text.starts_with("adrp") => address & !(ARM_PAGE_BYTES - 1),
-                Arch::Arm64 => address,
+                Arch::Arm64 | Arch::Arm => address,
             };
             with_target(&text, base, &extent, binary).unwrap_or(text)
         });
@@ -42,6 +42,7 @@ fn decode(arch: Arch, bytes: &[u8]) -> (u64, Option<String>) {
             Ok(instruction) => (instruction.len().to_const().max(1), Some(instruction.to_string())),
             Err(_) => (1, None),
         },
+        Arch::Arm => (2, None),
         Arch::Arm64 => {
             let decoder = yaxpeax_arm::armv8::a64::InstDecoder::default();
             let instruction = decoder.decode(&mut U8Reader::new(bytes)).ok();

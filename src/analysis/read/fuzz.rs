@@ -24,7 +24,9 @@ impl RecordSink for Decoder {
         if let Some(Record::Sample(sample)) = decode(record, self.events.attribute(stored)) {
             let events = self.events.names().len();
             self.events.share_out(stored, &sample, |share| assert!(share.event < events));
-            for (copy, arch) in sample.copy.iter().cycle().zip([Arch::X86_64, Arch::Arm64]) {
+            for (copy, arch) in
+                sample.copy.iter().cycle().zip([Arch::X86_64, Arch::Arm64, Arch::Arm])
+            {
                 assert!(copy.stack.len() < record.body.len());
                 Registers::from_masked(arch, copy.register_mask, copy.registers);
             }

@@ -50,26 +50,29 @@ impl TableSource for HostTables<'_, '_> {
 }
 
 impl CopyUnwinder {
-    /// The user's frames. There are none if the registers are not those of arm64 or x86_64.
+    /// The user's frames. There are none if the registers are not those of Arm, arm64 or x86_64.
     pub fn walk(
         &mut self,
         copy: UserCopy,
         space: &AddressSpace,
         images: &mut RecordedImages,
     ) -> &Stack {
-        let arch = images.recorder.arch_by(copy.register_mask).filter(|_| copy.is_64_bit);
+        let arch = images.recorder.arch_by(copy.register_mask);
         let registers =
             arch.and_then(|arch| Registers::from_masked(arch, copy.register_mask, copy.registers));
-        let Some((arch, registers)) = arch.zip(registers) else {
+        let Some(registers) =
+            registers.and_then(|it| if copy.is_64_bit { Some(it) } else { it.narrowed() })
+        else {
             self.not_walked += 1;
             self.stack = Stack { cut: Some(Cut::Not64Bit), ..Stack::default() };
             return &self.stack;
         };
+        let arch = registers.arch;
         let walker = self.walker.get_or_insert_with(|| Walker::new(arch, u64::MAX));
         if arch == Arch::Arm64 {
             walker.address_mask = u64::MAX >> (self.highest_address | 1).leading_zeros();
         }
-        let stack = StackCopy::new(registers.sp(arch), copy.stack);
+        let stack = StackCopy::new(registers.sp(), copy.stack);
         let mut source = HostTables { loaded: &mut self.tables, images };
         // These tables are never late.
         let _ = walker.walk(&registers, stack, space, &mut source, &mut self.stack);
@@ -104,7 +107,7 @@ impl CopyUnwinder {
         }
         if self.not_walked > 0 {
             notes.push(format!(
-                "{} samples hold a copy of the stack that is not of arm64 or x86_64, and is not \
+                "{} samples hold a copy of the stack that is not of Arm, arm64 or x86_64, and is not \
                  unwound; record with frame pointers",
                 self.not_walked
             ));

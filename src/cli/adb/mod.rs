@@ -1,10 +1,12 @@
 //! `--adb`: runs `cmd profiler` on a device.
 
 mod absent;
+mod app;
 mod faults;
 mod record;
 mod words;
 
+pub use app::App;
 pub use record::record;
 pub use words::Words;
 
@@ -123,7 +125,7 @@ impl Adb {
 /// For a device, whose daemon starts no command.
 pub fn refuse_command(words: &[std::ffi::OsString]) -> Outcome {
     let refusal =
-        "--adb cannot run a command; start it with `adb shell`, and give its -p or --name";
+        "--adb cannot run a command; start it with `adb shell` after `record --wait --name`, or give its -p";
     words.is_empty().then_some(()).ok_or(Failure::Refused(refusal.into()))
 }
 

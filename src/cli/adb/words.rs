@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 use clap::CommandFactory;
 
 /// These are about the host.
-const KEPT_HERE: [&str; 4] = ["adb", "socket", "binder", "output"];
+const KEPT_HERE: [&str; 6] = ["adb", "socket", "binder", "output", "launch", "activity"];
 
 /// A verb, its flags, and its other arguments.
 pub struct Words {

@@ -63,7 +63,11 @@ impl Annotate {
         }
         let folders = sources.folders()?;
         let symbols = reading.naming.symbols()?;
-        let profile = reading.load(&files, &symbols, Detail { addresses: true, samples: false })?;
+        let profile = reading.load(
+            &files,
+            &symbols,
+            Detail { addresses: true, samples: false, calls: false },
+        )?;
         let functions = functions_to_list(&profile, &function)?;
         if functions.len() > MAX_FUNCTIONS {
             warn(format!(

@@ -57,6 +57,7 @@ impl Export {
         }
         let detail = Detail {
             addresses: format == ExportFormat::Gmon,
+            calls: format == ExportFormat::Gmon,
             samples: matches!(format, ExportFormat::Firefox | ExportFormat::Perfetto),
         };
         let symbols = reading.naming.symbols()?;
@@ -83,6 +84,9 @@ impl Export {
                 warn(format!(
                     "this is the profile of {path}, which has {percent:.1}% of the samples"
                 ));
+                if !profile.calls.is_empty() {
+                    warn("its calls are exact, and only the functions that were counted have any");
+                }
                 return output.write(|out| gmon.write(out));
             }
         };

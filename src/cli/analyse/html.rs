@@ -27,14 +27,24 @@ impl Html {
         let output = Destination::new(Some(&self.output))?;
         let folders = self.sources.folders()?;
         let symbols = reading.naming.symbols()?;
-        let profile = reading.load(&files, &symbols, Detail { addresses: true, samples: true })?;
+        let profile = reading.load(
+            &files,
+            &symbols,
+            Detail { addresses: true, samples: true, calls: false },
+        )?;
         omissions(&profile).into_iter().for_each(warn);
 
         reading.filter = Filter::default();
         let captures = profile.sources.iter().filter(|it| it.manifest.is_some());
         let captures: Vec<_> = captures.map(|it| it.path.clone()).collect();
         let unfiltered = (profile.filtered_samples > 0 && !captures.is_empty())
-            .then(|| reading.load(&captures, &symbols, Detail { addresses: false, samples: true }))
+            .then(|| {
+                reading.load(
+                    &captures,
+                    &symbols,
+                    Detail { addresses: false, samples: true, calls: false },
+                )
+            })
             .transpose()?;
 
         let writing = spinner("Writing the page");

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 
 use crate::analysis::{captures_in, Explained, Filter, LoadRequest, Profile, Symbols};
-use crate::model::{printable, Error, Result};
+use crate::model::{printable, Error, Result, CALLS};
 
 /// What `record` writes unless it is told otherwise.
 pub const DEFAULT_FILE: &str = "perf.data";
@@ -19,6 +19,8 @@ pub const DEFAULT_FILE: &str = "perf.data";
 pub struct Detail {
     pub addresses: bool,
     pub samples: bool,
+    /// The counts of `record --calls`, where there are any.
+    pub calls: bool,
 }
 
 #[derive(clap::Args)]
@@ -113,13 +115,20 @@ impl InputOptions {
             keeps_samples: detail.samples,
             progress: &|bytes| bar.inc(bytes),
         };
-        let profile = request.load(&files);
+        let mut profile = request.load(&files)?;
+        if detail.calls && profile.has_calls_to_read() {
+            let calls = LoadRequest { event: Some(CALLS), ..request }.load(&files)?;
+            if calls.sources.len() < profile.sources.len() {
+                profile.notes.push(format!(
+                    "calls were counted in only {} of the files",
+                    calls.sources.len()
+                ));
+            }
+            profile.add_calls(calls);
+        }
         drop(bar);
-        profile
-            .iter()
-            .flat_map(|it| &it.skipped)
-            .for_each(|(_, why)| warn(format!("skipped: {why}")));
-        profile
+        profile.skipped.iter().for_each(|(_, why)| warn(format!("skipped: {why}")));
+        Ok(profile)
     }
 }
 

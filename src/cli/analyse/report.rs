@@ -38,7 +38,11 @@ impl ReportVerb {
                 "lines come from unstripped binaries; give --symbols their folder".into(),
             ));
         }
-        let profile = reading.load(files, &symbols, Detail::default())?;
+        let profile = reading.load(
+            files,
+            &symbols,
+            Detail { calls: self.gprof.is_some(), ..Detail::default() },
+        )?;
         let style = self.layout.style();
         let rows = self.layout.max_rows();
         let least = self.min_percent.unwrap_or(0.0);

@@ -8,7 +8,7 @@ use crate::platform::binder::{Connection, IProfilerService, SessionConfig};
 use crate::service::{daemon, Service};
 use crate::sys::host::launch::HeldCommand;
 use crate::sys::signal::StopSignals;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -65,8 +65,15 @@ pub fn hold(words: &[OsString]) -> Outcome<Option<HeldCommand>> {
 }
 
 /// Makes the command, if there is one, the target.
-pub fn aim(config: SessionConfig, command: Option<&HeldCommand>) -> SessionConfig {
+pub fn aim(
+    mut config: SessionConfig,
+    command: Option<&HeldCommand>,
+    words: &[OsString],
+) -> SessionConfig {
     let Some(command) = command else { return config };
+    if !config.countedFunctions.is_empty() && config.countedFiles.is_empty() {
+        config.countedFiles = files_of_code(&words[0]).unwrap_or_default();
+    }
     SessionConfig {
         pid: command.pid() as i32,
         systemWide: false,
@@ -74,6 +81,23 @@ pub fn aim(config: SessionConfig, command: Option<&HeldCommand>) -> SessionConfi
         fromExec: true,
         ..config
     }
+}
+
+/// A program, and the libraries that it will start with.
+fn files_of_code(program: &OsStr) -> Option<Vec<String>> {
+    let has_folder = program.as_encoded_bytes().contains(&b'/');
+    let folders = if has_folder { ".".into() } else { std::env::var_os("PATH")? };
+    let program =
+        std::env::split_paths(&folders).map(|it| it.join(program)).find(|it| it.is_file())?;
+    let listing =
+        Command::new("ldd").arg(&program).output().map(|it| it.stdout).unwrap_or_default();
+    let listing = String::from_utf8_lossy(&listing);
+    let libraries = listing
+        .lines()
+        .filter_map(|line| Some(Path::new(line.split_once(" => ")?.1.rsplit_once(" (")?.0)));
+    let files =
+        [&*program].into_iter().chain(libraries).filter_map(|file| file.canonicalize().ok());
+    Some(files.map(|file| file.to_string_lossy().into()).collect())
 }
 
 pub fn cannot_run(words: &[OsString], error: std::io::Error) -> Failure {

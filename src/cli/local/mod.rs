@@ -32,7 +32,7 @@ pub fn stat(
 ) -> Outcome {
     let command = backend::hold(&verb.command)?;
     let backend = Backend::reach(transport, None)?;
-    let config = backend::aim(verb.options.session.config(), command.as_ref());
+    let config = backend::aim(verb.options.config(), command.as_ref(), &verb.command);
     let id = backend.service().startCounting(&config, &verb.options.breakdown())?;
     backend.stop_on_signal(signals, id)?;
     let child = command.map(HeldCommand::release).transpose();

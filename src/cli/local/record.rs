@@ -22,10 +22,13 @@ pub fn record(
     let command = backend::hold(&verb.command)?;
     let backend = Backend::reach(transport, verb.config.as_deref())?;
     let service = backend.service();
-    let config = backend::aim(verb.options.config(), command.as_ref());
+    let config = backend::aim(verb.options.config(), command.as_ref(), &verb.command);
     let pending = Pending::start(service, &config)?;
     let id = pending.id;
     backend.stop_on_signal(signals, id)?;
+    if config.waitForStart {
+        eprintln!("Waiting for {}. Start it now.", crate::model::printable(&config.processName));
+    }
 
     let child = command.map(HeldCommand::release).transpose();
     let ending = wait(service, &pending, config.untilExit && config.durationMillis == 0)?;

@@ -1,7 +1,7 @@
 //! Counts as a table, CSV or JSON. Programs read the last two, so columns and keys are only added.
 
 use crate::model::printable;
-use crate::platform::binder::{CountReport, CountRow};
+use crate::platform::binder::{CallCount, CountReport, CountRow};
 use crate::pmu::events::ratio;
 use crate::pmu::Ratio;
 use serde_json::{json, Value};
@@ -80,12 +80,22 @@ impl CountFormat {
         let events = &report.events;
         let mut rows = report.rows.iter();
         match self {
-            Self::Table => rows.try_for_each(|row| table(out, events, row)),
+            Self::Table => {
+                rows.try_for_each(|row| table(out, events, row))?;
+                call_table(out, &report.calls)
+            }
             Self::Csv { has_header } => {
                 if !std::mem::replace(has_header, true) {
                     writeln!(out, "{CSV_HEADER}")?;
                 }
-                rows.try_for_each(|row| csv(out, events, row))
+                rows.try_for_each(|row| csv(out, events, row))?;
+                report.calls.iter().try_for_each(|CallCount { symbol, count, .. }| {
+                    writeln!(
+                        out,
+                        ",,,,,{},{count},{count},100.00,,",
+                        csv_text(&format!("calls:{symbol}"))
+                    )
+                })
             }
             Self::Json(json) => json.add(out, report),
         }
@@ -156,6 +166,13 @@ fn table(out: &mut dyn Write, events: &[String], row: &CountRow) -> io::Result<(
     Ok(())
 }
 
+fn call_table(out: &mut dyn Write, calls: &[CallCount]) -> io::Result<()> {
+    calls.first().iter().try_for_each(|_| writeln!(out, "Calls:"))?;
+    calls.iter().try_for_each(|CallCount { symbol, image, count }| {
+        writeln!(out, "{:>18}  {:<26} {}", with_commas(*count), printable(symbol), printable(image))
+    })
+}
+
 /// A spreadsheet would run a name that starts like a formula.
 fn csv_text(text: &str) -> String {
     let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
@@ -207,8 +224,12 @@ fn json_row(events: &[String], row: &CountRow) -> Value {
 }
 
 fn json_ending(report: &CountReport, totals: &Value) -> Value {
+    let calls =
+        |it: &CallCount| json!({ "symbol": it.symbol, "image": it.image, "count": it.count });
     json!({
         "events": totals,
+        "calls": report.calls.iter().map(calls).collect::<Value>(),
+        "lost_calls": report.lostCalls,
         "duration_ms": report.durationMillis,
         "stop_reason": report.stopReason,
         "plan": report.plan,

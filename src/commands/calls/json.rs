@@ -56,6 +56,7 @@ fn session(info: &SessionInfo) -> Value {
         "tag": info.tag,
         "caller_uid": info.callerUid,
         "event": info.event,
+        "waiting": info.isWaiting,
         "elapsed_ms": info.elapsedMillis,
         "duration_ms": info.durationMillis,
         "samples": info.samples,

@@ -159,7 +159,7 @@ fn run_words(
     let outcome = match <Command as clap::Parser>::try_parse_from(arguments) {
         Ok(Command::Control(verb)) => verb.run(service, out, err),
         Ok(Command::Stat(options)) => {
-            let id = service.startCounting(&options.session.config(), &options.breakdown());
+            let id = service.startCounting(&options.config(), &options.breakdown());
             id.map_err(Failure::from).and_then(|id| options.follow(service, id, out, err))
         }
         Ok(Command::Top(options)) => options.start(service).and_then(|id| {

@@ -28,7 +28,11 @@ fn age(unix_millis: i64) -> String {
 }
 
 fn subject(pid: i32, name: &str, tag: &str) -> String {
-    let target = if pid == 0 { "whole system".into() } else { format!("{name} ({pid})") };
+    let target = match pid {
+        0 if name.is_empty() => "whole system".into(),
+        0 => format!("the next {name}"),
+        _ => format!("{name} ({pid})"),
+    };
     printable(if tag.is_empty() { target } else { format!("{target} \"{tag}\"") })
 }
 

@@ -5,5 +5,5 @@ mod session;
 mod viewing;
 
 pub use control::{ConfigureOptions, ControlVerb, HistoryVerb, MarkOptions, WatchedProcess};
-pub use session::{RecordOptions, SessionOptions};
+pub use session::{CallOptions, RecordOptions, SessionOptions};
 pub use viewing::{DoctorOptions, EventsOptions, StatOptions, TopOptions};

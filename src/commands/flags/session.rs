@@ -4,17 +4,20 @@
 #[command(group(clap::ArgGroup::new("target").args(["pid", "name", "all"])))]
 #[command(allow_negative_numbers = true)]
 pub struct SessionOptions {
-    /// Profile this process, and the children that it starts
-    #[arg(short, long, value_parser = positive)]
-    pub(in crate::commands) pid: Option<i32>,
-    /// Profile the one process with this name
+    /// Profile these processes, with the children that they have and those that they start
+    #[arg(short, long, value_name = "PID,…", value_parser = positive, value_delimiter = ',')]
+    pub(in crate::commands) pid: Vec<i32>,
+    /// The same for every process with this name, and a package's :service processes
     #[arg(long, alias = "app", value_name = "PROCESS")]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(in crate::commands) name: Option<String>,
+    pub name: Option<String>,
     /// With --name, the Android user whose process it is [default: the one nearest the front]
     #[arg(long, value_name = "ID", requires = "name")]
     #[arg(value_parser = clap::value_parser!(i32).range(0..))]
-    pub(in crate::commands) user: Option<i32>,
+    pub user: Option<i32>,
+    /// Leave out the children that the target already has
+    #[arg(long)]
+    pub(in crate::commands) skip_existing_children: bool,
     /// Profile the whole system
     #[arg(short, long)]
     pub(in crate::commands) all: bool,
@@ -46,9 +49,30 @@ pub struct SessionOptions {
 }
 
 #[derive(clap::Args)]
+pub struct CallOptions {
+    /// Count the calls of these native functions exactly. Each call traps into the kernel
+    #[arg(long, value_name = "FUNCTION,…", value_delimiter = ',')]
+    pub(in crate::commands) calls: Vec<String>,
+    /// Look for them in this program or library; may be repeated [default: the target's]
+    #[arg(long, value_name = "FILE", requires = "calls")]
+    pub(in crate::commands) calls_in: Vec<String>,
+    /// Stop if they are called more often than this
+    #[arg(long, value_name = "PER_SECOND", requires = "calls", value_parser = positive)]
+    pub(in crate::commands) calls_limit: Option<i32>,
+}
+
+#[derive(clap::Args)]
 pub struct RecordOptions {
     #[command(flatten)]
-    pub(in crate::commands) session: SessionOptions,
+    pub session: SessionOptions,
+    /// With --name, wait for the next such process, and record it from its first instruction
+    #[arg(long, requires = "name")]
+    pub(in crate::commands) wait: bool,
+    /// How long to wait [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = millis, requires = "name")]
+    pub(in crate::commands) wait_timeout: Option<i64>,
+    #[command(flatten)]
+    pub(in crate::commands) counted: CallOptions,
     /// Samples a second, for each running thread [default: 997]
     #[arg(short, long, value_name = "HZ", value_parser = positive)]
     pub(in crate::commands) frequency: Option<i32>,

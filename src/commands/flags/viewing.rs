@@ -1,11 +1,13 @@
 //! The flags of the verbs that show what a device is doing, or can do.
 
-use super::session::{positive, SessionOptions};
+use super::session::{positive, CallOptions, SessionOptions};
 
 #[derive(clap::Args)]
 pub struct StatOptions {
     #[command(flatten)]
     pub session: SessionOptions,
+    #[command(flatten)]
+    pub(in crate::commands) counted: CallOptions,
     /// Also give each thread's counts
     #[arg(long)]
     pub(in crate::commands) per_thread: bool,

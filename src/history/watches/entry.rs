@@ -3,7 +3,7 @@
 
 use super::watch::{Watch, WatchSetting, WatchState, WatchStatus};
 use crate::model::{Error, ErrorKind, Nanos, ProcessId, MILLISECOND, SECOND};
-use crate::process::Namesake;
+use crate::process::{Namesake, ProcessName};
 use crate::session::Requester;
 use crate::sys::{clock, procfs};
 use std::sync::Arc;
@@ -72,6 +72,9 @@ pub(super) struct WatchEntry {
     is_app: bool,
     /// When it was entered, or a search last found it covered.
     covered_at: Nanos,
+    /// A process that has just taken the name, so that there is no need to look at all.
+    arrival: Option<u32>,
+    last_arrival: Nanos,
 }
 
 /// A search, which runs with no lock held.
@@ -81,6 +84,7 @@ pub(super) struct Search {
     process: Option<ProcessId>,
     pub setting: WatchSetting,
     covered: Vec<u32>,
+    arrival: Option<u32>,
 }
 
 #[derive(Default)]
@@ -109,6 +113,8 @@ impl WatchEntry {
             next_search: None,
             is_app: false,
             covered_at: clock::monotonic(),
+            arrival: None,
+            last_arrival: 0,
         }
     }
 
@@ -121,6 +127,22 @@ impl WatchEntry {
         let has_exited = self.watches.iter().any(|it| it.status().state == WatchState::Exited);
         let is_gone = matches!(&self.idle_state, WatchState::Refused(it) if it.kind == ErrorKind::NoSuchTarget);
         matches!(self.whom, Whom::Name(_)) || !(has_exited || is_gone)
+    }
+
+    pub fn name(&self) -> Option<ProcessName> {
+        let Whom::Name(name) = &self.whom else { return None };
+        Some(ProcessName::new(name, None))
+    }
+
+    /// A name that many short programs have must not start a watch for each.
+    pub fn hear_of(&mut self, pid: u32, now: Nanos) {
+        let Some(due) = self.search_due().filter(|_| !self.pids().contains(&pid)) else { return };
+        let soonest = now.max(self.last_arrival + MIN_SEARCH_PAUSE);
+        self.next_search = Some(due.min(soonest));
+        if soonest == now {
+            self.arrival = Some(pid).filter(|_| self.pids().is_empty());
+            self.last_arrival = now;
+        }
     }
 
     pub fn search_due(&self) -> Option<Nanos> {
@@ -152,7 +174,14 @@ impl WatchEntry {
         self.covered_at = exits.fold(self.covered_at, Nanos::max);
         let Self { id, process, .. } = *self;
         let setting = self.setting.clone();
-        Search { id, whom: self.whom.clone(), process, setting, covered: self.pids() }
+        Search {
+            id,
+            whom: self.whom.clone(),
+            process,
+            setting,
+            covered: self.pids(),
+            arrival: self.arrival.take(),
+        }
     }
 
     pub fn end_search(&mut self, found: SearchResult) {
@@ -212,7 +241,11 @@ impl Search {
                 return SearchResult { refusal: Some(exited()), ..found }
             }
             Whom::Name(name) => {
-                let namesakes = Namesake::all_called(name);
+                let name = ProcessName::new(name, None);
+                let arrival =
+                    self.arrival.filter(|&pid| name.is_borne_by(pid)).and_then(Namesake::with_pid);
+                let namesakes =
+                    arrival.map_or_else(|| Namesake::all_called(&name), |it| Ok(vec![it]));
                 found.refusal = namesakes.as_ref().err().cloned();
                 found.is_app = namesakes.iter().flatten().any(|it| it.is_app());
                 namesakes.iter().flatten().map(|it| it.pid).collect()

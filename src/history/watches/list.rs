@@ -1,11 +1,14 @@
 //! The list of what is to be watched, and the thread that looks for its processes.
 
+use super::arrivals::Arrivals;
 use super::entry::{CalledWatch, Origin, Search, SearchResult, WatchEntry, WatchRow, Whom};
 use super::watch::{Watch, WatchSetting};
 use crate::config::HistoryConfig;
 use crate::model::{lock, ErrorKind, Nanos, Result};
+use crate::perf::tracepoints::TracepointSource;
 use crate::session::Requester;
 use crate::sys::clock;
+use crate::sys::cpu::CpuChanges;
 use crate::sys::wait::{self, Bell};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
@@ -26,6 +29,7 @@ pub struct Watchlist {
     entries: Mutex<Entries>,
     /// Tells the finder that a name needs a process.
     bell: Arc<Bell>,
+    tracepoints: Arc<TracepointSource>,
 }
 
 impl Entries {
@@ -41,9 +45,9 @@ impl Entries {
 }
 
 impl Watchlist {
-    pub fn new() -> Result<Arc<Self>> {
+    pub fn new(tracepoints: Arc<TracepointSource>) -> Result<Arc<Self>> {
         let bell = Bell::new()?;
-        Ok(Arc::new(Self { entries: Mutex::default(), bell: Arc::new(bell) }))
+        Ok(Arc::new(Self { entries: Mutex::default(), bell: Arc::new(bell), tracepoints }))
     }
 
     /// A process that is there but cannot be sampled is an error. Watching what is watched changes
@@ -95,6 +99,7 @@ impl Watchlist {
         let mut entries = lock(&self.entries);
         let (taken, kept) = std::mem::take(entries.tidy()).into_iter().partition(is_it);
         entries.list = kept;
+        self.bell.ring();
         taken
     }
 
@@ -163,21 +168,38 @@ impl Watchlist {
 
     /// The finder's thread.
     fn find(&self) {
+        let mut arrivals = Arrivals::new(self.tracepoints.clone());
+        let resumes = CpuChanges::of_resumes();
         loop {
             self.bell.silence();
+            let (ids, names): (Vec<_>, Vec<_>) =
+                lock(&self.entries).list.iter().filter_map(|it| Some((it.id, it.name()?))).unzip();
+            arrivals.listen_for(&names);
+            if resumes.take() {
+                arrivals.revive();
+            }
+            let arrived = arrivals.take(&names);
             let now = clock::monotonic();
             let mut entries = lock(&self.entries);
+            for (index, pid) in arrived {
+                let whom =
+                    entries.list.iter().find(|it| it.id == ids[index]).map(|it| it.whom.clone());
+                let named = entries.list.iter_mut().filter(|it| Some(&it.whom) == whom.as_ref());
+                named.for_each(|entry| entry.hear_of(pid, now));
+            }
             let waiting = entries.tidy().iter_mut().filter_map(|it| Some((it.search_due()?, it)));
             match waiting.min_by_key(|&(due, _)| due) {
                 Some((due, entry)) if due <= now => {
                     let search = entry.begin_search();
                     drop(entries);
                     self.end_search(search.id, search.run());
+                    arrivals.revive();
                 }
                 next => {
-                    let pause = next.map_or(Nanos::MAX, |(due, _)| due - now);
+                    let due = next.map_or(Nanos::MAX, |(due, _)| due).min(arrivals.look_due());
                     drop(entries);
-                    wait::readable([self.bell.as_fd()], pause);
+                    let signs = arrivals.wakers().chain(resumes.signs()).chain([self.bell.as_fd()]);
+                    wait::readable(signs, due.saturating_sub(now));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Watches: the history of a few threads of chosen processes.
 
+mod arrivals;
 mod entry;
 mod list;
 mod own_sampler;

@@ -68,7 +68,7 @@ impl OwnSampler {
     pub fn status(&self) -> WatchStatus {
         let is_per_thread = self.sampler.setup.per_thread;
         WatchStatus {
-            pid: self.setting.plan.target.map(|target| target.pid),
+            pid: self.setting.plan.aim.first().map(|target| target.pid),
             state: if is_per_thread { WatchState::PerThread } else { WatchState::CpuWide },
             threads: self.sampler.watched_threads(),
             memory_bytes: self.sampler.ring_memory_bytes() + self.recent.memory_bytes() as u64,
@@ -84,7 +84,7 @@ impl OwnSampler {
             began: clock::monotonic(),
             duration: Nanos::MAX,
             max_cpu_percent,
-            target: target.as_deref(),
+            targets: target.as_deref().map(std::slice::from_ref).unwrap_or_default(),
             place: Some(&place),
         };
         let mut work = Watching { own: &mut self, watch, refusal: None };

@@ -168,7 +168,7 @@ impl TraceKeeper {
             let max_cpu_percent = self.setting.max_cpu_percent;
             let began = clock::monotonic();
             let bounds =
-                Bounds { began, duration: Nanos::MAX, max_cpu_percent, target: None, place: None };
+                Bounds { began, duration: Nanos::MAX, max_cpu_percent, targets: &[], place: None };
             if lifecycle::run(self, &bounds, switch) == StopReason::OverheadLimit {
                 let noisiest = self.tracer.as_ref().and_then(Tracer::noisiest);
                 let is_noisiest =

@@ -6,7 +6,7 @@ use super::traced::{Subscription, Tracing};
 use crate::model::{lock, Error, ErrorKind, Kept, Nanos, Result, StopReason};
 use crate::perf::Tally;
 use crate::platform::screen::Screen;
-use crate::process::{MapSources, Target};
+use crate::process::{Aim, MapSources, Target};
 use crate::sampler::Plan;
 use crate::session::lifecycle::StopSwitch;
 use crate::session::{Admission, Class, Requester};
@@ -113,7 +113,7 @@ pub struct WatchSetting {
 impl WatchSetting {
     /// Refuses a target that its owner may not profile.
     fn aim_at(&mut self, target: Option<&Target>) -> Result<()> {
-        self.plan.target = target.map(|target| target.id);
+        self.plan.aim = target.map(|target| Aim::at(target.id)).unwrap_or_default();
         self.plan.check_target(self.owner.uid)
     }
 }

@@ -8,6 +8,8 @@ mod xz;
 
 pub use compressed::DebugSection;
 pub use stubs::STUB_SUFFIX;
+#[cfg(not(analysis_only))]
+pub use symbols::entry_points;
 #[cfg(feature = "host")]
 pub use symbols::{address_of_symbol, all_symbols, symbols_by_section};
 pub use symbols::{exported, functions, symbols_at, Symbol};
@@ -102,6 +104,12 @@ impl ElfLayout {
             let into = offset.checked_sub(segment.offset).filter(|&into| into < segment.size)?;
             segment.address.checked_add(into)
         })
+    }
+
+    #[cfg(not(analysis_only))]
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.0.iter().find(|segment| segment.contains(address))?;
+        segment.offset.checked_add(address - segment.address)
     }
 
     /// Whether any of these file offsets is code.
@@ -226,11 +234,12 @@ impl Elf {
         })
     }
 
-    /// None for code that the walker does not know, which includes all 32-bit code.
+    /// None for code that the walker does not know, such as 32-bit x86.
     pub fn arch(&self) -> Option<Arch> {
         match (self.header.class, self.header.e_machine) {
             (Class::ELF64, abi::EM_X86_64) => Some(Arch::X86_64),
             (Class::ELF64, abi::EM_AARCH64) => Some(Arch::Arm64),
+            (Class::ELF32, abi::EM_ARM) => Some(Arch::Arm),
             _ => None,
         }
     }
@@ -242,7 +251,8 @@ impl Elf {
         // Old linkers give a library the start of its code as its entry point.
         let is_default =
             self.section(".text").is_some_and(|text| text.address == self.header.e_entry);
-        Some(self.header.e_entry).filter(|&entry| entry != 0 && (is_program || !is_default))
+        Some(self.header.e_entry & !u64::from(self.is_thumb_capable()))
+            .filter(|&entry| entry != 0 && (is_program || !is_default))
     }
 
     pub fn class(&self) -> Class {
@@ -329,6 +339,11 @@ impl Elf {
     pub fn eh_frame_hdr(&self) -> Option<Section> {
         let is_it = |segment: &&ProgramHeader| segment.p_type == abi::PT_GNU_EH_FRAME;
         self.segments.iter().find(is_it).map(Section::of_segment)
+    }
+
+    pub fn arm_exidx(&self) -> Option<Section> {
+        const PT_ARM_EXIDX: u32 = 0x7000_0001;
+        self.segments.iter().find(|it| it.p_type == PT_ARM_EXIDX).map(Section::of_segment)
     }
 
     /// From an address to the end of its segment.

@@ -93,6 +93,7 @@ fn jumps(elf: &Elf, section: Section) -> Option<Vec<Jump>> {
         let slot = match arch {
             Arch::X86_64 => x86_64_slot(rest, start),
             Arch::Arm64 => arm64_slot(rest, start),
+            Arch::Arm => return None,
         };
         jumps.extend(slot.map(|slot| Jump { start, slot }));
         at += if arch == Arch::Arm64 && slot.is_none() { 4 } else { 8 };

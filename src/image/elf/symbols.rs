@@ -171,13 +171,14 @@ fn read_whole(elf: &Elf, kind: u32, has_all: bool, section: Option<u16>) -> Opti
     Some(symbols.iter().filter_map(alias).collect())
 }
 
-/// Shows every symbol of a small table, with its name, until `visit` returns None.
+/// Shows every symbol of a table, with its name, until `visit` returns None.
 fn visit_all(
     elf: &Elf,
     kind: u32,
+    max_bytes: u64,
     mut visit: impl FnMut(ElfSymbol, &[u8]) -> Option<()>,
 ) -> Option<()> {
-    let read = |part: Section| elf.read(part.offset, part.size.min(MAX_WHOLE_BYTES));
+    let read = |part: Section| elf.read(part.offset, part.size.min(max_bytes));
     let (table, names) = elf.symbol_table(kind)?;
     let table = read(table)?;
     let names = read(names)?;
@@ -190,7 +191,7 @@ fn visit_all(
 /// The addresses of a library's variables.
 pub fn exported<const N: usize>(elf: &Elf, names: [&str; N]) -> Option<[Option<u64>; N]> {
     let mut addresses = [None; N];
-    visit_all(elf, abi::SHT_DYNSYM, |symbol, name| {
+    visit_all(elf, abi::SHT_DYNSYM, MAX_WHOLE_BYTES, |symbol, name| {
         if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
             addresses[index] = (!symbol.is_undefined()).then_some(symbol.st_value);
         }
@@ -199,15 +200,49 @@ pub fn exported<const N: usize>(elf: &Elf, names: [&str; N]) -> Option<[Option<u
     Some(addresses)
 }
 
+#[cfg(not(analysis_only))]
+pub struct EntryPoint {
+    pub address: u64,
+    pub name: Vec<u8>,
+    /// The code there only chooses among the function's variants.
+    pub is_indirect: bool,
+}
+
+/// The functions whose names hold one of these words, from all of the file's tables.
+#[cfg(not(analysis_only))]
+pub fn entry_points(elf: &Elf, words: &[&str]) -> Vec<EntryPoint> {
+    const MAX_BYTES: u64 = 32 << 20;
+    let mini = elf.mini_debug_info(MAX_MINI_DEBUG_BYTES);
+    let hidden = std::iter::once(elf).chain(&mini).chain(elf.debug_file());
+    let mut found = Vec::new();
+    for (holder, kind) in hidden.map(|it| (it, abi::SHT_SYMTAB)).chain([(elf, abi::SHT_DYNSYM)]) {
+        visit_all(holder, kind, MAX_BYTES, |symbol, name| {
+            let is_indirect = symbol.st_symtype() == abi::STT_GNU_IFUNC;
+            let is_function =
+                !symbol.is_undefined() && (is_indirect || symbol.st_symtype() == abi::STT_FUNC);
+            let holds = |name: &str| words.iter().any(|word| name.contains(word));
+            if is_function && std::str::from_utf8(name).is_ok_and(holds) {
+                found.extend(first_name(name).map(|name| EntryPoint {
+                    address: symbol.st_value,
+                    name,
+                    is_indirect,
+                }));
+            }
+            (found.len() < 1 << 16).then_some(())
+        });
+    }
+    found
+}
+
 /// All those of a JIT's file, in address order.
 pub fn functions(elf: &Elf) -> Option<Vec<Symbol>> {
     let mut found = Vec::new();
     let mut room = MAX_WHOLE_BYTES as usize;
-    visit_all(elf, abi::SHT_SYMTAB, |symbol, name| {
+    visit_all(elf, abi::SHT_SYMTAB, MAX_WHOLE_BYTES, |symbol, name| {
         room = room.checked_sub(name.len())?;
         if symbol.st_symtype() == abi::STT_FUNC && symbol.st_size > 0 {
             found.push(Symbol {
-                address: symbol.st_value,
+                address: symbol.st_value & !u64::from(elf.is_thumb_capable()),
                 length: symbol.st_size,
                 name: name.into(),
             });

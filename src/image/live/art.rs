@@ -11,7 +11,11 @@ use std::os::unix::fs::FileExt;
 const MAX_ENTRIES: usize = 1 << 14;
 const TRIES: usize = 4;
 
-pub struct TargetMemory(pub File);
+pub struct TargetMemory {
+    pub file: File,
+    /// The size of the target's pointers.
+    pub word_bytes: usize,
+}
 
 /// One ELF or DEX file in a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,29 +37,40 @@ pub struct ArtListing {
 }
 
 impl TargetMemory {
-    fn read<const BYTES: usize>(&self, address: u64) -> Option<[u8; BYTES]> {
-        let mut bytes = [0; BYTES];
-        self.0.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    fn read(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    fn pointer(&self, bytes: &[u8], at: usize) -> Option<u64> {
+        match self.word_bytes {
+            4 => bytes.u32_at(at).map(|it| it as u64),
+            _ => bytes.u64_at(at).map(untagged),
+        }
     }
 
     /// A list's version, which is odd during a change, and its first entry.
     pub fn head(&self, descriptor: u64) -> Option<(usize, u64)> {
-        let bytes = self.read::<48>(descriptor)?;
-        (bytes.u32_at(0)? == 1 && bytes[24..32] == *b"Android2").then_some(())?;
-        Some((bytes.u32_at(44)?, untagged(bytes.u64_at(16)?)))
+        // Two numbers and two pointers come first.
+        let magic_at = 8 + 2 * self.word_bytes;
+        let bytes = self.read(descriptor, magic_at + 24)?;
+        (bytes.u32_at(0)? == 1 && bytes[magic_at..].starts_with(b"Android2")).then_some(())?;
+        Some((bytes.u32_at(magic_at + 20)?, self.pointer(&bytes, 8 + self.word_bytes)?))
     }
 
     /// A live entry, and where the next is.
     fn entry(&self, at: u64) -> Option<(ListEntry, u64)> {
-        let bytes = self.read::<44>(at)?;
+        // Three pointers come first.
+        let size_at = (3 * self.word_bytes).next_multiple_of(8);
+        let bytes = self.read(at, size_at + 20)?;
         let entry = ListEntry {
             at,
-            address: untagged(bytes.u64_at(16)?),
-            size: bytes.u64_at(24)?,
-            registered: bytes.u64_at(32)?,
-            seqlock: bytes.u32_at(40).filter(|seqlock| seqlock % 2 == 0)?,
+            address: self.pointer(&bytes, 2 * self.word_bytes)?,
+            size: bytes.u64_at(size_at)?,
+            registered: bytes.u64_at(size_at + 8)?,
+            seqlock: bytes.u32_at(size_at + 16).filter(|seqlock| seqlock % 2 == 0)?,
         };
-        Some((entry, untagged(bytes.u64_at(0)?)))
+        Some((entry, self.pointer(&bytes, 0)?))
     }
 
     /// The entries before the first that `is_old`. None if there is no list to read.
@@ -79,7 +94,7 @@ impl TargetMemory {
     /// An entry's file, unless it is too large, or was freed before the copy was whole.
     pub fn copy(&self, entry: &ListEntry, max_bytes: u64) -> Option<Vec<u8>> {
         let mut bytes = (entry.size <= max_bytes).then(|| vec![0; entry.size as usize])?;
-        self.0.read_exact_at(&mut bytes, entry.address).ok()?;
+        self.file.read_exact_at(&mut bytes, entry.address).ok()?;
         self.is_listed(entry).then_some(bytes)
     }
 
@@ -89,7 +104,7 @@ impl TargetMemory {
         let read = |address: u64, length: u64| {
             let end = address.checked_sub(entry.address)?.checked_add(length)?;
             let mut bytes = (end <= entry.size).then(|| vec![0; length as usize])?;
-            self.0.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+            self.file.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
         };
         let methods = dex::methods_of(&read, entry.address, max_bytes);
         if self.is_listed(entry) {
@@ -121,12 +136,23 @@ mod tests {
         for &(at, next, seqlock) in entries {
             file.write_all_at(&words(&[next, 0, DESCRIPTOR + 24, 7, at, seqlock]), at).unwrap();
         }
-        TargetMemory(file)
+        TargetMemory { file, word_bytes: 8 }
     }
 
     fn places(memory: &TargetMemory) -> (Vec<u64>, Option<usize>) {
         let listing = memory.list(DESCRIPTOR, |_| false).unwrap();
         (listing.entries.iter().map(|entry| entry.at).collect(), listing.version)
+    }
+
+    #[test]
+    fn a_32_bit_list_has_narrow_pointers_and_wide_sizes() {
+        let file = tempfile::tempfile().unwrap();
+        let magic = u64::from_le_bytes(*b"Android2");
+        file.write_all_at(&words(&[1, 0x200 << 32, magic, 0, 6 << 32]), DESCRIPTOR).unwrap();
+        file.write_all_at(&words(&[0xbad << 32, 0xbad_0000_0300, 7, 99, 2]), 0x200).unwrap();
+        let listing = TargetMemory { file, word_bytes: 4 }.list(DESCRIPTOR, |_| false).unwrap();
+        let entry = ListEntry { at: 0x200, seqlock: 2, address: 0x300, size: 7, registered: 99 };
+        assert_eq!((listing.entries, listing.version), (vec![entry], Some(6)));
     }
 
     #[test]

@@ -100,7 +100,15 @@ impl MappedFile {
     }
 
     pub fn is_libart(&self) -> bool {
-        self.name().ends_with(b"/libart.so") || self.name().ends_with(b"/libartd.so")
+        matches!(
+            self.name().rsplit(|&byte| byte == b'/').next(),
+            Some(b"libart.so" | b"libartd.so")
+        )
+    }
+
+    /// Where the kernel keeps 32-bit Arm's signal trampolines.
+    pub fn is_signal_page(&self) -> bool {
+        *self.path == *b"[sigpage]"
     }
 
     pub fn is_archived_code(&self) -> bool {

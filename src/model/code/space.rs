@@ -49,8 +49,9 @@ impl Mapping {
             Contents::CodeAsOf(time) => time,
             Contents::Bytecode | Contents::Function(_) => return None,
         };
-        // The daemon has only its own vDSO to read, and a 32-bit process has another.
-        let has_file = file.inode != 0 || (file.is_vdso() && self.end > 1 << 32);
+        // The daemon has only its own vDSO to read, and a process of another width has another.
+        let is_as_wide = (self.end > 1 << 32) == (usize::BITS == 64);
+        let has_file = file.inode != 0 || (file.is_vdso() && is_as_wide);
         let offset = if file.is_archived_code() { self.offset } else { 0 };
         (has_file && !file.is_generated()).then_some(ImageKey {
             device: file.device,

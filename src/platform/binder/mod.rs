@@ -16,7 +16,6 @@ mod library;
 #[path = "soong.rs"]
 mod library;
 
-pub use library::aidl::ICaptureListener::ICaptureListener;
 pub use library::aidl::{
     Ability::Ability, CaptureInfo::CaptureInfo, IProfilerCallback::IProfilerCallback,
     IProfilerService as codes, IProfilerService::IProfilerService, ServiceStatus::ServiceStatus,
@@ -26,6 +25,7 @@ pub use library::aidl::{
     Anomaly::Anomaly, Marker::Marker, TriggerCount::TriggerCount, TriggerResult::TriggerResult,
     WatchConfig::WatchConfig, WatchInfo::WatchInfo,
 };
+pub use library::aidl::{CallCount::CallCount, ICaptureListener::ICaptureListener};
 pub use library::aidl::{
     CountConfig::CountConfig, CountReport::CountReport, CountRow::CountRow,
     CounterCluster::CounterCluster, EventInfo::EventInfo, EventList::EventList,

@@ -73,7 +73,7 @@ impl EventCatalog {
 
     /// Where sysfs is closed, the architecture's numbers still work on cores that implement them.
     fn unconfirmed(&self) -> impl Iterator<Item = (u64, (&'static str, &'static str))> {
-        let is_blind = self.arch == Arch::Arm64 && self.units().is_empty();
+        let is_blind = self.arch != Arch::X86_64 && self.units().is_empty();
         (0..).zip(arm::EVENTS).filter(move |_| is_blind)
     }
 
@@ -119,7 +119,7 @@ impl EventCatalog {
         for unit in self.units() {
             for name in &unit.event_names {
                 let common = arm::EVENTS.iter().find(|(common, _)| common == name);
-                let common = common.filter(|_| self.arch == Arch::Arm64 && unit.is_core);
+                let common = common.filter(|_| self.arch != Arch::X86_64 && unit.is_core);
                 let lacks_it = |unit: &Unit| !unit.event_names.contains(name);
                 let everywhere = unit.is_core && !self.cores().any(lacks_it);
                 let name = if everywhere { name.clone() } else { format!("{}/{name}/", unit.name) };

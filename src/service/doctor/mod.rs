@@ -52,7 +52,7 @@ impl Doctor {
 fn plan_for(daemon: &Shared, target: &Target) -> Plan {
     let limits = &daemon.config.limits;
     Plan {
-        target: Some(target.id),
+        aim: crate::process::Aim::at(target.id),
         events: vec![Event::CPU_CLOCK],
         frequency_hz: default_rate_hz(limits),
         call_graph: CallGraph::default(),

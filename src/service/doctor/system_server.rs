@@ -5,7 +5,7 @@ use super::{plan_for, Diagnosis, Health};
 use crate::image::is_compiled_java;
 use crate::model::{Contents, Cut, Error, ErrorKind, Kept, Mapping};
 use crate::platform::advice::Advice;
-use crate::process::Target;
+use crate::process::{Choice, ProcessName};
 use crate::sampler::Plan;
 use crate::service::access::Caller;
 use crate::service::lifecycle::Shared;
@@ -59,7 +59,7 @@ fn holds_java(mapping: &Mapping) -> bool {
 }
 
 fn sample(daemon: &Shared) -> Result<Probe, Error> {
-    let target = Target::with_name(CHECK, None)?;
+    let target = Choice::of_name(&ProcessName::new(CHECK, None), None)?.targets.swap_remove(0);
     let system = daemon.access.system();
     // It mostly sleeps, so its context switches give far more stacks than its ticks do.
     let plan =

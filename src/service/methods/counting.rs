@@ -1,8 +1,9 @@
 //! Events and counts as the AIDL's parcelables.
 
+use crate::model::proto::manifest as proto;
 use crate::model::{ErrorKind, Result, MILLISECOND};
 use crate::platform::binder::{
-    CountConfig, CountReport, CountRow, CounterCluster, EventInfo, EventList,
+    CallCount, CountConfig, CountReport, CountRow, CounterCluster, EventInfo, EventList,
 };
 use crate::pmu::{Count, EventCatalog, Overview};
 use crate::service::parcels::signed;
@@ -59,10 +60,17 @@ pub fn report(Page { manifest, events, first_row, rows, is_last }: Page) -> Coun
     if !is_last {
         return report;
     }
+    let calls = |it: &proto::CallCount| CallCount {
+        symbol: it.symbol().into(),
+        image: it.image().into(),
+        count: signed(it.count()),
+    };
     CountReport {
         stopReason: manifest.stop_reason().into(),
         lenders: manifest.counters.loan.nodes.clone(),
         gaps: manifest.counts.gaps() as i32,
+        calls: manifest.calls.iter().map(calls).collect(),
+        lostCalls: signed(manifest.lost_calls()),
         notes: manifest.notes,
         ..report
     }

@@ -10,6 +10,9 @@ pub fn check(request: &Request, interval_millis: i32) -> Result<Nanos> {
     let refusal = match interval_millis {
         _ if request.plan.events.len() > 1 => "a live session samples one event; name one".into(),
         _ if request.plan.off_cpu => "a live session shows only time on a CPU; record one".into(),
+        _ if request.plan.aim.awaited.is_some() || request.plan.calls.is_some() => {
+            "a live session neither waits for a process nor counts calls; record one".into()
+        }
         0 => return Ok(1000 * MILLISECOND),
         100..=60_000 => return Ok(u64::from(interval_millis.unsigned_abs()) * MILLISECOND),
         _ => format!("cannot make a frame each {interval_millis} ms; ask for 100 to 60000"),

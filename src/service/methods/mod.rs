@@ -84,6 +84,7 @@ impl Service {
             access.requester(caller),
             access.gate(caller),
             arrived,
+            &self.shared.sessions.sources,
         )
     }
 
@@ -268,7 +269,12 @@ impl IProfilerService for Service {
         self.answer("startCounting", |caller| {
             let breakdown = counting::breakdown(breakdown)?;
             let request = self.request(caller, config)?;
-            if request.target.is_none() {
+            if config.waitForStart {
+                return Err(Error::invalid(
+                    "only a recording can wait for its process; use record",
+                ));
+            }
+            if request.targets.is_empty() {
                 caller.may_count_cpus()?;
             }
             self.shared.sessions.count(request, breakdown)

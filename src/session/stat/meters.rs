@@ -6,6 +6,7 @@ use crate::model::{Error, ErrorKind, GapCause, IntSet, Nanos, Result};
 use crate::perf::Gap;
 use crate::platform::advice::Advice;
 use crate::pmu::{trial, Count, Event, EventCatalog, Meter, MeterSite};
+use crate::process::Aim;
 use crate::sampler::{probe, Plan};
 use crate::sys::memory::{raise_limit, Resource};
 use crate::sys::perf::flag;
@@ -33,6 +34,8 @@ struct MeterEntry {
 
 pub struct Meters {
     plan: Plan,
+    /// The targets, and the children that they had at the start.
+    first_pids: Vec<u32>,
     /// The plan's events, which have been regrouped, in the order that they were asked for.
     columns: Vec<usize>,
     breakdown: Breakdown,
@@ -60,7 +63,7 @@ fn offline_until_now(cpu: u32, from: Nanos) -> Gap {
 impl Meters {
     /// Counting has begun when this returns.
     pub fn open(plan: Plan, as_asked: &[Event], breakdown: Breakdown) -> Result<Self> {
-        let on_self = (plan.target.is_some() || breakdown.per_thread).then_some(0);
+        let on_self = (plan.aim.first().is_some() || breakdown.per_thread).then_some(0);
         probe(Event::CPU_CLOCK, on_self, false)?;
         let with_kernel = probe(Event::CPU_CLOCK, on_self, true).is_ok();
         // The kernel gives an event that names no CPU to one PMU, and it counts only on that one.
@@ -71,6 +74,7 @@ impl Meters {
         let column = |asked: &Event| plan.events.iter().position(|event| event.name == asked.name);
         let mut meters = Self {
             columns: as_asked.iter().filter_map(column).collect(),
+            first_pids: plan.aim.running().iter().map(|it| it.pid).collect(),
             plan,
             breakdown,
             flags: if with_kernel { 0 } else { flag::EXCLUDE_KERNEL },
@@ -92,7 +96,7 @@ impl Meters {
     }
 
     fn is_cpu_wide(&self) -> bool {
-        self.plan.target.is_none() && !self.breakdown.per_thread
+        self.plan.aim.first().is_none() && !self.breakdown.per_thread
     }
 
     pub fn counts_kernel(&self) -> bool {
@@ -125,16 +129,28 @@ impl Meters {
     /// which. So that it is neither missed nor counted twice, the whole attempt is made again.
     fn attach_to_threads(&mut self) -> Result<()> {
         let inherit = if self.breakdown.per_thread { 0 } else { flag::INHERIT };
-        let flags = inherit | if self.plan.from_exec { flag::ENABLE_ON_EXEC } else { 0 };
+        let flags = inherit | if self.plan.aim.from_exec { flag::ENABLE_ON_EXEC } else { 0 };
         for _ in 0..MAX_ATTACHES {
             self.entries.clear();
             self.live_threads.clear();
+            let mut closed = 0;
             for (pid, tid) in self.list_threads() {
-                self.attach(pid, tid, flags).map_err(|fault| self.explain(fault))?;
+                let Aim { processes, .. } = &self.plan.aim;
+                let is_child = !processes.is_empty() && processes.iter().all(|it| it.pid != pid);
+                match self.attach(pid, tid, flags) {
+                    // It may have become another user's.
+                    Err((_, error))
+                        if is_child && error.kind() == io::ErrorKind::PermissionDenied =>
+                    {
+                        closed += 1
+                    }
+                    attached => attached.map_err(|fault| self.explain(fault))?,
+                }
             }
             let is_new = |(_, tid): &(u32, u32)| inherit != 0 && !self.live_threads.contains(tid);
-            self.missed_threads = self.list_threads().into_iter().filter(is_new).count() as u64;
-            if self.missed_threads == 0 {
+            self.missed_threads =
+                closed + self.list_threads().into_iter().filter(is_new).count() as u64;
+            if self.missed_threads == closed {
                 break;
             }
         }
@@ -162,11 +178,13 @@ impl Meters {
 
     /// Without inheritance, the children that the target starts must be looked for too.
     fn list_threads(&self) -> Vec<(u32, u32)> {
-        let mut pids = self
-            .plan
-            .target
-            .map_or_else(|| procfs::pids().unwrap_or_default(), |target| vec![target.pid]);
-        let with_children = self.breakdown.per_thread && self.plan.target.is_some();
+        let is_system_wide = self.plan.aim.first().is_none();
+        let mut pids = if is_system_wide {
+            procfs::pids().unwrap_or_default()
+        } else {
+            self.first_pids.clone()
+        };
+        let with_children = self.breakdown.per_thread && !is_system_wide;
         let mut threads = Vec::new();
         while let Some(pid) = pids.pop().filter(|_| threads.len() < MAX_METERS) {
             let is_allowed = self.plan.gate.as_ref().is_none_or(|gate| gate(pid) == Some(true));

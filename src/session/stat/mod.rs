@@ -1,5 +1,6 @@
 //! A session that counts events, and makes no capture.
 
+mod calls;
 mod counts;
 mod meters;
 
@@ -13,6 +14,7 @@ use crate::model::{Nanos, Result, StopReason, MILLISECOND};
 use crate::platform::advice::Advice;
 use crate::pmu::{trial, Claim, Event, EventCatalog, Purpose};
 use crate::sys::{clock, wait};
+use calls::CallMeter;
 use meters::Meters;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -38,6 +40,7 @@ pub struct Counting {
     events: Vec<Event>,
     interval: Option<Nanos>,
     meters: Meters,
+    calls: Option<CallMeter>,
     claim: Claim,
     sessions: Arc<Sessions>,
     began: Nanos,
@@ -54,6 +57,12 @@ pub struct Counted {
 
 impl Work for Counting {
     fn step(&mut self, now: Nanos) -> NextStep {
+        if let Some(calls) = &mut self.calls {
+            calls.read(now);
+            if calls.is_too_frequent(now) {
+                return NextStep::Break(StopReason::OverheadLimit);
+            }
+        }
         if let Some(interval) = self.interval.filter(|_| now >= self.interval_end) {
             let elapsed = now - self.began;
             let rows = self.meters.rows(Some(elapsed));
@@ -62,6 +71,7 @@ impl Work for Counting {
         }
         if now >= self.upkeep_due {
             self.meters.keep_up();
+            self.calls.iter_mut().for_each(|calls| calls.keep_up(now));
             // Listing many threads is slow, and must leave the CPU to them.
             let done = clock::monotonic();
             self.upkeep_due = done + self.upkeep.max(4 * (done - now).min(SYSTEM_UPKEEP));
@@ -70,7 +80,9 @@ impl Work for Counting {
     }
 
     fn wait(&mut self, signs: &[BorrowedFd], timeout: Nanos) -> bool {
-        wait::readable(signs.iter().copied(), timeout)
+        let rings = self.calls.iter().flat_map(CallMeter::wakers);
+        wait::which_readable(signs.iter().copied().chain(rings), timeout)[..signs.len()]
+            .contains(&true)
     }
 
     fn cpu_time(&self) -> Nanos {
@@ -97,7 +109,8 @@ impl Session for Counting {
         let notes = self.notes(&totals[0]);
         rows.extend(totals);
 
-        let Self { mut manifest, claim, meters, .. } = self;
+        let Self { mut manifest, claim, meters, calls, .. } = self;
+        calls.into_iter().for_each(|calls| calls.finish(&mut manifest));
         claim.finish(&mut manifest);
         manifest.notes.extend(notes);
         manifest.set_stop_reason(reason.name().into());
@@ -132,6 +145,8 @@ impl Counting {
         let mut plan = request.plan.clone();
         plan.events.clone_from(&events);
         let claim = sessions.counters.claim(&mut plan.events, Purpose::Counting, request.borrow)?;
+        let count_calls = |calls| CallMeter::start(calls, &request.plan, sessions.sources.clone());
+        let calls = plan.calls.take().map(count_calls).transpose()?;
         let meters = Meters::open(plan, &events, breakdown)?;
         let began = clock::monotonic();
         let settings = Settings {
@@ -147,13 +162,14 @@ impl Counting {
         let names = events.iter().map(|event| event.name.to_string()).collect();
         sessions.counts.begin(manifest.clone(), names);
         log::info!("session {id} started for uid {}: counting", request.requester.uid);
-        let follows_threads = request.target.is_some() && breakdown.per_thread;
+        let follows_threads = !request.targets.is_empty() && breakdown.per_thread;
         let upkeep = if follows_threads { THREAD_UPKEEP } else { SYSTEM_UPKEEP };
         Ok(Self {
             manifest,
             events,
             interval: breakdown.interval,
             meters,
+            calls,
             claim,
             sessions: sessions.clone(),
             began,

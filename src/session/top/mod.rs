@@ -137,8 +137,8 @@ impl Session for Live {
         }
         drop(batches);
         let _ = namer.join();
-        let target = request.target.as_deref();
-        SessionOutcome { reason, setup: &setup, tally: &tally, counts: &counts, target }
+        let targets = &request.targets;
+        SessionOutcome { reason, setup: &setup, tally: &tally, counts: &counts, targets }
             .write_to(&mut manifest);
         Shown { feed, manifest }
     }

@@ -99,8 +99,9 @@ const READ_LOST: u64 = 1 << 4;
 const IOCTL_ENABLE: u16 = 0x2400;
 const IOCTL_DISABLE: u16 = 0x2401;
 const IOCTL_SET_OUTPUT: u16 = 0x2405;
-const IOCTL_SET_FILTER: u32 = 0x4008_2406;
-const IOCTL_ID: u32 = 0x8008_2407;
+/// These two have the size of a pointer in their numbers.
+const IOCTL_SET_FILTER: u32 = 0x4000_2406 | ((usize::BITS / 8) << 16);
+const IOCTL_ID: u32 = 0x8000_2407 | ((usize::BITS / 8) << 16);
 
 /// The parts of `perf_event_attr` in use. Times are always on the monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]

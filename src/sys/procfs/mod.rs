@@ -14,11 +14,12 @@ use std::path::Path;
 /// The unit of times in /proc, on every architecture that Android runs on.
 const TICK: Nanos = SECOND / 100;
 /// A longer name is cut to this in `comm`.
-const COMM_BYTES: usize = 15;
+pub const COMM_BYTES: usize = 15;
 const MAX_NAME_BYTES: u64 = 255;
 
 pub struct Stat {
     pub id: ProcessId,
+    pub parent_pid: u32,
     /// The main thread's name.
     pub comm: Vec<u8>,
     /// The CPU time of all its threads.
@@ -38,6 +39,7 @@ pub fn parse_stat(pid: u32, line: &[u8]) -> Option<Stat> {
     let time = |field: usize| fields.get(field - 3)?.parse::<u64>().ok()?.checked_mul(TICK);
     Some(Stat {
         id: ProcessId { pid, started_boottime: time(22)? },
+        parent_pid: fields.get(1)?.parse().ok()?,
         comm: line.get(open + 1..close)?.to_vec(),
         cpu_time: time(14)?.checked_add(time(15)?)?,
     })

@@ -76,7 +76,7 @@ impl Library {
     pub fn describe(mut self, number: u64, augmentation: &[u8], program: &[&[u8]]) -> Self {
         let at_entry = match self.arch {
             Arch::X86_64 => [&cfi::cfa(7, 8)[..], &cfi::saved(16, 1)].concat(),
-            Arch::Arm64 => cfi::cfa(31, 0).into(),
+            arch => cfi::cfa(Abi::of(arch).sp, 0).into(),
         };
         // Code counts in bytes, and data in steps of -8. No entry has augmentation data.
         let factors = [1, 0x78, Abi::of(self.arch).return_address, 0];
@@ -117,7 +117,8 @@ pub struct RigThread {
 impl RigThread {
     /// The stack starts at `SP`, where the stack pointer is.
     pub fn walk(&mut self, pc: u64, others: &[(u8, u64)], stack: &[u64]) -> Stack {
-        let mut registers = Registers { pc, known: u32::MAX, ..Registers::default() };
+        let mut registers =
+            Registers { arch: self.arch, pc, known: u32::MAX, ..Registers::default() };
         registers.set(Abi::of(self.arch).sp, SP);
         others.iter().for_each(|&(number, value)| registers.set(number, value));
         let bytes = words(stack);

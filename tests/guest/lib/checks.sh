@@ -126,7 +126,7 @@ expect_known_split() {
         | add as $together | map_values(100 * . / $together | round) + { $together }')
     echo "  $shares"
     expect_json '.together > 66 and ([.burn_60 - 60, .burn_25 - 25, .burn_15 - 15] | all(fabs <= 5))' "$shares"
-    expect_stacks 99 100 '^split;_start;.*;main;work[; ]'
+    expect_stacks 99 100 "^${1:-split};_start;.*;main;work[; ]"
 }
 
 # expect_named PID: a short capture of that `split` has named, whole stacks.

@@ -6,3 +6,22 @@ sed -i 's/^ *capabilities$/& SYS_ADMIN/' "$ETC/profilerd.rc"
 start_daemon
 expect_abilities true cpu_wide_events per_thread_events
 expect_abilities false target_memory vendor_files
+
+step 'it counts calls exactly, with their callers, and not on a user build'
+count_calls() { as system_server profiler --binder start -a --duration 600 --calls fib,leaf --calls-in /system/bin/callers; }
+expect_refusal 'user build' count_calls
+stop_daemon TERM
+use_debug_build
+start_daemon
+# shellcheck disable=SC2034
+id=$(count_calls)
+as audioserver callers 2
+end_session
+expect_info '[.calls[] | { (.symbol): .count }] | add == { fib: 3946, leaf: 2000 }'
+expect_text ';left;leaf 600$' "$(profiler export --format folded -e calls "$CAPTURE")"
+
+step 'it records a process that starts later'
+begin_session --wait --name callers
+as audioserver callers 1
+end_session
+expect_stacks 10 100 '^callers;_start;.*;main;work'

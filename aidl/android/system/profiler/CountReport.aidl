@@ -1,5 +1,6 @@
 package android.system.profiler;
 
+import android.system.profiler.CallCount;
 import android.system.profiler.CountRow;
 
 /** A page of a counting session's results. New fields go at the end. */
@@ -21,4 +22,8 @@ parcelable CountReport {
     int gaps = 0;
     /** What the counts lack, and the remedy. Set with stopReason. */
     @utf8InCpp String[] notes;
+    /** Of SessionConfig.countedFunctions. Set with stopReason. */
+    CallCount[] calls;
+    /** Calls that found the ring buffer full, and may be missing from those counts. */
+    long lostCalls = 0;
 }

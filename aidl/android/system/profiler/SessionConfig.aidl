@@ -5,9 +5,9 @@ package android.system.profiler;
  * at zero or empty takes the default from the daemon's config. New fields go at the end.
  */
 parcelable SessionConfig {
-    /** The process to profile, with the children it starts. */
+    /** The process to profile, with the children that it has and those that it starts. */
     int pid = 0;
-    /** The same, by name. It must match exactly one process. */
+    /** The same for every process of this name, and for a package's ":service" processes. */
     @utf8InCpp String processName = "";
     /** Every process that the caller may profile. */
     boolean systemWide = false;
@@ -65,4 +65,27 @@ parcelable SessionConfig {
 
     /** As an Anomaly's. */
     @utf8InCpp String[] labels = {};
+
+    /** Further processes to profile, beside pid. The session lasts until all have exited. */
+    int[] morePids = {};
+    /** Leaves out the children that the target already has. */
+    boolean skipExistingChildren = false;
+
+    /**
+     * Records the next process to get processName, from its first instruction. The duration counts
+     * from then. If none comes, the session ends with an error and no capture. Only for start().
+     */
+    boolean waitForStart = false;
+    /** How long to wait. By default a minute; at most the duration's ceiling. */
+    long waitMillis = 0;
+
+    /**
+     * Up to 16 native functions whose calls are counted exactly. Each call traps into the kernel, in
+     * every process that runs the function's file. Never on a user build (docs/calls.md).
+     */
+    @utf8InCpp String[] countedFunctions = {};
+    /** The files to look for them in, in order. By default those that the target has mapped. */
+    @utf8InCpp String[] countedFiles = {};
+    /** The session stops when they are called more often than this. */
+    long maxCallsPerSecond = 0;
 }

@@ -15,4 +15,6 @@ parcelable SessionInfo {
     long samples = 0;
     long lostSamples = 0;
     long sizeBytes = 0;
+    /** Its process has not started yet, so pid is 0 and no time has elapsed. */
+    boolean isWaiting = false;
 }

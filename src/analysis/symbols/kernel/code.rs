@@ -28,7 +28,7 @@ pub struct KernelCode {
 impl KernelCode {
     pub fn load(file: &KernelFile) -> Option<Self> {
         let elf = Elf::open(&file.path)?;
-        let arch = elf.arch()?;
+        let arch = elf.arch().filter(|&arch| arch != Arch::Arm)?;
         let sections = lay_out(&elf);
         let start = sections.iter().map(|(_, start)| *start).min()?;
         let end = sections.iter().map(|(it, start)| start.saturating_add(it.place.size)).max()?;

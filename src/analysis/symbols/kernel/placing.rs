@@ -22,7 +22,7 @@ pub struct Fit {
 fn return_address(arch: Arch, call_site: u64) -> u64 {
     match arch {
         Arch::X86_64 => call_site.wrapping_add(1),
-        Arch::Arm64 => (call_site & !3).wrapping_add(4),
+        Arch::Arm64 | Arch::Arm => (call_site & !3).wrapping_add(4),
     }
 }
 
