@@ -150,13 +150,16 @@ fn moments(source: &Source, manifest: &Manifest, catalog: &Catalog) -> Vec<Momen
                 .collect()
         });
         let event = &source.events[sample.event];
+        let state = State::of_event(event);
+        let before_start = source.before_start.get(&(sample.thread.tid, sample.time));
+        let before_start = before_start.filter(|_| state.is_off_cpu()).map_or(0, |&it| it);
         Moment {
             time: sample.time,
-            length: explain::length_of(event, sample.period, manifest),
+            length: explain::length_of(event, sample.period + before_start, manifest),
             cpu: sample.cpu.unwrap_or(0),
             pid: sample.thread.pid,
             tid: sample.thread.tid,
-            state: State::of_event(event),
+            state,
             process_name: text(sample.thread.process_name),
             thread_name: text(sample.thread.name),
             stack: stack.clone(),

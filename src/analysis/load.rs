@@ -12,7 +12,7 @@ use super::profile::{is_span, Profile, SampleSum, Source, Sum, WALL_CLOCK};
 use super::read::{RecordedFile, Summary};
 use super::symbols::Symbols;
 
-use crate::model::{printable_path, ErrorKind, IntMap, Result};
+use crate::model::{printable_path, ErrorKind, IntMap, Nanos, Result};
 
 /// For each worker. Files that wait to be merged take memory.
 const FILES_AT_ONCE: usize = 8;
@@ -88,6 +88,7 @@ impl LoadRequest<'_> {
             start: 0,
             sums: Vec::new(),
             samples: Vec::new(),
+            before_start: IntMap::default(),
         };
         let spans: Vec<_> = source.events.iter().map(|it| is_span(it)).collect();
         let counted = match is_all_time && !source.is_wall_clock {
@@ -104,22 +105,32 @@ impl LoadRequest<'_> {
         let mut catalog = Catalog::new();
         let mut samples = Vec::new();
         let mut sums = IntMap::<_, SampleSum>::default();
+        let mut before_start = IntMap::default();
+        let (extents, earliest) = (source.extents(), source.earliest());
         let folders = &self.symbols.folders;
-        let mut summary = recording.read(&mut catalog, folders, self.progress, |sample| {
-            let Some(sample) = window.clip(sample, spans[sample.event]) else { return };
-            if counted[sample.event] {
-                let weight = if is_all_time { source.length(&sample) } else { sample.period };
-                sums.entry((sample.stack, sample.thread))
-                    .or_default()
-                    .add(SampleSum::of(weight, spans[sample.event]));
-            }
-            if self.keeps_samples {
-                samples.push(sample);
-            }
-        })?;
+        let mut summary =
+            recording.read(&mut catalog, folders, self.progress, |mut sample, first_time| {
+                let recorded = earliest.map_or(Nanos::MAX, |it| sample.time.saturating_sub(it));
+                if spans[sample.event] && sample.period > recorded {
+                    before_start.insert((sample.thread.tid, sample.time), sample.period - recorded);
+                    sample.period = recorded;
+                }
+                window.start_by(first_time);
+                let Some(sample) = window.clip(sample, extents[sample.event]) else { return };
+                if counted[sample.event] {
+                    let weight = if is_all_time { source.length(&sample) } else { sample.period };
+                    sums.entry((sample.stack, sample.thread))
+                        .or_default()
+                        .add(SampleSum::of(weight, spans[sample.event]));
+                }
+                if self.keeps_samples {
+                    samples.push(sample);
+                }
+            })?;
         samples.sort_by_key(|sample| sample.time);
         samples.shrink_to_fit();
         source.samples = samples;
+        source.before_start = before_start;
         source.start = window.start();
         source.sums.extend(sums.into_iter().map(|((stack, thread), tally)| Sum {
             thread,

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::calls::CountedCalls;
 use super::catalog::{Catalog, CatalogFunction, Frame, FrameId, NameId, StackId};
 use super::read::{EventLoss, FileSample, SampledThread};
-use crate::explain::{length_of, State};
+use crate::explain::{length_of, main_trigger, reported_span, State};
 use crate::model::proto::manifest::Manifest;
-use crate::model::{Error, Nanos, WAKEUP};
+use crate::model::{Error, IntMap, Nanos, WAKEUP};
 
 /// Stands for the events that together cover a thread's time, on a CPU and off.
 pub const WALL_CLOCK: &str = "wall-clock";
@@ -19,6 +19,15 @@ pub fn is_timer(event: &str) -> bool {
 /// Whether a sample of it is a time off a CPU, which ends at the sample's own.
 pub fn is_span(event: &str) -> bool {
     State::of_event(event).is_off_cpu()
+}
+
+/// The time that a sample's period covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// None: the sample counts whole, or not at all.
+    Instant,
+    UpToSample,
+    FromSample,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -85,6 +94,9 @@ pub struct Source {
     pub sums: Vec<Sum>,
     /// Of every event, in time order. Empty unless they were asked for.
     pub samples: Vec<FileSample>,
+    /// How long a span had lasted when recording began, by its thread's id and its time. Its period
+    /// leaves that out.
+    pub before_start: IntMap<(u32, Nanos), Nanos>,
 }
 
 impl Source {
@@ -101,6 +113,24 @@ impl Source {
             (is_history && name != WAKEUP) || running == Some(index) || is_span(name)
         };
         self.events.iter().enumerate().map(tells).collect()
+    }
+
+    /// By event.
+    pub fn extents(&self) -> Vec<Extent> {
+        let extent = |event: &String| match is_span(event) {
+            _ if self.is_wall_clock => Extent::FromSample,
+            true => Extent::UpToSample,
+            false => Extent::Instant,
+        };
+        self.events.iter().map(extent).collect()
+    }
+
+    /// When the time that samples may stand for begins. A capture holds all of its stall.
+    pub fn earliest(&self) -> Option<Nanos> {
+        let manifest = self.manifest.as_ref().filter(|_| !self.is_summary)?;
+        let stall =
+            main_trigger(&manifest.triggers).map(reported_span).filter(|it| it.length() > 0);
+        Some(manifest.start.monotonic_ns?.min(stall.map_or(Nanos::MAX, |it| it.from)))
     }
 
     /// The time that a sample of such an event stands for.

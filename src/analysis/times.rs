@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use super::profile::Extent;
 use super::read::FileSample;
 use crate::explain::main_trigger;
 use crate::model::proto::manifest::Manifest;
@@ -118,16 +119,26 @@ impl Window {
         self.start.unwrap_or(0)
     }
 
-    /// A sample that is a span, which ends at its time, keeps only its part in the window.
-    pub fn clip(&mut self, sample: FileSample, is_span: bool) -> Option<FileSample> {
-        let time = i128::from(sample.time) - i128::from(*self.start.get_or_insert(sample.time));
-        let began = time - if is_span { sample.period.into() } else { 0 };
-        if began >= self.from && time <= self.to {
+    /// Another recorder's file starts at its first sample.
+    pub fn start_by(&mut self, first_sample: Nanos) {
+        self.start.get_or_insert(first_sample);
+    }
+
+    /// A sample that covers a time keeps only its part in the window.
+    pub fn clip(&self, sample: FileSample, extent: Extent) -> Option<FileSample> {
+        let time = i128::from(sample.time) - i128::from(self.start());
+        let (began, ended) = match extent {
+            Extent::Instant => (time, time),
+            Extent::UpToSample => (time - i128::from(sample.period), time),
+            Extent::FromSample => (time, time + i128::from(sample.period)),
+        };
+        if began >= self.from && ended <= self.to {
             return Some(sample);
         }
-        let end = time.min(self.to);
-        let period = u64::try_from(end - began.max(self.from)).ok().filter(|&it| it > 0)?;
-        Some(FileSample { time: sample.time.saturating_sub((time - end) as u64), period, ..sample })
+        let (began, ended) = (began.max(self.from), ended.min(self.to));
+        let period = u64::try_from(ended - began).ok().filter(|&it| it > 0)?;
+        let time = time.clamp(began, ended) + i128::from(self.start());
+        Some(FileSample { time: time.try_into().unwrap_or(0), period, ..sample })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::Request;
 use crate::capture::{format, Counts};
+use crate::explain::{main_trigger, reported_span, State};
 use crate::model::proto::manifest as proto;
 use crate::model::{Cut, GapCause, Kept, Nanos, StopReason, KB, MILLISECOND, SECOND};
 use crate::perf::{Gap, Tally};
@@ -83,9 +84,26 @@ pub fn of_history(
     settings.frequency_hz = Some(system_wide_hz).filter(|&rate| rate > 0);
     settings.max_file_bytes = Some(max_file_bytes);
     let to = clock::monotonic();
-    let from = samples.first().map_or(to, |first| first.tick.time.min(to));
+    let first = samples.first().map_or(to, |first| first.tick.time.min(to));
+    let from = first.min(start_of_seen_stall(manifest, samples, setup).unwrap_or(to));
     set_start(manifest, from);
     manifest.duration_ns = Some(to - from);
+}
+
+/// A sleep is sampled when it ends, so a stall may begin before the first sample.
+fn start_of_seen_stall(
+    manifest: &proto::Manifest,
+    samples: &[Kept],
+    setup: &Setup,
+) -> Option<Nanos> {
+    let stall = main_trigger(&manifest.triggers).map(reported_span).filter(|it| it.length() > 0)?;
+    let is_span = |kept: &&Kept| {
+        let event = setup.events.get(usize::from(kept.tick.event));
+        event.is_some_and(|(event, _)| State::of_event(&event.name).is_off_cpu())
+    };
+    let starts =
+        samples.iter().filter(is_span).map(|it| it.tick.time.saturating_sub(it.tick.period));
+    Some(starts.min()?.max(stall.from))
 }
 
 pub fn set_start(manifest: &mut proto::Manifest, monotonic: Nanos) {

@@ -141,6 +141,37 @@ fn simpleperfs_off_cpu_samples_last_until_their_threads_next() {
 }
 
 #[test]
+fn a_range_keeps_only_its_part_of_simpleperfs_sleep() {
+    let mut file = app(&["cpu-clock", "sched:sched_switch"]);
+    file.metadata("trace_offcpu", "true").sample(1, UI_THREAD, 1000, &[USER, MAIN]);
+    file.sample(0, WORKER, 2000, &[USER, DRAW]).sample(0, WORKER, 6000, &[USER, DRAW]);
+    file.sample(0, UI_THREAD, 1000, &[USER, DRAW]);
+    let desk = Desk::with("a", &file);
+    let folded = |range| desk.text(&format!("export --format folded a {range}"));
+    assert_eq!(folded("--from 0 --to 1us"), "app;main 1000\n");
+    assert_eq!(folded("--from 2us --to 4us"), "app;main 2000\nworker;ui::draw(int) 1000\n");
+}
+
+#[test]
+fn a_sleep_counts_from_the_start_of_the_recording_or_of_its_stall() {
+    const MS: u64 = 1_000_000;
+    let of = |trigger: &str| {
+        let mut file = app(&["cpu-clock", "asleep"]);
+        file.at(5000 * MS).sample(1, UI_THREAD, 900 * MS, &[USER, MAIN]);
+        file.sample(0, UI_THREAD, MS, &[USER, DRAW]);
+        file.manifest(&format!(
+            "start {{ monotonic_ns: 4800000000 }} duration_ns: 1200000000 {trigger}"
+        ));
+        Desk::with("a", &file)
+    };
+    assert_eq!(of("").json("report a -e wall-clock")["weight"], 201 * MS);
+    assert_eq!(of("").json("report a -e asleep")["weight"], 200 * MS);
+    let stall =
+        r#"triggers { kind: "anr" pid: 10 ended_monotonic_ns: 5000000000 lasted_ns: 600000000 }"#;
+    assert_eq!(of(stall).json("report a -e asleep")["weight"], 600 * MS);
+}
+
+#[test]
 fn hostile_names_stay_text() {
     let name = b"a;b\n\x1b[2J\xff";
     let mut file = Handmade::new(&["cpu-clock"]);

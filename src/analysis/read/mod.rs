@@ -59,6 +59,8 @@ pub struct FileSample {
     /// How many events the sample stands for: nanoseconds, for `cpu-clock`.
     pub period: u64,
     pub stack: StackId,
+    /// In a recording with simpleperf's `--trace-offcpu`: its thread was leaving a CPU.
+    pub is_switch: bool,
 }
 
 /// What is known of a file once all of it has been read.
@@ -275,13 +277,14 @@ impl RecordedFile {
         }
     }
 
-    /// Visits every sample. Each thread's come in time order. `progress` is told of bytes as they are read.
+    /// Visits every sample. Each thread's come in time order, with the time of the file's first.
+    /// `progress` is told of bytes as they are read.
     pub fn read(
         self,
         catalog: &mut Catalog,
         folders: &Folders,
         progress: &dyn Fn(u64),
-        visit: impl FnMut(FileSample),
+        visit: impl FnMut(FileSample, Nanos),
     ) -> Result<Summary> {
         let recorder = self.recorder();
         let Self { path, file, events, manifest, shows_art_frames, keeps_addresses } = self;

@@ -18,13 +18,14 @@ pub struct Replay<'a, V> {
     thread_names: IntMap<u32, NameId>,
     /// For a wall-clock event: each thread's last sample, whose period the next one decides.
     held: IntMap<u32, FileSample>,
+    first_time: Option<Nanos>,
     samples: Vec<u64>,
     lost: u64,
     /// By event.
     lost_in_all: Vec<u64>,
 }
 
-impl<V: FnMut(FileSample)> RecordSink for Replay<'_, V> {
+impl<V: FnMut(FileSample, Nanos)> RecordSink for Replay<'_, V> {
     fn time_of(&self, record: RawRecord) -> Option<Nanos> {
         time_of(record, self.events.attribute(self.events.stored_index(record)))
     }
@@ -62,7 +63,7 @@ impl<V: FnMut(FileSample)> RecordSink for Replay<'_, V> {
     }
 }
 
-impl<'a, V: FnMut(FileSample)> Replay<'a, V> {
+impl<'a, V: FnMut(FileSample, Nanos)> Replay<'a, V> {
     pub fn new(events: Events, namer: FrameNamer<'a>, catalog: &'a mut Catalog, visit: V) -> Self {
         Self {
             samples: vec![0; events.names().len()],
@@ -75,6 +76,7 @@ impl<'a, V: FnMut(FileSample)> Replay<'a, V> {
             catalog,
             visit,
             held: IntMap::default(),
+            first_time: None,
             lost: 0,
         }
     }
@@ -85,15 +87,18 @@ impl<'a, V: FnMut(FileSample)> Replay<'a, V> {
         let StoredSample { pid, tid, time, cpu, period, .. } = *raw;
         let thread = SampledThread { pid, tid, name: name(tid), process_name: name(pid) };
         let time = time.unwrap_or(0);
-        let sample = FileSample { time, cpu, thread, event: 0, period, stack };
+        let first_time = *self.first_time.get_or_insert(time);
+        let is_switch = self.events.wall_clock && stored > 0;
+        let sample = FileSample { time, cpu, thread, event: 0, period, stack, is_switch };
         if !self.events.wall_clock {
             self.events.share_out(stored, raw, |EventShare { event, period }| {
                 self.samples[event] += 1;
-                (self.visit)(FileSample { event, period, ..sample });
+                (self.visit)(FileSample { event, period, ..sample }, first_time);
             });
         } else if let Some(last) = self.held.insert(tid, sample) {
             self.samples[0] += 1;
-            (self.visit)(FileSample { period: time.saturating_sub(last.time).max(1), ..last });
+            let period = time.saturating_sub(last.time).max(1);
+            (self.visit)(FileSample { period, ..last }, first_time);
         }
     }
 
@@ -102,7 +107,7 @@ impl<'a, V: FnMut(FileSample)> Replay<'a, V> {
             summary::samples(digest, self.catalog).ok_or(Flaw::damaged("its call stacks"))?
         {
             self.samples[sample.event] += 1;
-            (self.visit)(sample);
+            (self.visit)(sample, sample.time);
         }
         Ok(())
     }

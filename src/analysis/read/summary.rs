@@ -25,6 +25,7 @@ pub fn samples(digest: &Digest, catalog: &mut Catalog) -> Option<Vec<FileSample>
         let sample = FileSample {
             time: digest.to_monotonic_ns(),
             cpu: None,
+            is_switch: false,
             thread: SampledThread { pid: link.pid(), tid: link.tid(), name, process_name },
             event: EVENTS.iter().position(|&event| event == stack.event())?,
             period: stack.length_ns() / count,

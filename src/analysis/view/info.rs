@@ -43,14 +43,15 @@ impl Info {
         let mut last = 0;
         let mut catalog = Catalog::new();
         let mut stacks = IntMap::<_, u64>::default();
-        let mut summary = recording.read(&mut catalog, &Folders::default(), &drop, |sample| {
-            processes.insert(sample.thread.pid);
-            threads.insert(sample.thread.tid);
-            cpus.extend(sample.cpu);
-            first = first.min(sample.time);
-            last = last.max(sample.time);
-            *stacks.entry(sample.stack).or_default() += 1;
-        })?;
+        let mut summary =
+            recording.read(&mut catalog, &Folders::default(), &drop, |sample, _| {
+                processes.insert(sample.thread.pid);
+                threads.insert(sample.thread.tid);
+                cpus.extend(sample.cpu);
+                first = first.min(sample.time);
+                last = last.max(sample.time);
+                *stacks.entry(sample.stack).or_default() += 1;
+            })?;
         made_out.duration_ns = last.checked_sub(first).filter(|_| last > 0);
         stacks.retain(|&stack, _| catalog.is_truncated(stack));
         let truncated_stacks = stacks.values().sum();

@@ -10,7 +10,7 @@ use super::table::{Field, Row};
 use crate::analysis::catalog::{Catalog, NameId, StackId};
 use crate::analysis::explained::Explained;
 use crate::analysis::fleet::{bare_name, CaptureId, Origin};
-use crate::analysis::profile::{is_span, Profile, Source};
+use crate::analysis::profile::{Profile, Source};
 use crate::analysis::read::{FileSample, SampledThread};
 use crate::analysis::times::TimeFilter;
 use crate::explain::{Link, State};
@@ -130,13 +130,13 @@ fn capture_row(origin: &Origin, profile: Option<&Profile>, explained: Option<&Ex
 fn sum_stacks(source: &Source, explained: Option<&Explained>) -> BTreeMap<StackKey, StackSum> {
     let reported = TimeFilter::DURING_STALL.window(&source.path, source.manifest.as_ref()).ok();
     let found = explained.map(|it| it.explanation.stall).filter(|stall| stall.length() > 0);
-    let mut window = reported.or(found.map(Into::into));
-    let spans: Vec<_> = source.events.iter().map(|event| is_span(event)).collect();
+    let window = reported.or(found.map(Into::into));
+    let extents = source.extents();
     let mut sums = BTreeMap::<_, StackSum>::new();
     for sample in &source.samples {
-        let inside = match &mut window {
+        let inside = match &window {
             _ if source.is_summary => Some(*sample),
-            window => window.as_mut().and_then(|it| it.clip(*sample, spans[sample.event])),
+            window => window.as_ref().and_then(|it| it.clip(*sample, extents[sample.event])),
         };
         let mut add = |in_stall, samples, period| {
             let key = StackKey {
