@@ -1,36 +1,99 @@
-// Opens pages in Chromium, and reads and works them as a person would.
+// Opens pages in Chromium and in Firefox, and reads and works them as a person would.
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
+import { after, before, describe } from 'node:test';
 import { pathToFileURL } from 'node:url';
 
-import { chromium } from 'playwright-core';
+import playwright from 'playwright-core';
 
 const ROW_HEIGHT = 19;
 
-export function launch() {
-  const executablePath = execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim();
-  return chromium.launch({ executablePath });
+const installed = (program) => execFileSync('sh', ['-c', `command -v ${program}`], { encoding: 'utf8' }).trim();
+
+export const LAUNCHERS = {
+  Chromium: () => playwright.chromium.launch({ executablePath: installed('chromium') }),
+  // Only WebDriver BiDi drives a Firefox that is not Playwright's own build. It cannot set a page's theme.
+  Firefox: (colorScheme) =>
+    playwright._bidiFirefox.launch({
+      channel: 'moz-firefox',
+      executablePath: installed('firefox-esr'),
+      firefoxUserPrefs: { 'layout.css.prefers-color-scheme.content-override': colorScheme === 'dark' ? 0 : 1 },
+    }),
+};
+
+/** Defines the tests once for each browser. They get a `visit` that needs no browser. */
+export function inEachBrowser(title, define, colorScheme = 'light') {
+  for (const [name, launch] of Object.entries(LAUNCHERS)) {
+    describe(`${title}, in ${name}`, () => {
+      let browser;
+      before(async () => (browser = await launch(colorScheme)));
+      after(() => browser?.close());
+      define((path, check, options) => visit(browser, path, check, { colorScheme, ...options }));
+    });
+  }
 }
 
 /** Runs `check` on the page, which must also log nothing, throw nothing and request nothing. */
-export async function visit(browser, path, check, options = {}) {
+export async function visit(browser, path, check, { fragment = '', isWhole = true, ...options } = {}) {
   const page = await browser.newPage({ viewport: { width: 1280, height: 1000 }, offline: true, ...options });
   page.setDefaultTimeout(60_000);
   const address = pathToFileURL(path).href;
   const faults = [];
   page.on('console', (message) => faults.push(message.text()));
   page.on('pageerror', (error) => faults.push(error.stack));
-  page.on('request', (request) => request.url() === address || faults.push(request.url()));
+  page.on('request', (request) => request.url().startsWith(address) || faults.push(request.url()));
   try {
-    await page.goto(address);
-    await Promise.race([page.locator('#loading').waitFor({ state: 'detached' }), page.getByText('cannot be shown').waitFor()]);
+    await page.goto(address + fragment);
+    if (isWhole) await page.waitForFunction(() => !document.getElementById('loading')?.textContent.startsWith('Opening'));
     assert.deepEqual(faults, []);
     await check(page);
     assert.deepEqual(faults, []);
   } finally {
     await page.close();
   }
+}
+
+/** Presses Back, or with 1, Forward. */
+export function go(page, steps = -1) {
+  return page.evaluate(
+    (steps) =>
+      new Promise((done) => {
+        addEventListener('popstate', () => done(), { once: true });
+        history.go(steps);
+      }),
+    steps,
+  );
+}
+
+export function press(page, name) {
+  return page.getByRole('button', { name, exact: true }).click();
+}
+
+/** Types a range's ends, as one would: the first, then the second, then Enter. */
+export async function typeRange(page, from, to) {
+  await page.press('#from', 'Control+a');
+  await page.keyboard.type(from);
+  await page.keyboard.press('Tab');
+  await page.keyboard.type(to);
+  await page.keyboard.press('Enter');
+}
+
+export function chipsOf(page) {
+  return page.locator('#filters .chip').allTextContents();
+}
+
+export async function selectedMillis(page) {
+  const [, amount, unit] = (await page.textContent('#selected')).match(/· (\S+) (\S?s)$/);
+  return number(amount) * { s: 1000, ms: 1, µs: 0.001 }[unit];
+}
+
+/** Whether a click at the middle of the element would reach it, with no scrolling. */
+export function isInSight(locator) {
+  return locator.evaluate((target) => {
+    const { x, y, width, height } = target.getBoundingClientRect();
+    return target.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+  });
 }
 
 export function assertNear(actual, expected, tolerance) {
@@ -96,4 +159,13 @@ export function paintedShare(canvas, y, variable) {
     },
     [y, variable],
   );
+}
+
+/** Looks down the flame graph, a fraction of the way across. */
+export async function findBox(page, name, fraction) {
+  for (let depth = 0; depth < 8; depth++) {
+    const box = await boxAt(page, depth, fraction);
+    if (box?.name === name) return { ...box, depth };
+  }
+  return assert.fail(`no ${name} at ${fraction}`);
 }

@@ -55,8 +55,8 @@ async function until(what, holds) {
 }
 
 /** Gives the path of a daemon's capture of a 60 Hz app that stalls once. */
-export async function recordStall({ kind, tag, markers = [], calmMs = 1500, workload = 'janky' }) {
-  const app = spawn(build(`examples/workload/${workload}.c`), { stdio: ['pipe', 'pipe', 'inherit'] });
+export async function recordStall({ kind, tag, markers = [], calmMs = 1500, workload = 'examples/workload/janky.c' }) {
+  const app = spawn(build(workload), { stdio: ['pipe', 'pipe', 'inherit'] });
   const folder = mkdtempSync(join(scratch, 'daemon-'));
   const socket = ['--socket', join(folder, 'socket')];
   const daemon = spawn(join(programs, 'profilerd'), [...socket, '--data-dir', folder], { stdio: 'ignore' });

@@ -4,12 +4,12 @@ import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import process from 'node:process';
 
-import { drag, launch, selectedSamples, visit } from './browser.js';
+import { LAUNCHERS, drag, selectedSamples, visit } from './browser.js';
 import { writePage } from './captures.js';
 
 const RUNS = 5;
 const path = writePage(...process.argv.slice(2).map((file) => resolve(file)));
-const browser = await launch();
+const browser = await LAUNCHERS.Chromium();
 const times = {};
 for (let run = 0; run < RUNS; run++) {
   await visit(browser, path, async (page) => {

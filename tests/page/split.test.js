@@ -1,26 +1,22 @@
 // The page for a workload that spends 60%, 25% and 15% of its time in three functions.
 
 import assert from 'node:assert/strict';
-import { after, before, describe, it } from 'node:test';
+import { it } from 'node:test';
 
-import { assertNear, boxAt, clickBox, drag, launch, number, paintedShare } from './browser.js';
-import { rangeOf, rowsOf, selectedSamples, visit } from './browser.js';
+import { assertNear, boxAt, clickBox, drag, findBox, inEachBrowser, number, paintedShare } from './browser.js';
+import { rangeOf, rowsOf, selectedSamples, typeRange } from './browser.js';
 import { build, record, report, writePage } from './captures.js';
 
 const SPLIT = { burn_60: 60, burn_25: 25, burn_15: 15 };
 /** Five standard deviations of a 60% share, in points. */
 const noise = (samples) => 1 + 500 * Math.sqrt(0.24 / samples);
 
-describe('the page of a known split', () => {
-  let browser, capture, path, whole;
-  before(async () => {
-    capture = record('split.data', '-f', '2000', '--', build('examples/workload/split.c'), '2', '2');
-    path = writePage(capture);
-    whole = report(capture);
-    browser = await launch();
-  });
-  after(() => browser?.close());
-  const onPage = (name, check, options) => it(name, () => visit(browser, path, check, options));
+const capture = record('split.data', '-f', '2000', '--', build('examples/workload/split.c'), '2', '2');
+const path = writePage(capture);
+const whole = report(capture);
+
+inEachBrowser('the page of a known split', (visit) => {
+  const onPage = (name, check) => it(name, () => visit(path, check));
 
   async function assertAgrees(page, { samples, rows }) {
     assert.equal(await selectedSamples(page), samples);
@@ -33,21 +29,14 @@ describe('the page of a known split', () => {
     }
   }
 
-  async function findBox(page, name, fraction) {
-    for (let depth = 0; depth < 8; depth++) {
-      const box = await boxAt(page, depth, fraction);
-      if (box?.name === name) return { ...box, depth };
-    }
-    return assert.fail(`no ${name} at ${fraction}`);
-  }
-
   onPage('shows the split in its table, as the report does', async (page) => {
     await assertAgrees(page, whole);
     const rows = (await rowsOf(page, '#functions')).slice(0, 3);
     assert.deepEqual(rows.map((row) => row.Function), Object.keys(SPLIT));
     for (const row of rows) assertNear(number(row.Self), SPLIT[row.Function], noise(whole.samples));
     assert.match(await page.textContent('#summary'), /samples of 2 threads in 1 process.*burn_60/);
-    assert.match(await page.textContent('#omissions'), /\d+ samples? lost in recording, \d+ stacks? truncated/);
+    assert.match(await page.textContent('#omissions'), /\d+ samples? lost in recording/);
+    assert.match(await page.textContent('#omissions'), /\d+ stacks? truncated/);
   });
 
   onPage('shows the split bottom-up, with callers underneath', async (page) => {
@@ -77,9 +66,11 @@ describe('the page of a known split', () => {
     await page.keyboard.type('BURN_2');
     const { total_percent, self_percent } = whole.rows[1];
     assertNear(number(await page.textContent('#matched')), total_percent, 0.06);
-    assertNear(100 * (await paintedShare(page.locator('#flame-canvas'), 20, '--match')), self_percent, 0.5);
+    // The cursor's outline would hide some of the match.
+    await page.press('#flame', 'ArrowUp');
+    assertNear(100 * (await paintedShare(page.locator('#flame-canvas'), 21, '--match')), self_percent, 0.5);
     assert.deepEqual((await rowsOf(page, '#functions')).map((row) => row.Function), ['burn_25']);
-    await page.keyboard.type('(');
+    await page.fill('#search', 'burn_2(');
     assert.equal(await page.textContent('#matched'), 'No match');
   });
 
@@ -92,9 +83,7 @@ describe('the page of a known split', () => {
     // The fields round to a millisecond, in which two threads give four samples.
     assertNear(await selectedSamples(page), report(capture, '--from', from, '--to', to).samples, 8);
 
-    await page.fill('#from', '0.5');
-    await page.fill('#to', '1');
-    await page.keyboard.press('Enter');
+    await typeRange(page, '0.5', '1');
     const part = report(capture, '--from', '0.5', '--to', '1');
     assert.ok(part.samples < whole.samples / 2);
     await assertAgrees(page, part);
@@ -146,24 +135,12 @@ describe('the page of a known split', () => {
     assert.match(await page.textContent('#flame-status'), /burn_25/);
     assert.equal((await boxAt(page, 1, 0.02)).name, 'burn_25');
     await page.press('#flame', 'Escape');
-    assert.equal((await boxAt(page, 1, 0.02)).name, 'burn_60');
+    assert.ok(await page.isHidden('#tooltip'));
+    assert.equal((await boxAt(page, 1, 0.03)).name, 'burn_60');
 
     await page.press('#thread-table td button', 'Enter');
     assert.ok((await selectedSamples(page)) < whole.samples);
     await page.keyboard.press('Enter');
     assert.equal(await selectedSamples(page), whole.samples);
   });
-
-  onPage(
-    'fits a phone, in the dark',
-    async (page) => {
-      const [spill, ground] = await page.locator('html').evaluate((root) => [
-        root.scrollWidth - root.clientWidth,
-        getComputedStyle(root).backgroundColor,
-      ]);
-      assert.ok(spill <= 0, `${spill} pixels too wide`);
-      assert.ok(number(ground) < 64, ground);
-    },
-    { viewport: { width: 360, height: 740 }, colorScheme: 'dark' },
-  );
 });

@@ -66,7 +66,11 @@ fn gprofs_counts(scratch: &Scratch, program: &str, data: &str) -> Vec<String> {
 fn a_capture_has_the_callers_and_its_gmon_has_the_counts_of_a_pg_build() {
     skip_unless!(can_probe(), "root, and uprobes");
     let scratch = Scratch::new();
-    let capture = scratch.record(&["--calls", "fib,leaf,left,right", "--off-cpu"], &callers(&scratch), &["1"]);
+    let capture = scratch.record(
+        &["--calls", "fib,leaf,left,right", "--off-cpu"],
+        &callers(&scratch),
+        &["1"],
+    );
     assert_eq!(capture.info["lost_calls"], 0);
     let report = |table| {
         profiler().args(["report", "--json", "--gprof", table]).arg(&capture.path).ok().json()
@@ -88,7 +92,18 @@ fn a_capture_has_the_callers_and_its_gmon_has_the_counts_of_a_pg_build() {
     assert_eq!(counted(report("flat")), ["fib 1973", "leaf 1000", "left 1", "right 1"]);
     assert_eq!(
         counted(report("graph")),
-        ["fib 1972", "fib 1973", "leaf 1000", "left 1", "left 300", "right 1", "right 700", "work 1", "work 1", "work 1"]
+        [
+            "fib 1972",
+            "fib 1973",
+            "leaf 1000",
+            "left 1",
+            "left 300",
+            "right 1",
+            "right 700",
+            "work 1",
+            "work 1",
+            "work 1"
+        ]
     );
 
     profiler()

@@ -8,6 +8,7 @@ use super::explanation;
 use super::timeline::{self, Clock};
 use crate::analysis::catalog::Catalog;
 use crate::analysis::profile::Source;
+use crate::analysis::read::FileSample;
 use crate::explain::main_trigger;
 use crate::model::proto::manifest::{Manifest, Trigger};
 use crate::model::{printable, printable_path, SECOND};
@@ -22,7 +23,9 @@ pub fn describe(
     let clock = Clock(source.start);
     let absent = Manifest::new();
     let manifest = source.manifest.as_ref().unwrap_or(&absent);
-    let last_sample = source.samples.last().map_or(0, |sample| sample.time);
+    let end_of =
+        |it: &FileSample| it.time.saturating_add(if source.is_wall_clock { it.period } else { 0 });
+    let last_sample = source.samples.iter().map(end_of).max().unwrap_or(0);
     let end = last_sample.max(source.start.saturating_add(manifest.duration_ns()));
     // Where a lone file lay is no business of the page's readers.
     let alone = source.path.file_name().filter(|_| sources == 1);

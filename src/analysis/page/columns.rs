@@ -1,5 +1,6 @@
 //! Every sample, and the prefix tree of their stacks, as columns of small numbers.
 
+use std::borrow::Cow;
 use std::hash::Hash;
 
 use serde_json::{json, Value};
@@ -8,9 +9,12 @@ use super::code::CodeListings;
 use super::pack::PackedColumn;
 use crate::analysis::catalog::{Catalog, FunctionId, ImageId, StackId};
 use crate::analysis::profile::{is_timer, Profile, Source};
-use crate::analysis::read::SampledThread;
+use crate::analysis::read::{FileSample, SampledThread};
 use crate::explain::State;
-use crate::model::{printable, IntMap};
+use crate::model::{printable, IntMap, ASLEEP};
+
+/// What simpleperf's one event with `--trace-offcpu` is split into.
+const WALL_CLOCK_EVENTS: [&str; 2] = ["cpu-clock", ASLEEP];
 
 /// Numbers things in the order in which they are first seen.
 struct Numbering<T> {
@@ -48,7 +52,8 @@ struct StackNode {
 #[derive(Default)]
 pub struct Columns<'a> {
     events: Numbering<&'a str>,
-    first_event: u32,
+    /// None for the wall clock.
+    first_event: Option<u32>,
     /// With the index of its source.
     threads: Numbering<(usize, SampledThread)>,
     functions: Numbering<FunctionId>,
@@ -68,7 +73,8 @@ impl<'a> Columns<'a> {
         for (index, source) in profile.sources.iter().enumerate() {
             columns.add_source(index, source, profile, code);
         }
-        columns.first_event = columns.events.number(&profile.event);
+        columns.first_event =
+            (!profile.hides_sleep()).then(|| columns.events.number(&profile.event));
         let nodes = [StackNode::default()].into_iter().chain(columns.nodes.items.iter().copied());
         for (number, it) in (0..).zip(nodes) {
             let values = [number - it.parent, it.function, it.is_inlined.into(), it.instruction];
@@ -87,19 +93,29 @@ impl<'a> Columns<'a> {
         // Files may spell the chosen event differently, as `cycles` and `cpu-cycles:u`.
         let name =
             |event| if event == source.event { &profile.event } else { &source.events[event] };
-        let events: Vec<_> =
-            (0..source.events.len()).map(|it| self.events.number(name(it))).collect();
-        let tells_time = source.events_that_tell_time();
+        let mut names: Vec<_> = (0..source.events.len()).map(|it| name(it).as_str()).collect();
+        let mut tells_time = source.events_that_tell_time();
+        let mut samples = Cow::from(&source.samples);
+        if source.is_wall_clock {
+            (names, tells_time) = (WALL_CLOCK_EVENTS.into(), vec![true; 2]);
+            samples = as_ended_spans(source).into();
+        }
+        let events: Vec<_> = names.into_iter().map(|name| self.events.number(name)).collect();
         let mut previous = 0;
-        for sample in &source.samples {
+        for sample in samples.iter() {
             let micros = sample.time.saturating_sub(source.start).div_ceil(1000);
+            let length = match tells_time[sample.event] {
+                true if source.is_wall_clock => sample.period,
+                true => source.length(sample),
+                false => 0,
+            };
             let values = [
                 micros.saturating_sub(previous),
                 self.threads.number((index, sample.thread)).into(),
                 events[sample.event].into(),
                 self.leaf(sample.stack, &profile.catalog, code).into(),
                 sample.period,
-                if tells_time[sample.event] { source.length(sample) } else { 0 },
+                length,
             ];
             push_row(&mut self.sample_columns, values);
             previous = micros;
@@ -132,8 +148,9 @@ impl<'a> Columns<'a> {
                 State::Runnable => ("runnable", true),
                 State::Waking => ("waking", false),
             };
+            let is_span = is_span || self.first_event.is_none();
             let is_time = is_span || is_timer(name);
-            json!({ "name": printable(name), "activity": activity, "isTime": is_time })
+            json!({ "name": printable(name), "activity": activity, "isTime": is_time, "isSpan": is_span })
         };
         let thread = |(capture, it): &(usize, SampledThread)| {
             let [name, process] = [it.name, it.process_name].map(|name| printable(&catalog[name]));
@@ -158,6 +175,18 @@ impl<'a> Columns<'a> {
     pub fn in_order(&self) -> impl Iterator<Item = &PackedColumn> {
         self.node_columns.iter().chain(&self.sample_columns)
     }
+}
+
+/// simpleperf's samples with `--trace-offcpu`, as the page has every other span: timed by its end.
+fn as_ended_spans(source: &Source) -> Vec<FileSample> {
+    let ended = |it: &FileSample| FileSample {
+        time: it.time.saturating_add(it.period),
+        event: it.is_switch.into(),
+        ..*it
+    };
+    let mut samples: Vec<_> = source.samples.iter().map(ended).collect();
+    samples.sort_by_key(|sample| sample.time);
+    samples
 }
 
 fn push_row<const N: usize>(columns: &mut [PackedColumn; N], values: [u64; N]) {

@@ -28,17 +28,20 @@ macro_rules! web_files {
 }
 
 const TEMPLATE: &str = web_files!["page.html"];
+const GUARD: &str = web_files!["guard.js"];
 const STYLE: &str = web_files!["theme.css", "sections.css"];
 /// These become one module, without their `import` lines. So an import takes one line, and no two
 /// files may give a name at their top level.
 #[rustfmt::skip]
 const MODULES: &str = web_files![
-    "dom.js", "canvas.js", "format.js", "data/unpack.js", "data/stacks.js", "data/parties.js",
-    "data/tally.js", "data/search.js", "data/store.js", "summary.js", "toolbar.js",
-    "timeline/lanes.js", "timeline/charts.js", "timeline/rows.js", "timeline/range.js",
-    "timeline/timeline.js", "flame/boxes.js", "flame/paint.js", "flame/flame.js",
-    "flame/flame-controls.js", "tables/table.js", "tables/tables.js", "data/hits.js",
-    "tables/code.js", "main.js"
+    "dom.js", "canvas.js", "format.js", "names.js", "data/unpack.js", "data/stacks.js",
+    "data/parties.js", "data/origins.js", "data/tally.js", "data/search.js", "state/store.js",
+    "state/address.js", "state/moves.js", "summary/parts.js", "summary/explanation.js",
+    "summary/overview.js", "summary/omissions.js", "summary/summary.js", "toolbar.js",
+    "timeline/lanes.js", "timeline/charts.js", "timeline/reading.js", "timeline/rows.js",
+    "timeline/range.js", "timeline/timeline.js", "flame/boxes.js", "flame/paint.js", "flame/flame.js",
+    "flame/flame-controls.js", "tables/table.js", "tables/functions.js", "tables/parties.js",
+    "data/hits.js", "tables/code.js", "main.js"
 ];
 
 /// The profile needs its samples and their addresses. Explanations come from `unfiltered`, since
@@ -61,7 +64,10 @@ pub fn write_page(
     let skipped = profile.skipped.iter().map(|(_, why)| format!("skipped: {why}"));
     let filtered = (profile.filtered_samples > 0)
         .then(|| format!("filters left {} samples out of this page", profile.filtered_samples));
-    let notes = filtered.into_iter().chain(skipped).chain(profile.notes.iter().cloned());
+    let unsplit =
+        profile.hides_sleep().then(|| "simpleperf counts a wait for a CPU as asleep".into());
+    let notes =
+        filtered.into_iter().chain(skipped).chain(profile.notes.iter().cloned()).chain(unsplit);
 
     let mut header = columns.tables(&profile.catalog);
     header["version"] = json!(env!("CARGO_PKG_VERSION"));
@@ -72,8 +78,11 @@ pub fn write_page(
 
     let script: String =
         MODULES.split_inclusive('\n').filter(|line| !line.starts_with("import ")).collect();
-    let page = TEMPLATE.replacen("{{style}}", STYLE, 1).replacen("{{script}}", &script, 1);
+    let page = TEMPLATE.replacen("{{guard}}", GUARD, 1).replacen("{{style}}", STYLE, 1);
+    let page = page.replacen("{{script}}", &script, 1);
+    let (before_data, after_data) = page.split_once("{{data}}").unwrap_or((&page, ""));
     let captures: Vec<_> = profile.sources.par_iter().map(capture).collect();
-    let data = pack::pack(&header, &captures, columns.in_order())?;
-    out.write_all(page.replacen("{{data}}", &data, 1).as_bytes())
+    out.write_all(before_data.as_bytes())?;
+    pack::write_packed(&header, captures, columns.in_order(), out)?;
+    out.write_all(after_data.as_bytes())
 }

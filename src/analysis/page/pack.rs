@@ -7,6 +7,8 @@ use flate2::Compression;
 use serde_json::Value;
 
 const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+/// A multiple of three, so that the pieces of base64 join.
+const PIECE_BYTES: usize = 3 << 16;
 
 #[derive(Default)]
 pub struct PackedColumn(Vec<u8>);
@@ -22,21 +24,22 @@ impl PackedColumn {
 }
 
 /// `captures` are JSON, and join the header, which is an object that is not empty.
-pub fn pack<'a>(
+pub fn write_packed<'a>(
     header: &Value,
-    captures: &[String],
+    captures: Vec<String>,
     columns: impl Iterator<Item = &'a PackedColumn>,
-) -> io::Result<String> {
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(4));
     gzip.write_all(b"{\"captures\":[")?;
-    for (index, capture) in captures.iter().enumerate() {
+    for (index, capture) in captures.into_iter().enumerate() {
         write!(gzip, "{}{capture}", if index > 0 { "," } else { "" })?;
     }
     writeln!(gzip, "],{}", &header.to_string()[1..])?;
     for column in columns {
         gzip.write_all(&column.0)?;
     }
-    Ok(base64(&gzip.finish()?))
+    gzip.finish()?.chunks(PIECE_BYTES).try_for_each(|piece| out.write_all(base64(piece).as_bytes()))
 }
 
 /// Without padding, which browsers do not need.

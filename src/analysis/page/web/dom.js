@@ -62,12 +62,13 @@ export function part(id) {
  * Replaces what is in `parent`, and gives the keyboard's focus to the button that took its place.
  * @param {Element} parent
  * @param {() => void} rebuild
+ * @param {HTMLElement} [heir] Gets the focus if no button is left.
  */
-export function keepingFocus(parent, rebuild) {
+export function keepingFocus(parent, rebuild, heir) {
   const buttons = () => [...parent.querySelectorAll('button')];
   const place = buttons().findIndex((candidate) => candidate === document.activeElement);
   rebuild();
-  if (place >= 0) (buttons()[place] ?? buttons().at(-1))?.focus({ preventScroll: true });
+  if (place >= 0) (buttons()[place] ?? buttons().at(-1) ?? heir)?.focus({ preventScroll: true });
 }
 
 /**
@@ -79,8 +80,8 @@ export function swatch(className, text) {
 }
 
 /**
- * Shows the page's one tooltip beside the pointer, or with nothing to show, hides it.
- * @param {MouseEvent} pointer
+ * Shows the page's one tooltip beside the pointer, if there is anything to show.
+ * @param {{clientX: number, clientY: number}} pointer
  * @param {Node[]} lines
  */
 export function tooltip(pointer, ...lines) {
@@ -92,4 +93,8 @@ export function tooltip(pointer, ...lines) {
   const top = below + tip.offsetHeight < clientHeight ? below : below - tip.offsetHeight - 30;
   const left = Math.min(pointer.clientX + 12, clientWidth - tip.offsetWidth - 8);
   tip.style.translate = `${Math.max(0, left)}px ${Math.max(0, top)}px`;
+}
+
+export function hideTooltip() {
+  tooltip({ clientX: 0, clientY: 0 });
 }

@@ -89,8 +89,10 @@ interface Header {
   notes: string[];
   emptyReason: string | null;
   captures: Capture[];
-  events: { name: string; activity: Activity; isTime: boolean }[];
-  firstEvent: number;
+  /** Of a span, a range keeps only the part inside it. */
+  events: { name: string; activity: Activity; isTime: boolean; isSpan: boolean }[];
+  /** Null for the wall clock. */
+  firstEvent: number | null;
   threads: Thread[];
   images: string[];
   functions: { names: string[]; images: number[] };
@@ -133,6 +135,8 @@ interface Measure {
 }
 
 interface Profile extends Header {
+  /** Tells this page's data from another's. */
+  id: string;
   stacks: Stacks;
   samples: Samples;
   measures: Measure[];
@@ -170,20 +174,31 @@ interface Tally {
   threadSamples: Float64Array;
 }
 
-interface State extends Filter {
-  tally: Tally;
-  search: string;
-  /** The function whose code is shown. */
-  picked: number | null;
+/** All that the reader has chosen. The address mirrors it. */
+interface View extends Filter {
+  /** The time that the timeline shows. Null for all of it. */
+  timeZoom: Span | null;
   /** The function at which the flame graph starts. */
   focus: number | null;
   isBottomUp: boolean;
+  /** The functions that lead from the flame graph's root to the box that fills its width. */
+  zoom: number[];
+  search: string;
+  onlyOwn: boolean;
+  /** The function whose code is shown. */
+  picked: number | null;
+  /** By table, the column that it is sorted by: counted from 1, and negative if reversed. */
+  orders: Record<string, number>;
+}
+
+interface State extends View {
+  tally: Tally;
 }
 
 interface Store {
   profile: Profile;
   state: State;
-  set(change: Partial<State>): void;
+  set(change: Partial<View>): void;
   /** Calls now, and whenever one of the keys changes. */
   watch(keys: (keyof State)[], show: () => void): void;
 }
@@ -220,7 +235,7 @@ interface Lane {
   detail: string;
   title: string;
   /** What a click on its label does. */
-  choice: Partial<State>;
+  choice: Partial<View>;
   isChosen: boolean;
   /** Of a capture's own lane. */
   stall: Span | null;

@@ -37,7 +37,7 @@ export function tallyOf(profile, filter) {
   );
   const { event } = filter.measure;
   // One sample may stand for a long sleep, of which only the part in range counts.
-  const isSpan = event === null || ['asleep', 'runnable'].includes(profile.events[event].activity);
+  const isSpan = event === null || profile.events[event].isSpan;
 
   const self = new Float64Array(profile.nodeCount);
   const functionSamples = new Float64Array(functions.names.length);

@@ -2,7 +2,7 @@
 
 /**
  * @param {string} base64
- * @returns {Promise<{header: Header, nodes: Nodes, samples: Samples}>}
+ * @returns {Promise<{id: string, header: Header, nodes: Nodes, samples: Samples}>}
  */
 export async function unpack(base64) {
   const text = atob(base64);
@@ -54,5 +54,7 @@ export async function unpack(base64) {
     period: column(new Float64Array(sampleCount)),
     length: column(new Float64Array(sampleCount)),
   };
-  return { header, nodes, samples };
+  // gzip ends with its contents' checksum and length.
+  const id = new DataView(packed.buffer).getUint32(packed.length - 8).toString(36);
+  return { id, header, nodes, samples };
 }

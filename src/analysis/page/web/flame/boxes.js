@@ -69,19 +69,45 @@ export function lineage(box) {
 }
 
 /**
- * The box under `root` that stands where `old` stood in another graph, or its nearest ancestor.
+ * The functions that lead from the root to the box.
+ * @param {Box} box
+ */
+export function pathOf(box) {
+  return lineage(box).slice(1).flatMap((step) => step.function ?? []);
+}
+
+/**
+ * The box that a path leads to, or the last on the way that has any weight.
  * @param {Store} store
  * @param {Box} root
- * @param {Box} old
+ * @param {number[]} path
  */
-export function counterpart(store, root, old) {
+export function follow(store, root, path) {
   let box = root;
-  for (const step of lineage(old).slice(1)) {
-    const next = childrenOf(store, box).find((child) => child.function === step.function);
+  for (const step of path) {
+    const next = childrenOf(store, box).find((child) => child.function === step);
     if (!next) break;
     box = next;
   }
   return box;
+}
+
+/**
+ * The widest box of a matching function, however narrow that is.
+ * @param {Store} store
+ * @param {Box} root
+ * @param {boolean[]} matches
+ */
+export function widestMatch(store, root, matches) {
+  /** @type {Box | null} */
+  let widest = null;
+  const pending = [root];
+  for (let box; (box = pending.pop()); ) {
+    if (box.weight <= (widest?.weight ?? 0)) continue;
+    if (box.function !== null && matches[box.function]) widest = box;
+    else childrenOf(store, box).toReversed().forEach((child) => pending.push(child));
+  }
+  return widest;
 }
 
 /**

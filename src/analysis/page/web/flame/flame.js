@@ -1,8 +1,8 @@
 // The flame graph: zooming, pointing and the keyboard.
 
-import { counterpart, layOut, lineage, rootBox } from './boxes.js';
+import { follow, layOut, lineage, pathOf, rootBox } from './boxes.js';
 import { prepare, whenStale } from '../canvas.js';
-import { element, fill, find, part, tooltip } from '../dom.js';
+import { element, fill, find, hideTooltip, part, tooltip } from '../dom.js';
 import { amount, imageOf, percent } from '../format.js';
 import { ROW_HEIGHT, boxName, paintBoxes } from './paint.js';
 import { matchesOf } from '../data/search.js';
@@ -44,7 +44,6 @@ function neighbour(rows, box, key) {
 export function showFlame(store) {
   const { profile, state } = store;
   const [scroller, canvas] = [part('flame'), find('flame-canvas', HTMLCanvasElement)];
-  const reset = find('flame-reset', HTMLButtonElement);
   let root = rootBox(store);
   let [zoomed, cursor] = [root, root];
   /** @type {Placed[][]} */
@@ -54,6 +53,7 @@ export function showFlame(store) {
 
   // The canvas is only as tall as its window, however deep the stacks are.
   const paint = () => {
+    hideTooltip();
     const pen = prepare(canvas, scroller.clientWidth, scroller.clientHeight);
     const first = Math.floor(scroller.scrollTop / ROW_HEIGHT);
     const inView = rows.slice(first, first + 2 + scroller.clientHeight / ROW_HEIGHT);
@@ -67,22 +67,33 @@ export function showFlame(store) {
     fill(part('flame-status'), ...(root.weight > 0 ? describeBox(store, box) : []));
     paint();
   };
-  const zoomTo = (/** @type {Box} */ box) => {
-    zoomed = box;
+  const scrollTo = (/** @type {Box} */ box, spareRows = 0) => {
+    const bottom = lineage(box).length * ROW_HEIGHT;
+    const spare = spareRows * ROW_HEIGHT;
+    const least = Math.max(scroller.scrollTop, bottom + spare - scroller.clientHeight);
+    scroller.scrollTop = Math.min(least, bottom - spare - ROW_HEIGHT);
+  };
+  const arrange = () => {
+    zoomed = follow(store, root, state.zoom);
     scroller.hidden = root.weight === 0;
     part('flame-empty').hidden = root.weight > 0;
+    part('zoom-lost').hidden = root.weight === 0 || pathOf(zoomed).length === state.zoom.length;
     rows = root.weight > 0 ? layOut(store, zoomed, scroller.clientWidth) : [];
     // It never shrinks, or a click in a table would move that table from under the pointer.
     const legible = rows.filter((row) => row.some(({ width }) => width >= LEAST_LEGIBLE)).length;
     scroller.style.height = `${Math.max(scroller.clientHeight, (legible + SPARE_ROWS) * ROW_HEIGHT)}px`;
     part('flame-extent').style.height = `${rows.length * ROW_HEIGHT}px`;
-    reset.disabled = zoomed === root;
+  };
+  /** Goes to the widest match that is drawn, or else to the zoomed box. */
+  const settle = () => {
+    const below = rows.slice(lineage(zoomed).length - 1).flat();
+    const found = below.filter(({ box }) => box.function !== null && matches?.[box.function]);
+    const { box } = found.sort((a, b) => b.width - a.width)[0] ?? { box: zoomed };
+    if (found.length > 0) scroller.style.height = `${Math.max(scroller.clientHeight, (lineage(box).length + SPARE_ROWS) * ROW_HEIGHT)}px`;
+    scrollTo(box, SPARE_ROWS);
     point(box);
   };
-  const choose = (/** @type {Box} */ box) => {
-    zoomTo(box);
-    if (box.function !== null) store.set({ picked: box.function });
-  };
+  const choose = (/** @type {Box} */ box) => store.set({ zoom: pathOf(box), picked: box.function ?? state.picked });
 
   const boxAt = (/** @type {MouseEvent} */ { offsetX, offsetY }) => {
     const row = rows[Math.floor((offsetY + scroller.scrollTop) / ROW_HEIGHT)];
@@ -93,40 +104,33 @@ export function showFlame(store) {
     canvas.style.cursor = box ? 'pointer' : '';
     tooltip(pointer, ...(box ? describeBox(store, box) : []));
   });
-  canvas.addEventListener('pointerleave', (pointer) => tooltip(pointer));
+  canvas.addEventListener('pointerleave', hideTooltip);
   canvas.addEventListener('click', (pointer) => {
     const box = boxAt(pointer);
     if (box) choose(box);
-    tooltip(pointer);
   });
   scroller.addEventListener('keydown', (press) => {
     if (press.key === 'Enter') {
       choose(cursor);
     } else if (press.key === 'Escape') {
-      zoomTo(root);
+      store.set({ zoom: [] });
     } else if (press.key.startsWith('Arrow') && !press.altKey) {
       press.preventDefault();
       const box = neighbour(rows, cursor, press.key) ?? cursor;
-      const bottom = lineage(box).length * ROW_HEIGHT;
-      const least = Math.max(scroller.scrollTop, bottom - scroller.clientHeight);
-      scroller.scrollTop = Math.min(least, bottom - ROW_HEIGHT);
+      scrollTo(box);
       point(box);
     }
   });
   for (const change of ['scroll', 'focus', 'blur']) scroller.addEventListener(change, paint);
-  reset.addEventListener('click', () => zoomTo(root));
 
-  store.watch(['focus', 'isBottomUp'], () => {
-    zoomed = root;
-    scroller.scrollTop = 0;
-  });
-  store.watch(['tally', 'focus', 'isBottomUp'], () => {
-    root = rootBox(store);
-    zoomTo(counterpart(store, root, zoomed));
-  });
-  store.watch(['search'], () => {
+  store.watch(['tally', 'focus', 'isBottomUp'], () => (root = rootBox(store)));
+  store.watch(['tally', 'focus', 'isBottomUp', 'zoom'], arrange);
+  store.watch(['tally', 'focus', 'isBottomUp', 'zoom', 'search'], () => {
     matches = matchesOf(profile, state.search);
+    settle();
+  });
+  whenStale(scroller, () => {
+    arrange();
     paint();
   });
-  whenStale(scroller, () => zoomTo(zoomed));
 }

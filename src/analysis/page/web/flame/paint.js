@@ -1,25 +1,11 @@
 // Paints the flame graph. A box's hue says whose code it is.
 
 import { palette } from '../canvas.js';
-import { imageOf } from '../format.js';
+import { originOf } from '../data/origins.js';
 
 export const ROW_HEIGHT = 19;
 const LEAST_LABEL = 36;
 const LABEL_PADDING = 4;
-export const ORIGINS = { own: 'Own native code', java: 'Java', system: 'System', kernel: 'Kernel' };
-
-/**
- * @param {Profile} profile
- * @param {number | null} index A function's.
- * @returns {keyof ORIGINS | 'unknown'}
- */
-export function originOf(profile, index) {
-  const image = index === null ? '[unknown]' : imageOf(profile, index);
-  if (image === '[unknown]' || image === '[truncated]') return 'unknown';
-  if (/^\[kernel|\.ko$/.test(image)) return 'kernel';
-  if (/\.(v?dex|odex|oat|jar|apk|art)$|\bjit\b|_jit_|dalvik/i.test(image)) return 'java';
-  return /^(\[vdso|\/(system|apex|vendor|usr\/lib|lib)\w*\/)/.test(image) ? 'system' : 'own';
-}
 
 /**
  * @param {Profile} profile

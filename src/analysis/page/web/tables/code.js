@@ -3,6 +3,8 @@
 import { button, element, fill, part, titled } from '../dom.js';
 import { amount, fileName, imageOf, percent } from '../format.js';
 import { hitsOf, holderOf } from '../data/hits.js';
+import { functionName } from '../names.js';
+import { scrollToFlame } from '../state/moves.js';
 import { shareCell } from './table.js';
 
 const UNLISTED = 'This page has the code of the hottest functions only. `profiler annotate` shows any other.';
@@ -28,7 +30,7 @@ function fillPane({ state: { tally, measure } }, pane, placeTitle, rows, { self,
     const cells = [share(self[index]), share(total[index]), element('td', 'place', place), element('td', '', text)];
     return body.appendChild(element('tr', total[index] > 0 ? 'hot' : '', ...cells));
   });
-  const titles = [['share', 'Self'], ['share', 'Total'], ['place', placeTitle], ['', '']];
+  const titles = [['share', 'Self'], ['share', 'Total'], ['place', placeTitle], ['', 'Code']];
   const head = element('tr', '', ...titles.map(([style, title]) => element('th', style, title)));
   fill(pane, element('table', '', element('thead', '', head), body));
   pane.hidden = rows.length === 0;
@@ -75,11 +77,12 @@ export function showCode(store) {
 
     const name = profile.functions.names[shown];
     const shares = `${percent(functionSelf[shown], weight)} self, ${percent(functionTotal[shown], weight)} total`;
-    fill(part('code-name'), titled(element('code', '', name), name));
+    fill(part('code-name'), titled(element('code', '', functionName(name)), name));
     fill(part('code-detail'), `${shares} · ${imageOf(profile, shown)}`);
     const focus = (/** @type {boolean} */ isBottomUp) => () => {
       store.set({ focus: shown, isBottomUp });
-      part('flame').focus();
+      part('flame').focus({ preventScroll: true });
+      scrollToFlame();
     };
     fill(part('code-actions'), button('plain', focus(true), 'Callers'), button('plain', focus(false), 'Callees'));
 

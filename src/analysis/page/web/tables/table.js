@@ -18,29 +18,27 @@ export function shareCell(weight, all, title) {
 }
 
 /**
- * Returns the function that gives it rows. It starts sorted by its first share.
+ * Returns the function that gives it rows, to be called when `orders` changes too. It starts sorted by its first column.
  * @template Row
+ * @param {Store} store
  * @param {HTMLElement} parent
  * @param {Column<Row>[]} columns
- * @param {{firstRows: number, isChosen: (row: Row) => boolean, choose: (row: Row) => void}} options
+ * @param {{name: string, firstRows: number, isChosen: (row: Row) => boolean, choose: (row: Row) => void}} options
  */
-export function createTable(parent, columns, { firstRows, isChosen, choose }) {
-  let sortedBy = columns.find(({ style }) => style === 'share') ?? columns[0];
-  let isReversed = false;
+export function createTable(store, parent, columns, { name: tableName, firstRows, isChosen, choose }) {
+  const order = () => store.state.orders[tableName] ?? 1;
+  const sortedBy = () => columns[Math.abs(order()) - 1] ?? columns[0];
   let limit = firstRows;
   /** @type {Row[]} */
   let rows = [];
   let emptyText = '';
-  const isDescending = () => ['number', 'share'].includes(sortedBy.style) !== isReversed;
+  const isDescending = () => ['number', 'share'].includes(sortedBy().style) !== order() < 0;
 
   const heading = (/** @type {Column<Row>} */ column) => {
-    const sort = () => {
-      isReversed = column === sortedBy && !isReversed;
-      sortedBy = column;
-      draw();
-    };
+    const place = columns.indexOf(column) + 1;
+    const sort = () => store.set({ orders: { ...store.state.orders, [tableName]: order() === place ? -place : place } });
     const cell = element('th', column.style, titled(button('', sort, column.title), column.hint ?? ''));
-    if (column === sortedBy) cell.setAttribute('aria-sort', isDescending() ? 'descending' : 'ascending');
+    if (column === sortedBy()) cell.setAttribute('aria-sort', isDescending() ? 'descending' : 'ascending');
     return cell;
   };
   const line = (/** @type {Row} */ row) => {
@@ -61,7 +59,7 @@ export function createTable(parent, columns, { firstRows, isChosen, choose }) {
   };
   const draw = () => {
     const sign = isDescending() ? -1 : 1;
-    const keyed = rows.map((row) => ({ row, key: sortedBy.value(row) }));
+    const keyed = rows.map((row) => ({ row, key: sortedBy().value(row) }));
     keyed.sort((a, b) => sign * (Number(a.key > b.key) - Number(a.key < b.key)));
     const head = element('thead', '', element('tr', '', ...columns.map(heading)));
     const body = element('tbody', '', ...keyed.slice(0, limit).map(({ row }) => line(row)));

@@ -30,7 +30,7 @@ export function laneOwners({ profile, state }, busy) {
       label: fileName(name),
       detail: '',
       title: name,
-      choice: { capture, range: null },
+      choice: { capture },
       isChosen: false,
       stall: explanation?.stall ?? null,
       threads: /** @type {number[]} */ ([]),

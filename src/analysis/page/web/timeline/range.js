@@ -2,7 +2,7 @@
 
 import { spread } from './charts.js';
 import { fill, find, part } from '../dom.js';
-import { duration } from '../format.js';
+import { duration, instant } from '../format.js';
 
 /** A shorter drag, in pixels, is a click. */
 const LEAST_DRAG = 3;
@@ -23,16 +23,23 @@ export function selectRanges(store, viewOf, lengthOf) {
     spread(part('after-range'), range && { from: range.to, to: Infinity }, view);
     ends[0].value = ((range?.from ?? 0) / 1000).toFixed(3);
     ends[1].value = ((range?.to ?? lengthOf()) / 1000).toFixed(3);
+    complain(null);
+  };
+  const complain = (/** @type {string | null} */ fault) => {
+    fill(part('range-fault'), fault);
+    ends.forEach((end) => (end.ariaInvalid = String(fault !== null)));
   };
 
-  for (const end of ends) {
-    end.addEventListener('change', () => {
-      const typed = ends.map((it) => Math.min(lengthOf(), Math.max(0, 1000 * it.valueAsNumber)));
-      const [from, to] = typed.sort((a, b) => a - b);
-      if (from < to) store.set({ range: { from, to } });
-      else show();
-    });
-  }
+  // On the way from one range to another the ends may cross, so what was typed stays as it is.
+  const takeTyped = () => {
+    const from = Math.max(0, 1000 * ends[0].valueAsNumber || 0);
+    const to = ends[1].value === '' ? lengthOf() : 1000 * ends[1].valueAsNumber;
+    if (from >= lengthOf()) return complain(`Not applied: the recording ends at ${instant(lengthOf())}.`);
+    if (from >= to) return complain('Not applied: the end must be after the start.');
+    store.set({ range: { from, to: Math.min(to, lengthOf()) } });
+    return show();
+  };
+  ends.forEach((end) => end.addEventListener('change', takeTyped));
 
   const tracks = part('tracks');
   const timeAt = (/** @type {number} */ x) => {

@@ -1,8 +1,9 @@
 // The rows of the timeline: a label, a chart, and what hovering over the chart says.
 
 import { SERIES_COLOURS, activityChart, gaugeChart, markButtons, spread } from './charts.js';
-import { button, element, swatch, titled, tooltip } from '../dom.js';
-import { ACTIVITIES, ACTIVITY_NAMES, amount, instant, percent, rough } from '../format.js';
+import { button, element, swatch, titled } from '../dom.js';
+import { ACTIVITIES, ACTIVITY_NAMES, amount, percent, rough } from '../format.js';
+import { offerReadings } from './reading.js';
 
 const LANE_HEIGHT = 20;
 const TALL_LANE_HEIGHT = 40;
@@ -37,16 +38,7 @@ function caption(name, detail, title = name) {
 function timelineRow(label, contents, view, describe) {
   const track = element('div', 'track');
   contents.forEach((content) => track.append(content));
-  if (describe) {
-    track.addEventListener('pointermove', (pointer) => {
-      const { left, width } = track.getBoundingClientRect();
-      const x = Math.min(width - 1, Math.max(0, pointer.clientX - left));
-      const time = view.from + (x / width) * (view.to - view.from);
-      const lines = describe(time, Math.floor(x)).map((line) => element('div', '', line));
-      tooltip(pointer, element('b', '', instant(time)), ...lines);
-    });
-    track.addEventListener('pointerleave', (pointer) => tooltip(pointer));
-  }
+  if (describe) offerReadings(track, label.firstChild?.textContent ?? '', view, describe);
   return element('div', 'row', label, track);
 }
 

@@ -20,10 +20,8 @@ export function showTimeline(store) {
   const longest = profile.captures.reduce((most, { length }) => Math.max(most, length), 0);
   const captureOf = () => (state.capture === null ? null : profile.captures[state.capture]);
   const lengthOf = () => Math.max(LEAST_VIEW_MS, captureOf()?.length ?? longest);
-  /** @type {Span | null} */
-  let zoom = null;
   let laneCount = FIRST_LANES;
-  const viewOf = () => zoom ?? { from: 0, to: lengthOf() };
+  const viewOf = () => state.timeZoom ?? { from: 0, to: lengthOf() };
   const showRange = selectRanges(store, viewOf, lengthOf);
 
   const draw = () => {
@@ -65,28 +63,21 @@ export function showTimeline(store) {
   const [zoomIn, zoomOut] = [find('zoom-in', HTMLButtonElement), find('zoom-out', HTMLButtonElement)];
   const showZoom = () => {
     zoomIn.disabled = state.range === null;
-    zoomOut.disabled = zoom === null;
+    zoomOut.disabled = state.timeZoom === null;
     showRange();
   };
   zoomIn.addEventListener('click', () => {
     const { from, to } = state.range ?? viewOf();
     const margin = Math.max(LEAST_VIEW_MS, (to - from) / 10);
-    zoom = { from: Math.max(0, from - margin), to: Math.min(lengthOf(), to + margin) };
-    draw();
+    store.set({ timeZoom: { from: Math.max(0, from - margin), to: Math.min(lengthOf(), to + margin) } });
   });
-  zoomOut.addEventListener('click', () => {
-    zoom = null;
-    draw();
-  });
+  zoomOut.addEventListener('click', () => store.set({ timeZoom: null }));
 
   const seen = ACTIVITIES.filter((activity) => profile.events.some((it) => it.activity === activity));
   const keys = seen.map((activity) => swatch(activity, ACTIVITY_NAMES[ACTIVITIES.indexOf(activity)]));
   if (keys.length > 1) fill(part('activity-legend'), ...keys);
-  store.watch(['capture'], () => {
-    zoom = null;
-    part('activity-legend').hidden = state.capture === null;
-  });
-  store.watch(['capture', 'measure', 'process', 'thread'], draw);
+  store.watch(['capture'], () => (part('activity-legend').hidden = state.capture === null));
+  store.watch(['capture', 'measure', 'process', 'thread', 'timeZoom'], draw);
   store.watch(['range'], showZoom);
   whenStale(part('tracks'), draw);
 }
