@@ -3,6 +3,7 @@
 //! The events are per CPU, so other processes that run the same file trap too. Events of the target
 //! alone would have to be inherited by its new threads, and the kernel then fails their `clone`.
 
+use super::passes::{Passes, PASSES};
 use super::probes::CallProbe;
 use crate::model::proto::manifest::{CallCount, Manifest};
 use crate::model::{
@@ -13,6 +14,7 @@ use crate::perf::{refusal, Channel, Feed, OpenFault, RawSample, Reach, RingEntry
 use crate::process::{Scope, Subject};
 use crate::sys::perf::{field, flag, Attr};
 use crate::sys::{clock, cpu};
+use std::os::fd::BorrowedFd;
 
 const PMU_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 /// Of the limit's worth of calls.
@@ -35,7 +37,8 @@ struct ArcKey {
 }
 
 pub struct CallCounter {
-    pub channel: Channel,
+    /// One for each pass.
+    pub channels: [Channel; PASSES],
     pub tally: CallTally,
     plan: CallPlan,
     allowance: Allowance,
@@ -52,26 +55,28 @@ pub struct CallTally {
     address_mask: u64,
     /// In any process.
     unpaid_traps: u64,
-    lost: u64,
+    passes: Passes,
+    lost_samples: u64,
 }
 
 impl CallTally {
     /// Gives the call's time if there is no room for another arc.
     pub fn take(
         &mut self,
+        pass: usize,
         entry: RingEntry,
         scope: &mut Scope,
         tally: &mut Tally,
         keeps_arcs: bool,
     ) -> Option<Nanos> {
         let raw = match entry {
-            RingEntry::Sample(raw) => raw,
+            RingEntry::Sample(raw) if self.passes.begins_call(pass, raw.tick) => raw,
             RingEntry::Loss(_, lost) => {
-                self.lost += lost;
-                self.unpaid_traps += lost;
+                self.lost_samples += lost;
+                self.unpaid_traps += lost / PASSES as u64;
                 return None;
             }
-            RingEntry::Other(..) => return None,
+            RingEntry::Sample(_) | RingEntry::Other(..) => return None,
         };
         self.unpaid_traps += 1;
         scope.advance_to(raw.tick.time, tally);
@@ -148,11 +153,15 @@ impl CallCounter {
                     .because("this kernel has no uprobes; build it with CONFIG_UPROBE_EVENTS"))
             }
         };
-        let ring_bytes = cpu::share_of(16 * MB, 2 * MB..=8 * MB);
-        let feeds = plan.probes.iter().map(|probe| feed(kind, probe)).collect();
-        let opened = Channel::open_waking_at((MB / 4) as u32, feeds, Reach::PerCpu, ring_bytes);
-        let opened = opened.and_then(|mut it| it.enable().map(|()| it).map_err(OpenFault::Event));
-        let channel = opened.map_err(|fault| match fault {
+        let ring_bytes = cpu::share_of(8 * MB, MB..=4 * MB);
+        let open = || {
+            let feeds = plan.probes.iter().map(|probe| feed(kind, probe)).collect();
+            let mut channel =
+                Channel::open_waking_at((MB / 8) as u32, feeds, Reach::PerCpu, ring_bytes)?;
+            channel.enable().map(|()| channel).map_err(OpenFault::Event)
+        };
+        let opened = open().and_then(|second_pass| Ok([open()?, second_pass]));
+        let channels = opened.map_err(|fault| match fault {
             OpenFault::Event(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 no_rights()
             }
@@ -169,14 +178,31 @@ impl CallCounter {
             keeper: Keeper::default(),
             address_mask: cpu::code_address_mask(),
             unpaid_traps: 0,
-            lost: 0,
+            passes: Passes::default(),
+            lost_samples: 0,
         };
         let allowance = Allowance::new(BURST, 1000, clock::monotonic());
-        Ok(Self { channel, tally, plan, allowance, was_too_frequent: false, cpu_gaps: 0 })
+        Ok(Self { channels, tally, plan, allowance, was_too_frequent: false, cpu_gaps: 0 })
     }
 
     pub fn revive(&mut self) {
-        self.cpu_gaps += self.channel.revive().len();
+        self.cpu_gaps += self.channels.iter_mut().rev().map(|it| it.revive().len()).sum::<usize>();
+    }
+
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.channels.iter().flat_map(Channel::wakers)
+    }
+
+    pub fn refresh(&mut self) {
+        self.channels.iter_mut().for_each(Channel::refresh);
+    }
+
+    pub fn disable(&self) {
+        self.channels.iter().for_each(Channel::disable);
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.channels.iter().map(Channel::memory_bytes).sum()
     }
 
     /// Whether the session must stop.
@@ -204,7 +230,8 @@ impl CallCounter {
                 }),
             }
         }
-        let lost = self.tally.lost + self.channel.unreported_losses();
+        let unreported: u64 = self.channels.iter().map(Channel::unreported_losses).sum();
+        let lost = (self.tally.lost_samples + unreported).div_ceil(PASSES as u64);
         manifest.lost_calls = Some(lost);
         let limit = self.plan.max_per_second;
         let notes = [

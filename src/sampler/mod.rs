@@ -7,6 +7,7 @@ pub mod fuzz;
 mod off_cpu;
 pub mod opening;
 mod own_switches;
+mod passes;
 mod plan;
 mod probes;
 mod setup;

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-/// Each takes an event on each CPU, and the kernel takes tens of milliseconds to close one.
+/// Each takes two events on each CPU, and the kernel takes tens of milliseconds to close one.
 const MAX_FUNCTIONS: usize = 16;
 const MAX_PROBES: usize = 32;
 const MAX_FILES: usize = 256;

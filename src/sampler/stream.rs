@@ -76,7 +76,7 @@ impl Sampler {
         let calls_event = calls.as_ref().map_or(0, |_| setup.add_calls());
         let ring_bytes = (samples.memory_bytes() << u8::from(is_halved))
             + changes.channel.memory_bytes()
-            + calls.as_ref().map_or(0, |it| it.channel.memory_bytes());
+            + calls.as_ref().map_or(0, CallCounter::memory_bytes);
         let spare = plan.memory_bytes.saturating_sub(ring_bytes);
         let queue_bytes = MAX_QUEUE_BYTES.min(spare / 4);
         let loader = Loader::start(images, sources.clone(), spare * 3 / 4 - queue_bytes, account)?;
@@ -202,7 +202,7 @@ impl Sampler {
             false => self.upkeep(),
         };
         let rings = self.samples.wakers().chain(self.scope.changes.channel.wakers());
-        let calls = self.calls.iter().flat_map(|it| it.channel.wakers());
+        let calls = self.calls.iter().flat_map(CallCounter::wakers);
         let own: Vec<_> = rings.chain(calls).chain(self.resumes.signs()).collect();
         wait::which_readable(own.iter().copied().chain(others), timeout.min(longest))[own.len()..]
             .contains(&true)
@@ -243,7 +243,7 @@ impl Sampler {
 
     /// Stops the probes, and hands over the last of their calls.
     pub fn stop_counting_calls(&mut self, sink: &mut dyn FnMut(&Sample)) -> Option<CallCounter> {
-        self.calls.as_ref()?.channel.disable();
+        self.calls.as_ref()?.disable();
         self.read(false, sink);
         self.pass_on_calls(sink);
         self.calls.take()
@@ -317,16 +317,17 @@ impl Sampler {
             |tick: Tick| watched.as_ref().is_none_or(|(_, found)| found.contains(&tick.tid));
         let inherits = self.setup.per_thread && watched.is_none();
         samples.refresh();
-        calls.iter_mut().for_each(|it| it.channel.refresh());
+        calls.iter_mut().for_each(CallCounter::refresh);
         scope.begin_round(tally);
         stacks.catch_up(&mut through(off_cpu, sink));
         let (probes, mut counter) =
-            calls.as_mut().map(|it| (&mut it.channel, &mut it.tally)).unzip();
-        let mut channels = Vec::from_iter([samples].into_iter().chain(probes));
+            calls.as_mut().map(|it| (&mut it.channels, &mut it.tally)).unzip();
+        let mut channels =
+            Vec::from_iter([samples].into_iter().chain(probes.into_iter().flatten()));
         read_in_order(&mut channels, now, tally, |channel, entry, tally| match entry {
             entry if channel > 0 => {
                 let Some(counter) = &mut counter else { return };
-                if let Some(time) = counter.take(entry, scope, tally, true) {
+                if let Some(time) = counter.take(channel - 1, entry, scope, tally, true) {
                     let tick = Tick { time, event: self.calls_event, ..Tick::default() };
                     pass_on_calls(counter, tick, stacks, &mut through(off_cpu, sink));
                 }

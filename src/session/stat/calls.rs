@@ -29,15 +29,15 @@ impl CallMeter {
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.counter.channel.wakers().chain(self.scope.changes.channel.wakers())
+        self.counter.wakers().chain(self.scope.changes.channel.wakers())
     }
 
     pub fn read(&mut self, now: Nanos) {
-        let Self { counter: CallCounter { channel, tally: calls, .. }, scope, tally } = self;
-        channel.refresh();
+        self.counter.refresh();
+        let Self { counter: CallCounter { channels, tally: calls, .. }, scope, tally } = self;
         scope.begin_round(tally);
-        read_in_order(&mut [channel], now, tally, |_, entry, tally| {
-            _ = calls.take(entry, scope, tally, false)
+        read_in_order(&mut channels.each_mut(), now, tally, |pass, entry, tally| {
+            _ = calls.take(pass, entry, scope, tally, false)
         });
         scope.advance_to(now, tally);
     }
@@ -53,7 +53,7 @@ impl CallMeter {
     }
 
     pub fn finish(mut self, manifest: &mut Manifest) {
-        self.counter.channel.disable();
+        self.counter.disable();
         self.read(clock::monotonic());
         if self.tally.lost_records > 0 {
             manifest
