@@ -173,7 +173,7 @@ impl Resumes {
     fn open() -> io::Result<Self> {
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let timer = TimerFd::new(ClockId::CLOCK_REALTIME, flags)?;
-        let never = Expiration::OneShot(TimeSpec::new(u32::MAX.into(), 0));
+        let never = Expiration::OneShot(TimeSpec::new(libc::time_t::MAX, 0));
         // A resume moves the wall clock against the monotonic one, which cancels this timer.
         let how = TimerSetTimeFlags::TFD_TIMER_ABSTIME | TimerSetTimeFlags::TFD_TIMER_CANCEL_ON_SET;
         timer.set(never, how)?;

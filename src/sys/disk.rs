@@ -19,7 +19,7 @@ pub fn preallocate(file: &File, bytes: u64) -> io::Result<()> {
 
 pub fn free_bytes(file: &File) -> io::Result<u64> {
     let stats = nix::sys::statvfs::fstatvfs(file)?;
-    Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
+    Ok(super::widen(stats.blocks_available()).saturating_mul(super::widen(stats.fragment_size())))
 }
 
 /// Syncing a new file does not save its entry in its directory.

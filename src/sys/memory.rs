@@ -4,7 +4,7 @@ use nix::unistd::{sysconf, SysconfVar};
 use std::io;
 
 pub fn page_bytes() -> u64 {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, libc::c_long::unsigned_abs)
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |it| super::widen(it.unsigned_abs()))
 }
 
 /// What the kernel cannot take back from this process: its heap, its stacks and its ring buffers.
@@ -74,7 +74,7 @@ pub fn raise_limit(resource: Resource) -> u64 {
             }
         }
     }
-    limit.rlim_cur
+    super::widen(limit.rlim_cur)
 }
 
 /// Whether this many more descriptors could be opened now.

@@ -23,3 +23,9 @@ pub mod signal;
 pub mod thread;
 #[cfg(not(analysis_only))]
 pub mod wait;
+
+/// For the C types that have 32 bits on some systems and 64 on others.
+#[cfg(not(analysis_only))]
+pub fn widen(number: impl Into<u64>) -> u64 {
+    number.into()
+}

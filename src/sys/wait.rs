@@ -4,7 +4,7 @@ use crate::model::{Error, Nanos, Result, MILLISECOND};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::mpsc::{sync_channel, Receiver, SyncSender};
 use std::sync::Arc;
 
@@ -110,7 +110,7 @@ impl PidFd {
         match unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } {
             -1 => Err(io::Error::last_os_error()),
             // SAFETY: the descriptor is new, and nothing else owns it.
-            fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) })),
+            fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })),
         }
     }
 

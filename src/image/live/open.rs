@@ -171,7 +171,7 @@ fn has_inode_of(file: &Metadata, mapping: &Mapping) -> bool {
 /// On overlayfs and btrfs, stat gives another device than the mapping does.
 fn has_device_of(file: &Metadata, mapping: &Mapping) -> bool {
     let device = mapping.file.device;
-    file.dev() == libc::makedev((device >> 32) as u32, device as u32)
+    file.dev() == crate::sys::widen(libc::makedev((device >> 32) as u32, device as u32))
 }
 
 fn path_of(mapping: &Mapping) -> &Path {

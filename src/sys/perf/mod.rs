@@ -8,7 +8,7 @@ use crate::model::Nanos;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 
 pub const TYPE_HARDWARE: u32 = 0;
 pub const TYPE_SOFTWARE: u32 = 1;
@@ -195,7 +195,7 @@ impl PerfEvent {
             match unsafe { libc::syscall(call, attr, pid, cpu, group, FD_CLOEXEC) } {
                 -1 => Err(io::Error::last_os_error()),
                 // SAFETY: the descriptor is new, and nothing else owns it.
-                fd => Ok(Self(unsafe { File::from_raw_fd(fd as i32) })),
+                fd => Ok(Self(unsafe { File::from_raw_fd(fd as RawFd) })),
             }
         };
         match open(READ_TIMES | READ_LOST) {

@@ -103,6 +103,8 @@ impl Ring {
                     in(reg) line,
                     options(nostack, readonly, preserves_flags)
                 );
+                #[cfg(target_arch = "arm")]
+                std::arch::asm!("pld [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Reaches tracefs where it is not mounted.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::ptr::null;
 
@@ -41,6 +41,6 @@ unsafe fn own(returned: libc::c_long) -> io::Result<OwnedFd> {
     match returned {
         -1 => Err(io::Error::last_os_error()),
         // SAFETY: the caller's promise.
-        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }),
     }
 }
