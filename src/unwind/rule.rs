@@ -12,6 +12,8 @@ const MAX_EXPRESSION_BYTES: usize = 256;
 const DEX_PC_MARK: &[u8] = b"\x0cDEX1\x13";
 
 #[derive(Clone, Debug)]
+// A tag of its own is quicker to read, in each step, than one hidden in a field.
+#[repr(u8)]
 pub(super) enum UnwindRule {
     Plain(PlainRule),
     /// The same, with words of 32 bits.

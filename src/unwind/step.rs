@@ -91,6 +91,13 @@ impl WalkedFrame<'_> {
         Ok(())
     }
 
+    /// Out of line, to keep the loop that walks 64-bit code small.
+    #[cold]
+    #[inline(never)]
+    pub fn step_narrow(&mut self, rule: &PlainRule) -> StepResult {
+        self.step_plain::<4>(rule)
+    }
+
     /// Known only in an interrupted frame, since any call overwrites it.
     pub fn link_register(&self) -> Option<u64> {
         self.registers.get(self.abi.return_address).filter(|_| self.arch != Arch::X86_64)
@@ -212,6 +219,7 @@ impl WalkedFrame<'_> {
         }
     }
 
+    #[cold]
     pub fn step_signal_return(&mut self) -> StepResult {
         let sp = self.registers.get(self.abi.sp).ok_or(Cut::NoUnwindInfo)?;
         let (first, count) = match self.arch {

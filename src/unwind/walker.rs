@@ -76,17 +76,18 @@ impl Walker {
         out.user.clear();
         self.frame_sps.clear();
         out.cut = Some(Cut::TablesLate);
+        let to_call_site = arch.call_site(0);
         out.cut = loop {
             let pc = frame.registers.pc;
             let sp = frame.sp();
-            let address = if frame.interrupted { pc } else { arch.call_site(pc) };
+            let address = if frame.interrupted { pc } else { pc.wrapping_add(to_call_site) };
             let Ok(rule) = self.rule(address, space, source) else {
                 out.user.push(address);
                 return Err(TablesLoading);
             };
             let (shown, step) = match rule {
                 UnwindRule::Plain(rule) => (address, frame.step_plain::<8>(rule)),
-                UnwindRule::Narrow(rule) => (address, frame.step_plain::<4>(rule)),
+                UnwindRule::Narrow(rule) => (address, frame.step_narrow(rule)),
                 // Nothing calls a signal trampoline, so it has no call site.
                 UnwindRule::General(rule) if rule.is_signal_frame => (pc, frame.step_general(rule)),
                 UnwindRule::General(rule) => {

@@ -18,9 +18,6 @@ const ROOM_FOR_CODE: u64 = 12;
 const MAX_CODE_BYTES: u64 = 16 * MB;
 /// Moving the number of `sigreturn` or `rt_sigreturn` into r7, in Arm, and in Thumb with its `svc`.
 const SIGNAL_RETURNS: [u32; 4] = [0xe3a0_7077, 0xe3a0_70ad, 0xdf00_2777, 0xdf00_27ad];
-/// The same for `clone`, in Arm and in Thumb.
-const CLONES: [u32; 2] = [0xe3a0_7078, 0x0778_f04f];
-const MAX_CLONE_BYTES: u64 = 64;
 
 /// A frame, as the pops that would leave it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,16 +138,7 @@ impl ArmTables {
             (Edge::Leaving(pops), None | Some(UnwindRule::Narrow(_))) => Some(pops.rule()),
             (_, Some(dwarf)) => Some(dwarf),
             (Edge::Entering, None) => Some(Pops::NONE.rule()),
-            (Edge::Within(rest), None) => match indexed {
-                Some(whole) => Some(rest.undo(whole).rule()),
-                None => self.is_in_clone(address).then_some(UnwindRule::Root),
-            },
+            (Edge::Within(rest), None) => indexed.map(|whole| rest.undo(whole).rule()),
         }
-    }
-
-    /// glibc's threads begin there, and its table says only that it cannot be unwound.
-    fn is_in_clone(&self, address: u64) -> bool {
-        let before = (0..MAX_CLONE_BYTES).step_by(2).map(|back| (address & !1).wrapping_sub(back));
-        before.filter_map(|at| self.code.word(at)).any(|word| CLONES.contains(&word))
     }
 }

@@ -117,7 +117,7 @@ $(awk '{ print $NF, $0 }' /tmp/folded | sort -rn | head -n 20 | cut -c -200)"
     fi
 }
 
-# The capture is of `split`: 60/25/15 within 5 points, under stacks that reach the entry point.
+# expect_known_split [PROGRAM [CUT]]: 60/25/15 within 5 points, under stacks that reach the entry point or match CUT.
 # The shares are of those three together, since an emulated kernel takes a large and varying one.
 expect_known_split() {
     local shares
@@ -126,7 +126,7 @@ expect_known_split() {
         | add as $together | map_values(100 * . / $together | round) + { $together }')
     echo "  $shares"
     expect_json '.together > 66 and ([.burn_60 - 60, .burn_25 - 25, .burn_15 - 15] | all(fabs <= 5))' "$shares"
-    expect_stacks 99 100 "^${1:-split};_start;.*;main;work[; ]"
+    expect_stacks 99 100 "^${1:-split};(_start;.*;main;work[; ]${2:+|$2})"
 }
 
 # expect_named PID: a short capture of that `split` has named, whole stacks.

@@ -7,7 +7,8 @@ start_daemon
 spawn untrusted_app /data/app/com.example.game/split 900
 app=$pid
 taken=/tmp/taken
-install -m 666 /dev/null $taken
+: >$taken
+chmod 666 $taken
 
 report() {
     as system_server profiler --binder trigger -p "$app" --kind "$@"
