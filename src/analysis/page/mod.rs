@@ -27,6 +27,9 @@ macro_rules! web_files {
     ($($name:literal),*) => { concat!($(include_str!(concat!("web/", $name))),*) };
 }
 
+/// Until they are packed, their descriptions take much memory.
+const CAPTURES_AT_ONCE: usize = 128;
+
 const TEMPLATE: &str = web_files!["page.html"];
 const GUARD: &str = web_files!["guard.js"];
 const STYLE: &str = web_files!["theme.css", "sections.css"];
@@ -81,7 +84,8 @@ pub fn write_page(
     let page = TEMPLATE.replacen("{{guard}}", GUARD, 1).replacen("{{style}}", STYLE, 1);
     let page = page.replacen("{{script}}", &script, 1);
     let (before_data, after_data) = page.split_once("{{data}}").unwrap_or((&page, ""));
-    let captures: Vec<_> = profile.sources.par_iter().map(capture).collect();
+    let describe = |sources: &[Source]| sources.par_iter().map(capture).collect::<Vec<_>>();
+    let captures = profile.sources.chunks(CAPTURES_AT_ONCE).flat_map(describe);
     out.write_all(before_data.as_bytes())?;
     pack::write_packed(&header, captures, columns.in_order(), out)?;
     out.write_all(after_data.as_bytes())
