@@ -51,6 +51,7 @@ impl Drop for AndroidsParanoia {
 fn stock_daemon(folder: &Path) -> Result<Daemon> {
     let script = "mkdir tracefs events && mount -t tracefs none tracefs && cd tracefs/events && \
                   cp --parents sched/sched_{switch,waking,stat_runtime}/format raw_syscalls/sys_exit/format \
+                  task/task_rename/format \
                   ../../events && chmod -R a+rX ../../events";
     let mut copy = Command::new("unshare");
     copy.args(["--mount", "bash", "-c", script]).current_dir(folder).status()?;

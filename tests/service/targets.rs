@@ -5,7 +5,7 @@ use crate::support::*;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -110,6 +110,24 @@ fn a_child_of_zygote_is_recorded_from_before_its_name_and_uid_on_a_user_build() 
     assert_eq!(capture.info["target"]["uid"], 10801);
     assert_all_of(&capture, "before_its_name", 100);
     assert_all_of(&capture, "after_its_name", 900);
+}
+
+#[test]
+fn a_watch_by_name_has_the_start_of_a_child_of_zygote() {
+    skip_unless!(is_root(), "root, for the scheduler's tracepoints");
+    let daemon = Daemon::start(crate::history::EAGER);
+    let client = daemon.client();
+    daemon.verb(&["watch", "--name", "com.example.watched.app"]).ok();
+    let mut zygote = Zygote::start(&daemon.scratch);
+    // A search now and then would miss most of a life as short as this, and of one of three surely.
+    for _ in 0..3 {
+        let pid = zygote.fork("com.example.watched.app", 10804, 0.5);
+        eventually("its exit", || (!Path::new(&format!("/proc/{pid}")).exists()).then_some(()));
+        let capture = daemon.capture_of(client.report("jank", pid as i32, 500, Instant::now()));
+        let own = capture.target_only(&["--event", "cpu-clock"]);
+        let seen = own.weight(&["main", "after_its_name"]) / MILLISECOND;
+        assert!(seen >= 400, "{seen} ms of 500: {}", own.listing(&[]));
+    }
 }
 
 #[test]
