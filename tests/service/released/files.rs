@@ -89,6 +89,37 @@ fn a_session_that_an_update_interrupted_is_recovered_as_its_own_release_would() 
     }
 }
 
+#[test]
+fn watches_overrides_the_device_id_and_summaries_outlast_an_update() {
+    let with_state: Vec<_> = Release::all().filter(|it| it.0.join("state").exists()).collect();
+    assert!(!with_state.is_empty());
+    for release in with_state {
+        let scratch = Scratch::new();
+        fs::create_dir(scratch.path("data")).unwrap();
+        for name in ["watches", "overrides", "device-id", "last-sequence"] {
+            fs::copy(release.0.join("state").join(name), scratch.path("data").join(name)).unwrap();
+        }
+        let app = scratch.sleeper();
+        let daemon = Daemon::start_in(scratch, "", &[]);
+        let client = daemon.client();
+        let status = client.service.getStatus().unwrap();
+        assert_eq!(status.watches[0].processName, "com.example.kept");
+        assert_eq!(status.cpuBudgetPercent, 77);
+        client.service.stop(client.follow(&app)).unwrap();
+        let capture = client.next_capture();
+        assert_eq!(capture.info["device"]["id"], release.text("state/device-id").trim());
+        assert!(
+            capture.count("sequence") > release.text("state/last-sequence").trim().parse().unwrap()
+        );
+
+        let explained = |file: &str| {
+            profiler().args(["explain", "--json"]).arg(release.0.join(file)).ok().json()
+        };
+        let verdict = |file| explained(file)["captures"][0]["verdict"].take();
+        assert_eq!(verdict("state/3.summary"), verdict("data/captures/3.perf.data"));
+    }
+}
+
 /// The state counts only in its own boot, and for a day. Of a field that comes twice the last
 /// holds, so this dates it anew and changes none of its bytes.
 fn saved_just_now(release: &Release, name: &str) -> Vec<u8> {
