@@ -144,26 +144,68 @@ fn loose_rules_a_deaf_log_reader_and_short_transfers_fail_their_own_checks() {
 
     assert_eq!(phone.property(SWITCH), "0");
     assert_eq!(phone.property("init.svc.profilerd"), "stopped");
-    assert_eq!(std::fs::read_dir(phone.path("data/captures")).unwrap().count(), 0);
+    assert_eq!(phone.stored_files(), [""; 0]);
+}
+
+#[test]
+fn a_switch_that_cannot_be_put_back_fails_the_run() {
+    skip_unless!(is_root(), NEEDS);
+    let phone = Phone::boot(&Build { switch: "0", ..Build::new("user") });
+    let setprop = include_str!("support/device/setprop");
+    phone.install("setprop", &format!("#!/bin/sh\n[ \"$2\" != 0 ] || exit 1\n{setprop}"));
+
+    let report = Report::of(&phone, &[]);
+    assert_eq!(report.checks("FAILED"), ["switch", "put-back"]);
+    assert!(report.line("put-back").contains("setprop"));
+}
+
+/// Starts the script as a terminal would, and gives the line that names its workload.
+fn start_in_foreground(phone: &Phone) -> (Process, String) {
+    // A test that runs in the background has inherited that Ctrl-C is ignored.
+    let mut script = phone.on_host("env");
+    let mut script = Process::spawn(script.args(["--default-signal=INT", SCRIPT]).process_group(0));
+    let target_line =
+        std::iter::repeat_with(|| script.line()).find(|line| line.contains(" target ")).unwrap();
+    (script, target_line)
+}
+
+#[track_caller]
+fn expect_all_put_back_after_ctrl_c(phone: &Phone, mut script: Process, target_line: &str) {
+    assert_eq!(script.child.wait().unwrap().code(), Some(130));
+    assert_eq!(phone.property(SWITCH), "0");
+    assert_eq!(phone.property("init.svc.profilerd"), "stopped");
+    assert_eq!(phone.stored_files(), [""; 0]);
+    expect_workload_to_end(target_line);
 }
 
 #[test]
 fn ctrl_c_during_a_session_puts_everything_back() {
     skip_unless!(is_root(), NEEDS);
     let phone = Phone::boot(&Build { switch: "0", ..Build::new("userdebug") });
-    // A test that runs in the background has inherited that Ctrl-C is ignored.
-    let mut script = phone.on_host("env");
-    let mut script = Process::spawn(script.args(["--default-signal=INT", SCRIPT]).process_group(0));
-    let target_line =
-        std::iter::repeat_with(|| script.line()).find(|line| line.contains(" target ")).unwrap();
+    let (script, target_line) = start_in_foreground(&phone);
     eventually("a session", || column(&status(&phone)["sessions"], "id").pop());
     killpg(Pid::from_raw(script.pid()), Signal::SIGINT).unwrap();
+    expect_all_put_back_after_ctrl_c(&phone, script, &target_line);
+}
 
-    assert_eq!(script.child.wait().unwrap().code(), Some(130));
-    assert_eq!(phone.property(SWITCH), "0");
-    assert_eq!(phone.property("init.svc.profilerd"), "stopped");
-    assert_eq!(std::fs::read_dir(phone.path("data/captures")).unwrap().count(), 0);
-    expect_workload_to_end(&target_line);
+/// Stands in for a tool of the host's. The first to run during a session meets Ctrl-C.
+const INTERRUPTED_TOOL: &str = r#"#!/bin/sh
+if [ -z "${DEVICE-}" ] && "$PROFILER" --socket "$DEVICES/phone/socket" status --json 2>&1 |
+    grep -q elapsed_ms && mkdir "$DEVICES/../interrupted" 2>/dev/null; then
+    kill -INT 0
+fi
+PATH=/usr/bin:/bin exec "${0##*/}" "$@"
+"#;
+
+#[test]
+fn ctrl_c_that_kills_a_tool_of_the_hosts_loses_no_sessions_id() {
+    skip_unless!(is_root(), NEEDS);
+    let phone = Phone::boot(&Build { switch: "0", ..Build::new("userdebug") });
+    for tool in ["awk", "cp", "sed", "tr"] {
+        phone.install(tool, INTERRUPTED_TOOL);
+    }
+    let (script, target_line) = start_in_foreground(&phone);
+    expect_all_put_back_after_ctrl_c(&phone, script, &target_line);
 }
 
 #[test]

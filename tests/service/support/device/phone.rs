@@ -111,6 +111,17 @@ impl Phone {
         self.folder.join(name)
     }
 
+    pub fn stored_files(&self) -> Vec<String> {
+        assert!(self.path("data/captures").is_dir());
+        self.host.files(&format!("devices/{SERIAL}/data/captures"))
+    }
+
+    /// Adds a script to the programs that the phone and its host find first.
+    pub fn install(&self, name: &str, script: &str) {
+        self.host.0.write(&format!("bin/{name}"), script);
+        open_to_all(&self.host.0.path("bin").join(name));
+    }
+
     pub fn property(&self, name: &str) -> String {
         init::property(&self.folder, name)
     }
