@@ -163,9 +163,7 @@ fn samples_since(ring: &[u8], from: Nanos) -> impl Iterator<Item = RawSample<'_>
     let samples = record::split(ring).filter(|(header, _)| header.kind == SAMPLE);
     let samples = samples
         .filter_map(|(header, body)| RawSample::parse(header.misc, body, |_| Default::default()));
-    samples
-        .take_while(move |raw| raw.tick.time >= from)
-        .filter(|raw| ![0, u32::MAX].contains(&raw.tick.pid))
+    samples.take_while(move |raw| raw.tick.time >= from).filter(|raw| raw.tick.has_thread())
 }
 
 /// All that a pid has meant, as far back as history goes.

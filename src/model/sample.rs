@@ -152,6 +152,14 @@ pub struct Tick {
     pub event: u8,
 }
 
+impl Tick {
+    /// False for the idle task, a task outside our pid namespace, and a thread in its last
+    /// microseconds, whose id the kernel has taken back and gives as -1.
+    pub fn has_thread(&self) -> bool {
+        self.pid != 0 && self.pid != u32::MAX && self.tid != u32::MAX
+    }
+}
+
 /// All that a capture needs to know of one sample. It holds no stack memory.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {

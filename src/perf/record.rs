@@ -121,8 +121,6 @@ impl<'a> RawSample<'a> {
         let chain = fields.take(frames.checked_mul(8)?)?;
         let payload_bytes = if has_payload { fields.u32()? } else { 0 };
         let payload = fields.take(payload_bytes.into())?;
-        // A thread that is nearly gone has given up its id.
-        let tid = if tid == u32::MAX { pid } else { tid };
         let tick = Tick { time, cpu, pid, tid, period, event };
         let in_user_mode = misc & MISC_MODE == MISC_USER;
         Some(Self { tick, event_id, address, in_user_mode, payload, chain, rest: fields.0 })

@@ -250,9 +250,8 @@ impl Scope {
     /// None if the sample is not to be kept.
     pub fn subject(&mut self, tick: Tick, tally: &mut Tally) -> Option<Subject<'_>> {
         let Tick { pid, tid, .. } = tick;
-        // Pid 0 is idle, or outside our pid namespace; -1 has been reaped.
         let is_ruled_out = self.launch.is_some() && !self.has_candidate(pid);
-        if self.awaits_exec || is_ruled_out || pid == 0 || pid == u32::MAX {
+        if self.awaits_exec || is_ruled_out || !tick.has_thread() {
             return None;
         }
         self.look_up(pid, tally);

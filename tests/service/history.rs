@@ -196,6 +196,19 @@ fn time_on_and_off_a_cpu_adds_up_to_the_wall_clock() {
 }
 
 #[test]
+fn the_exit_of_another_thread_neither_ends_the_main_threads_sleep_nor_adds_a_sleeper() {
+    skip_unless!(is_root() || paranoia() <= 0, "per-CPU events");
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/workloads/outlive.c", "outlive", &[]);
+    let file = scratch.path("perf.data");
+    profiler().args(["record", "--off-cpu", "-o"]).arg(&file).arg("--").arg(program).ok();
+    let asleep = Capture::read_with(&file, &["--event", "asleep"]);
+    let in_outlive = asleep.weight(&["outlive", "outlive"]);
+    assert_near(in_outlive as f64 / MS, 1000.0, 0.2);
+    assert_eq!(asleep.info["sampled"]["threads"], 9, "{}", asleep.listing(&[]));
+}
+
+#[test]
 fn a_watch_by_name_waits_for_its_process_and_survives_its_restart() {
     let daemon = Daemon::start(EAGER);
     let client = daemon.client();
