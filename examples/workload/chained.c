@@ -112,8 +112,10 @@ APART static void mine_coins(double ms) {
 APART static void tidy_up(double ms) {
     move_to_shared_cpu();
     setpriority(PRIO_PROCESS, (id_t)gettid(), 19);
+    // The hog may take the CPU before `ask` returns.
+    double until = now_ms() + ms;
     ask(hog, mine_coins, ms);
-    compute_for(ms);
+    compute_for(until - now_ms());
 }
 
 static int temporary_file(void) {
