@@ -239,14 +239,23 @@ fn a_wait_is_called_by_its_name_and_placed_in_the_programs_own_function() {
     }
 }
 
-/// The main thread waits for 300 ms, while thread 8 computes, and a waker of this kind ends the wait
-/// there.
-fn explain_beside_a_busy_thread(frames: &str, state: SleepState, kind: WakerKind) -> Explanation {
+/// The main thread waits for 300 ms, while thread 8 computes or waits for a CPU, and a waker of this
+/// kind ends the wait there.
+fn explain_beside_a_busy_thread(
+    frames: &str,
+    state: SleepState,
+    kind: WakerKind,
+    preempted_ms: u64,
+) -> Explanation {
     let mut main = Script(Vec::new(), 1000 * MS);
     main.frames(50);
     let mut busy = Script(Vec::new(), main.1);
     main.add(State::Asleep, frames, 300);
-    busy.add(State::Running, "worker crunch", 300);
+    busy.add(State::Running, "worker crunch", 100);
+    if preempted_ms > 0 {
+        busy.add(State::Runnable, "worker crunch", preempted_ms);
+    }
+    busy.add(State::Running, "worker crunch", 200 - preempted_ms);
     let span = Span::ending_at(main.1, 300 * MS);
     main.frames(5);
     main.0.extend(busy.0.into_iter().map(|moment| Moment { tid: 8, ..moment }));
@@ -276,10 +285,22 @@ fn only_a_thread_that_was_waited_for_is_blamed() {
         ("main get libc:recv", Interruptible, WakerKind::SoftInterrupt, 7),
         ("main save libc:fsync", Uninterruptible, WakerKind::Thread, 7),
     ] {
-        let explanation = explain_beside_a_busy_thread(frames, state, waker);
+        let explanation = explain_beside_a_busy_thread(frames, state, waker, 0);
         assert_eq!(explanation.own.tid, 7);
         assert_eq!(explanation.root().unwrap().tid, root_tid, "{}", explanation.verdict());
     }
+}
+
+#[test]
+fn a_holder_that_was_preempted_is_not_said_to_have_run_all_the_time() {
+    let verdict = |preempted_ms| {
+        let frames = "main get libc:pthread_mutex_lock";
+        let state = SleepState::Interruptible;
+        explain_beside_a_busy_thread(frames, state, WakerKind::Thread, preempted_ms).verdict()
+    };
+    assert!(verdict(0).ends_with("which ran in crunch"), "{}", verdict(0));
+    let preempted = verdict(120);
+    assert!(preempted.ends_with("ran in crunch, 120 ms of it waiting for a CPU"), "{preempted}");
 }
 
 #[test]

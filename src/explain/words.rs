@@ -225,8 +225,9 @@ impl Explanation {
 
     fn reservations(&self) -> String {
         let mut text = String::new();
-        if self.own.waited_for_cpu > self.own.time / TOLD_PART {
-            text += &format!(", {} ms of it waiting for a CPU", millis(self.own.waited_for_cpu));
+        let root = self.root().unwrap_or(&self.own);
+        if root.waited_for_cpu > root.time / TOLD_PART {
+            text += &format!(", {} ms of it waiting for a CPU", millis(root.waited_for_cpu));
         }
         if self.own.is_unended {
             text += ", and was still waiting";
