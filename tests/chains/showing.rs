@@ -29,6 +29,10 @@ fn captures_group_by_their_root_and_open_in_other_readers() {
         profiler().args(["explain", "--json"]).args(&captures).ok().json()["groups"].take();
     assert_eq!(groups[0]["cause"], "waited for server, which ran in decode_all", "{groups}");
     assert_eq!(groups[0]["count"], 2);
+    let table = profiler().arg("explain").args(&captures).ok().out;
+    let file_columns =
+        Vec::from_iter(table.lines().filter_map(|line| line.find("OPEN").or(line.find('/'))));
+    assert_eq!(file_columns, [file_columns[0]; 3], "{table}");
 
     let asleep = profiler()
         .args(["report", "--json", "--event", "asleep", "--during-stall"])

@@ -11,6 +11,8 @@ use crate::model::{printable, IntSet, SECOND};
 
 /// A longer cell pushes the rest of its own row along, and no other.
 const MAX_COLUMN_WIDTH: usize = 32;
+/// A cause is a sentence, so most are longer than that.
+const MAX_CAUSE_WIDTH: usize = 80;
 /// Enough of a build id to tell two builds apart.
 const SHORT_ID_DIGITS: usize = 8;
 
@@ -213,13 +215,13 @@ pub trait Rows {
         let texts = |row: &[Cell]| {
             Vec::from_iter(places.iter().filter_map(|&at| Some(row.get(at)?.text())))
         };
-        let width_of = |text: &str| text.chars().take(MAX_COLUMN_WIDTH).count();
-        let mut widths: Vec<_> = headings.iter().map(|heading| width_of(heading)).collect();
+        let mut widths: Vec<_> = headings.iter().map(|heading| heading.chars().count()).collect();
         self.each(&mut |row| {
-            widths
-                .iter_mut()
-                .zip(texts(row))
-                .for_each(|(width, it)| *width = width_of(&it).max(*width));
+            for ((width, text), &at) in widths.iter_mut().zip(texts(row)).zip(&places) {
+                let (key, _) = self.columns()[at];
+                let most = if key == "cause" { MAX_CAUSE_WIDTH } else { MAX_COLUMN_WIDTH };
+                *width = text.chars().take(most).count().max(*width);
+            }
             Ok(())
         })?;
         let mut write_line = |line: Vec<String>| {
