@@ -22,9 +22,3 @@ for _ in $(seq 8); do as audioserver callers 2; done
 end_session
 expect_info '[.calls[] | { (.symbol): .count }] | add == { fib: (8 * 3946), leaf: 16000 }'
 expect_text ';left;leaf 4800$' "$(profiler export --format folded -e calls "$CAPTURE")"
-
-step 'it records a process that starts later'
-begin_session --wait --name callers
-as audioserver callers 1
-end_session
-expect_stacks 10 100 '^callers;_start;.*;main;work'

@@ -37,3 +37,12 @@ expect_info 'all(.notes[]; test("privileged") | not)'
 step 'a process that is never profiled is left out'
 expect_stacks 0 0 '^vold;'
 expect_info 'any(.notes[]; test("left out"))'
+
+step 'a process that starts later is recorded from its loader on'
+begin_session --wait --name split -f 499 --call-graph dwarf,8192
+spawn audioserver split 900
+wait_until 'split to have run' has_run_until "$pid" 100
+end_session
+kill -KILL "$pid"
+expect_stacks 1 50 '^split;ld-linux'
+expect_stacks 50 100 '^split;_start;.*;main[; ]'
