@@ -11,7 +11,7 @@ SELECT
     captures.build,
     count(*) AS captures,
     count(spent.ms) AS with_function,
-    coalesce(sum(spent.ms), 0) AS in_stall_ms,
+    round(coalesce(sum(spent.ms), 0), 6) AS in_stall_ms,
     coalesce(sum(spent.ms), 0) / count(*) AS ms_per_capture
 FROM captures
 LEFT JOIN spent ON spent.capture = captures.capture

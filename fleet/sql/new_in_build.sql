@@ -9,7 +9,7 @@ SELECT
     cause,
     count(*) AS captures,
     count(DISTINCT device) AS devices,
-    sum(stall_ms) AS total_ms,
+    round(sum(stall_ms), 6) AS total_ms,
     max_by(file, stall_ms) AS longest
 FROM marked
 GROUP BY cause

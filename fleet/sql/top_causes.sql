@@ -3,7 +3,7 @@ SELECT
     cause,
     count(*) AS captures,
     count(DISTINCT device) AS devices,
-    sum(stall_ms) AS total_ms,
+    round(sum(stall_ms), 6) AS total_ms,
     percentile_disc(0.5) WITHIN GROUP (ORDER BY stall_ms) AS median_ms,
     percentile_disc(0.95) WITHIN GROUP (ORDER BY stall_ms) AS p95_ms,
     max_by(file, stall_ms) AS longest

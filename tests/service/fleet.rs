@@ -182,6 +182,7 @@ fn spark_makes_the_same_tables_and_gives_duckdbs_answers() {
             );
             assert!(!duckdbs.is_empty() && duckdbs.len() == others.len(), "{sql:?}");
             for (ours, theirs) in duckdbs.iter().zip(&others) {
+                println!("{sql:?} {engine:?}: {ours} and {theirs}");
                 let fields = ours.as_object().unwrap().iter().filter(|(key, _)| *key != "longest");
                 fields.for_each(|(key, value)| assert_same(value, &theirs[key]));
             }
