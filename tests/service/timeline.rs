@@ -189,11 +189,10 @@ fn a_node_that_hangs_costs_only_its_own_gauge_and_one_thread() {
 fn an_automatic_capture_has_the_seconds_before_and_polling_ends_with_the_watch() {
     let node = "class/kgsl/kgsl-3d0/gpuclk";
     let daemon = daemon_with(&[(node, "100000000")], FAST);
-    // Beside an idle process the polls are so far apart that the first would be too old to keep.
-    let process = Process::start(&daemon.scratch.janky("janky"), &[]);
-    let client = daemon.client();
     assert!(sleeps_of(&daemon, "timeline").is_empty());
-    daemon.verb(&["watch", "-p", &process.pid().to_string()]).ok();
+    // Beside an idle process the polls are so far apart that the first would be too old to keep.
+    let process = crate::history::watched_app(&daemon);
+    let client = daemon.client();
     // A node that cannot be read for a while leaves a hole.
     for text in ["busy", "200000000"] {
         wait_for_polls(&daemon, 30);
