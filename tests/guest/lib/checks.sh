@@ -53,23 +53,14 @@ expect_no_denial() {
     [ -z "$denials" ] || fail "SELinux denied: $denials"
 }
 
-# record PID [SAMPLES]: system_server's plain record() call. Sets $id, and copies the capture to
-# $CAPTURE. A busy host gives the guest fewer samples a second, so it records for longer until it has
-# enough. The target is left stopped, to spare the host.
+# record PID [SAMPLES]: system_server's plain record() call, for long enough to get that many samples.
+# Sets $id, and copies the capture to $CAPTURE. The target is left stopped, to spare the host.
 record() {
-    local wanted=${2:-2400} seconds samples
-    seconds=$((1 + wanted / 600))
+    local wanted=${2:-2400}
     kill -CONT "$1"
-    while :; do
-        id=$(as system_server guest-caller record "$1" $seconds $CAPTURE)
-        kill -STOP "$1"
-        samples=$(profiler info $CAPTURE --json | jq .samples)
-        [ "$samples" -lt "$wanted" ] || return 0
-        [ $seconds -lt 120 ] || fail "session $id has too few samples: $(profiler info $CAPTURE)"
-        seconds=$((seconds * 3 * wanted / (2 * samples + 1) + 1))
-        [ $seconds -le 120 ] || seconds=120
-        kill -CONT "$1"
-    done
+    id=$(as system_server guest-caller record "$1" $((1 + wanted / 700)) $CAPTURE)
+    kill -STOP "$1"
+    expect_info ".samples >= $wanted"
 }
 
 # begin_session ARGUMENT...: `profiler start` as system_server. Sets $id.

@@ -1,6 +1,5 @@
 # shellcheck shell=dash
 # An app that stalls when told, under the shipped history settings.
-# Its scenarios count instructions on one CPU: an explanation needs the guest to lose no time to the host.
 
 # Sets $pid.
 start_daemon_and_watch_janky() {

@@ -1,5 +1,5 @@
 # shellcheck shell=dash disable=SC2154
-# qemu: -cpu max,pauth-impdef=on -smp 1 -icount shift=1,sleep=off
+# qemu: -icount shift=1
 # Under the stock tier, a stall in a real binder call finds itself and ends at the server's function.
 
 use_debug_build

@@ -1,4 +1,5 @@
 # shellcheck shell=dash disable=SC2154
+# qemu: -smp 2
 # A session, history and the budgets go through a suspend and two steps of the wall clock.
 
 ask() {

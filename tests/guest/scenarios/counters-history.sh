@@ -1,6 +1,6 @@
 # shellcheck shell=dash disable=SC2154,SC1091
 # policy: counters
-# qemu: -cpu max,pauth-impdef=on -icount shift=0
+# qemu: -smp 2 -icount shift=0,sleep=on
 # History uses a spare counter, and gives way to a request before anything is borrowed.
 . /guest/counters.sh
 

@@ -1,6 +1,6 @@
 # shellcheck shell=dash disable=SC2154,SC1091
 # policy: counters
-# qemu: -cpu max,pauth-impdef=on -icount shift=0
+# qemu: -smp 2 -icount shift=0,sleep=on
 # Counts and a loan outlive a CPU's absence, whether it leaves or only joins during the session.
 . /guest/counters.sh
 

@@ -1,7 +1,7 @@
 # shellcheck shell=dash disable=SC2154,SC1091
 # policy: counters
-# qemu: -cpu max,pauth-impdef=on -icount shift=0
-# A PMU of 7 counters, 4 of them held. Only with -icount does QEMU count instructions.
+# qemu: -smp 2 -icount shift=0,sleep=on
+# A PMU of 7 counters, 4 of them held.
 . /guest/counters.sh
 
 # count_system OPTION...: sets $counts.

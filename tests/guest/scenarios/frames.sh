@@ -6,9 +6,8 @@ use_debug_build
 start_daemon
 
 step 'stacks are whole through a signal handler and the vDSO'
-begin_session -a -f 299
-# An emulated daemon can fall behind for as long as one run takes.
-for _ in 1 2 3; do as audioserver lifecycle odd-frames; done
+begin_session -a -f 499
+as audioserver lifecycle odd-frames
 end_session
 expect_stacks 1 100 '^lifecycle;_start;.*;main;interrupted;.*;in_handler'
 expect_stacks 1 100 '^lifecycle;_start;.*;main;reads_the_clock;.*__kernel_clock_gettime'

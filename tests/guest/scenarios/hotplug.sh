@@ -1,4 +1,5 @@
 # shellcheck shell=dash disable=SC2154
+# qemu: -smp 2
 # A CPU's events die with it. The daemon must notice, count the gap and follow that CPU again.
 
 follow_gaps() {

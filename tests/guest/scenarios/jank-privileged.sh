@@ -1,5 +1,5 @@
 # shellcheck shell=dash disable=SC2154
-# qemu: -cpu max,pauth-impdef=on -smp 1 -icount shift=1,sleep=off
+# qemu: -icount shift=1
 # policy: privileged
 # With no tracepoints, under the privileged tier, a watch has per-thread events.
 

@@ -1,5 +1,5 @@
 # shellcheck shell=dash disable=SC2154
-# qemu: -cpu max,pauth-impdef=on -smp 1 -icount shift=1,sleep=off
+# qemu: -icount shift=1
 # With no tracepoints, under the stock tier, a watch goes CPU-wide, and an allowed app reports on itself only.
 
 # shellcheck disable=SC1091

@@ -1,7 +1,6 @@
 # shellcheck shell=dash
 # policy: sys-admin
-# With a host thread for each CPU, QEMU 7.2 now and then crashes a program whose threads are stepped by uprobes.
-# qemu: -cpu max,pauth-impdef=on -accel tcg,thread=single
+# qemu: -smp 2
 # The integrator's opt-in gives per-thread events on stock policy, and no access to memory.
 
 sed -i 's/^ *capabilities$/& SYS_ADMIN/' "$ETC/profilerd.rc"

@@ -1,4 +1,5 @@
 # shellcheck shell=dash disable=SC2154
+# qemu: -smp 2
 # One session on every process of a user build, while a CPU comes and goes.
 
 # run_on_cpu_1 ACTOR PROGRAM
@@ -13,7 +14,7 @@ run_on_cpu_1() {
 cp -a /system/bin/split /system/bin/vold
 mv /vendor/bin/split /vendor/bin/vendor_hal
 start_daemon
-# At the default rate and stack size, an emulated daemon on a busy host loses most samples.
+# At the default rate and stack size, two emulated CPUs would outrun the daemon.
 begin_session -a -f 199 --call-graph dwarf,8192
 spawn audioserver vold 900
 vold=$pid
@@ -39,7 +40,7 @@ expect_stacks 0 0 '^vold;'
 expect_info 'any(.notes[]; test("left out"))'
 
 step 'a process that starts later is recorded from its loader on'
-begin_session --wait --name split -f 499 --call-graph dwarf,8192
+begin_session --wait --name split -f 997 --call-graph dwarf,8192
 spawn audioserver split 900
 wait_until 'split to have run' has_run_until "$pid" 100
 end_session
