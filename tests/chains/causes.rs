@@ -88,11 +88,15 @@ fn a_stall_with_two_causes_gives_both_their_shares() {
     let causes = explained["causes"].as_array().unwrap();
     let share = |function: &str| {
         let ends_in = |cause: &&Value| {
-            cause["chain"].as_array().unwrap().last().unwrap()["function"] == function
+            let root = cause["chain"].as_array().unwrap().last().unwrap();
+            root["function"] == function && root["kind"] == "running"
         };
         causes.iter().filter(ends_in).map(|cause| cause["percent"].as_f64().unwrap()).sum::<f64>()
     };
-    assert!((share("decode_bitmap") - 40.0).abs() < 12.0, "{explained}");
+    // The workload computes by the wall clock, so it runs for less when others take its CPU.
+    let [runnable, stall] = [&explained["in_stall_ms"]["runnable"], &explained["stall_ms"]];
+    let preempted = 100.0 * runnable.as_f64().unwrap() / stall.as_f64().unwrap();
+    assert!((share("decode_bitmap") + preempted - 40.0).abs() < 12.0, "{explained}");
     assert!((share("rebuild_index") - 60.0).abs() < 12.0, "{explained}");
     let verdict = explained["verdict"].as_str().unwrap();
     assert!(verdict.contains("rebuild_index") && verdict.contains("decode_bitmap"), "{verdict}");
