@@ -35,6 +35,19 @@ pub struct CalmPlan {
 }
 
 impl CalmPlan {
+    /// Whether any thread is too busy to be followed in full. Its states are then read on a timer.
+    pub fn is_coarse(&self) -> bool {
+        self.threads.values().any(|&grain| grain != Grain::Full)
+    }
+
+    /// Each wakeup of a ring buffer interrupts the thread that wrote to it, even if nobody waits.
+    fn state_wakeup_bytes(&self) -> u32 {
+        match self.is_coarse() {
+            true => CALM_STATE_RING_BYTES as u32 / 2,
+            false => 1,
+        }
+    }
+
     fn stack_ring_bytes(&self) -> u64 {
         match self.stack_bytes <= SHALLOW_STACK_BYTES {
             true => cpu::share_of(4 * MB, 512 * KB..=MB),
@@ -70,7 +83,7 @@ pub struct Channels {
 }
 
 impl Channels {
-    /// For these threads alone. Any change of state makes `states` readable.
+    /// For these threads alone. Unless the plan is coarse, any change of state makes `states` readable.
     pub fn calm(points: &Tracepoints, plan: &CalmPlan) -> Result<Self> {
         let traced = |field| plan.among(field, ..Grain::Timer);
         let in_full = |field| plan.among(field, ..=Grain::Full);
@@ -101,8 +114,9 @@ impl Channels {
             has_untraced.then(|| (attr.into(), Occasion::Timer)),
         ];
         let (stacks, occasions) = stacks.into_iter().flatten().unzip();
+        let wakeup = plan.state_wakeup_bytes();
         Ok(Self {
-            states: Channel::open_waking_at(1, states, Reach::PerCpu, CALM_STATE_RING_BYTES)
+            states: Channel::open_waking_at(wakeup, states, Reach::PerCpu, CALM_STATE_RING_BYTES)
                 .map_err(refused)?,
             stacks: Channel::open(stacks, Reach::PerCpu, plan.stack_ring_bytes())
                 .map_err(refused)?,

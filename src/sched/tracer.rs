@@ -239,9 +239,8 @@ impl Tracer {
         own.extend(
             self.alerts.channels.iter().flat_map(|it| it.states.wakers().chain(it.stacks.wakers())),
         );
-        let is_any_coarse = self.plan.threads.values().any(|&grain| grain != Grain::Full);
         // A busy thread is polled, and an idle one rings when it wakes.
-        match self.is_active || is_any_coarse || self.alerts.is_on() {
+        match self.is_active || self.plan.is_coarse() || self.alerts.is_on() {
             true => due = due.min(now + if self.is_flooded { FLOOD_POLL } else { ALERT_AFTER }),
             false => own.extend(self.calm.iter().flat_map(|calm| calm.states.wakers())),
         }
