@@ -163,7 +163,7 @@ APART static void queue_behind_batch(double ms) {
 
 static pthread_mutex_t index_lock = PTHREAD_MUTEX_INITIALIZER, frame_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t is_rendered = PTHREAD_COND_INITIALIZER;
-static sem_t is_locked;
+static sem_t is_locked, is_announced;
 static struct Job indexers_job;
 
 APART static void *hold_index_lock(void *unused) {
@@ -205,6 +205,24 @@ APART static void await_thumbnail(double ms) {
     pthread_mutex_unlock(&index_lock);
 }
 
+APART static void *announce(void *unused) {
+    prctl(PR_SET_NAME, "announcer");
+    sem_post(&is_announced);
+    return unused;
+}
+
+APART static void *produce_and_hand_on(void *unused) {
+    prctl(PR_SET_NAME, "indexer");
+    render_thumbnail(indexers_job.ms);
+    start_indexer(announce, NULL, 0);
+    return unused;
+}
+
+APART static void await_announcement(double ms) {
+    start_indexer(produce_and_hand_on, NULL, ms);
+    sem_wait(&is_announced);
+}
+
 APART static void invalidate_frame(double ms) {
     usleep((useconds_t)(ms * 1000));
     pthread_mutex_lock(&frame_lock);
@@ -234,6 +252,7 @@ static const struct Stall {
     {"lock_starved", "indexer", "tidy_up", lock_starved},
     {"compute_then_lock", "indexer", "rebuild_index", compute_then_lock},
     {"condition", "indexer", "render_thumbnail", await_thumbnail},
+    {"handed_on", "indexer", "render_thumbnail", await_announcement},
     {"call", "server", "decode_all", call_server},
     {"pipe", "pipe_server", "decode_all", call_over_pipe},
     {"tcp", "tcp_server", "decode_all", call_over_tcp},
@@ -271,6 +290,7 @@ int main(void) {
     pipe_server = start_on_pipes("pipe_server");
     tcp_server = start_on_tcp("tcp_server");
     sem_init(&is_locked, 0, 0);
+    sem_init(&is_announced, 0, 0);
     assets = temporary_file();
     for (int at = 0; at < ASSET_BYTES; at += sizeof page) require(write(assets, page, sizeof page) > 0, "write");
     fsync(assets);

@@ -2,7 +2,7 @@
 //! so that a flood of samples cannot push them out.
 
 use super::channel::{Channel, OpenFault, Reach};
-use super::record::Change;
+use super::record::{Change, ChangeKind};
 use super::tally::Tally;
 use crate::model::Nanos;
 use crate::sys::perf::{flag, Attr};
@@ -76,6 +76,10 @@ impl Changes {
     /// Those that have happened, and have not been taken.
     pub fn pending_for(&self, pid: u32) -> impl Iterator<Item = &Change> {
         self.pending.iter().filter(move |change| change.pid == pid)
+    }
+
+    pub fn pending_forks(&self) -> impl Iterator<Item = &Change> {
+        self.pending.iter().filter(|change| matches!(change.kind, ChangeKind::Fork { .. }))
     }
 
     /// Reopens the events of CPUs that have been offline.

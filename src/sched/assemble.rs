@@ -5,11 +5,11 @@ use super::grain::Grain;
 use super::habits::SiteId;
 use super::log::{Logs, Occasion, ThreadLog};
 use super::records::Records;
-use super::states::{stretches, Phase, Stretch};
+use super::states::{shot_on_return, stretches, Phase, Stretch, MAX_TICK};
 use super::watcher::Watcher;
 use crate::model::{
-    Cut, IntMap, IntSet, Keeper, Kept, Nanos, Sample, Sleep, SleepState, Span, Stack, Tick, Waker,
-    WakerKind, MILLISECOND, SECOND,
+    Cut, IntMap, IntSet, Keeper, Kept, Nanos, Sample, Sleep, Span, Stack, Tick, Waker, WakerKind,
+    MILLISECOND,
 };
 use crate::perf::Tally;
 use crate::process::{Scope, Subject};
@@ -22,8 +22,6 @@ const MAX_CHAIN_THREADS: usize = 32;
 const MIN_WAITED: Nanos = 4 * MILLISECOND;
 /// A usual sleep is listed only from this length on.
 const LONG_SLEEP: Nanos = 24 * MILLISECOND;
-/// The most running time that one call stack stands for. The slowest kernels tick every 10 ms.
-const MAX_TICK: Nanos = 12 * MILLISECOND;
 
 #[derive(Default)]
 pub struct Trace {
@@ -67,7 +65,7 @@ impl<'a> Assembly<'a> {
     }
 
     pub fn run(mut self) -> Trace {
-        let Records { watchers, watched, others } = self.records;
+        let Records { watchers, watched, others, .. } = self.records;
         for (&tid, watcher) in watchers {
             self.trace.threads.insert(tid, watcher.pid);
             let seen = Span { to: watcher.watched.to.min(self.span.to), ..watcher.watched };
@@ -140,12 +138,12 @@ impl<'a> Assembly<'a> {
     fn add_thread(&mut self, pid: u32, tid: u32, logs: &'a Logs, windows: &[Span]) {
         let Some(log) = logs.threads.get(&tid) else { return };
         let thread = LoggedThread { pid, tid, log };
+        let Records { watchers, skips, .. } = self.records;
+        // Behind a watched thread's filter, no skip can be noticed.
+        let is_watched = watchers.contains_key(&tid);
+        let whole_since = |time| if is_watched { time } else { skips.whole_since(time) };
         for &window in windows {
-            let mut stretches = stretches(log.marks_in(window), window);
-            if let Some(tick) = log.ticks_in(window).next().filter(|_| stretches.is_empty()) {
-                stretches.push(Stretch { span: window, cpu: tick.tick.cpu, phase: Phase::Running });
-            }
-            self.add_stretches(thread, &stretches);
+            self.add_stretches(thread, &stretches(log, window, whole_since));
         }
     }
 
@@ -261,24 +259,4 @@ impl<'a> Assembly<'a> {
         };
         blanks.entry(tid).or_insert_with(make).clone()
     }
-}
-
-/// For the sleep that `stretches` start with: the call stack with which its system call returned.
-/// Only calls that wait for a timer or a disk are sampled so.
-fn shot_on_return<'a>(log: &'a ThreadLog, stretches: &[Stretch]) -> Option<&'a Kept> {
-    let (sleep, later) = stretches.split_first()?;
-    let Phase::Asleep(state, waker) = sleep.phase else { return None };
-    let is_disk = state == SleepState::Uninterruptible;
-    let is_timer = matches!(waker.kind, WakerKind::Interrupt | WakerKind::KernelThread);
-    // One call may wait for the disk many times.
-    let is_another_call = |it: &&Stretch| match it.phase {
-        Phase::Asleep(next, _) => next != SleepState::Uninterruptible,
-        _ => false,
-    };
-    let next_call = later.iter().take(256).find(is_another_call);
-    let to = next_call.map_or(sleep.span.to + SECOND, |next| next.span.from);
-    let mut shots = log.shots_in(Span { from: sleep.span.to, to });
-    // A thread that has been seen back in its own code has returned from some other call.
-    let first = shots.find(|shot| Occasion::Returning.is_of(shot) || shot.stack.kernel.is_empty());
-    first.filter(|shot| Occasion::Returning.is_of(shot) && (is_disk || is_timer))
 }

@@ -12,6 +12,8 @@ pub const SAME_MOMENT: Nanos = MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transition {
+    /// No tracepoint of ours reports a new thread's first wakeup.
+    Born,
     On,
     Off(Leaving),
     Woken(Waker),
@@ -97,6 +99,25 @@ impl ThreadLog {
     }
 }
 
+/// Times in which marks may have been missed.
+#[derive(Default)]
+pub struct Gaps(VecDeque<Span>);
+
+impl Gaps {
+    pub fn add(&mut self, gap: Span) {
+        self.0.push_back(gap);
+        if self.0.len() > MAX_GAPS {
+            // The two oldest become one, with what lay between them.
+            let joined = self.0.drain(..2).reduce(Span::joined);
+            self.0.push_front(joined.unwrap_or(gap));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Span> + '_ {
+        self.0.iter().copied()
+    }
+}
+
 #[derive(Default)]
 pub struct Logs {
     pub threads: IntMap<u32, ThreadLog>,
@@ -108,8 +129,7 @@ pub struct Logs {
     pub horizon: Nanos,
     /// The horizon, as far as the memory limit has moved it.
     pub crowded_out_until: Nanos,
-    /// Times in which marks may have been missed.
-    gaps: VecDeque<Span>,
+    gaps: Gaps,
 }
 
 impl Logs {
@@ -145,17 +165,12 @@ impl Logs {
     }
 
     pub fn add_gap(&mut self, gap: Span) {
-        self.gaps.push_back(gap);
-        if self.gaps.len() > MAX_GAPS {
-            // The two oldest become one, with what lay between them.
-            let joined = self.gaps.drain(..2).reduce(Span::joined);
-            self.gaps.push_front(joined.unwrap_or(gap));
-        }
+        self.gaps.add(gap);
     }
 
     /// The parts of a span in which every mark was seen.
     pub fn whole_parts(&self, span: Span) -> Vec<Span> {
-        span.without(self.gaps.iter().copied())
+        span.without(self.gaps.iter())
     }
 
     /// The memory limit shortens history, and never drops what is new.

@@ -12,6 +12,7 @@ mod habits;
 mod log;
 mod reading;
 mod records;
+mod skips;
 mod states;
 mod tracer;
 mod unwinding;

@@ -60,6 +60,9 @@ impl Tracer {
             channels.extend([states, stacks]);
         }
         scope.begin_round(tally);
+        if let Some(alert) = roles.iter().find(|role| !role.is_calm) {
+            records.mark_births(&scope.changes, Span { from: alert.since, to: now });
+        }
         own_stacks.catch_up(&mut |sample| records.shoot(sample));
         other_stacks.catch_up(&mut |sample| records.shoot(sample));
 
@@ -72,7 +75,7 @@ impl Tracer {
                 (RingEntry::Sample(raw), _) if raw.tick.time < since => {}
                 (RingEntry::Sample(raw), None) => {
                     alert_cost += if is_calm { 0 } else { STATE_COST };
-                    records.mark(&raw, is_calm, &setting.points);
+                    records.mark(&raw, is_calm, since, &setting.points);
                 }
                 (RingEntry::Sample(mut raw), Some(occasions)) => {
                     let Some(&occasion) = occasions.get(usize::from(raw.tick.event)) else {

@@ -4,10 +4,11 @@ use super::feeds::SWITCH_FEED;
 use super::grain::Grain;
 use super::habits::SiteId;
 use super::log::{Logs, Occasion, SchedMark, Transition};
+use super::skips::Skips;
 use super::watcher::Watcher;
 use crate::model::{IntMap, Nanos, Sample, SleepState, Span, Tick, Waker, WakerKind, MILLISECOND};
 use crate::perf::tracepoints::{Leaving, Tracepoints};
-use crate::perf::RawSample;
+use crate::perf::{Changes, RawSample};
 use crate::sys::procfs::tasks;
 
 /// The waker of a shorter sleep is not worth unwinding.
@@ -17,6 +18,7 @@ pub struct Records {
     pub watchers: IntMap<u32, Watcher>,
     pub watched: Logs,
     pub others: Logs,
+    pub skips: Skips,
 }
 
 impl Records {
@@ -32,7 +34,7 @@ impl Records {
     }
 
     /// Each thread is marked by one set of events, though an alert's see them all.
-    pub fn mark(&mut self, raw: &RawSample, is_calm: bool, points: &Tracepoints) {
+    pub fn mark(&mut self, raw: &RawSample, is_calm: bool, since: Nanos, points: &Tracepoints) {
         let mut mark = |tid, transition| {
             let mark = SchedMark { time: raw.tick.time, cpu: raw.tick.cpu, transition };
             match (self.is_watched(tid), is_calm) {
@@ -48,6 +50,9 @@ impl Records {
             let Some(switch) = points.context_switch(raw.payload) else { return };
             mark(switch.from_tid, Transition::Off(switch.leaving));
             mark(switch.to_tid, Transition::On);
+            if !is_calm {
+                self.skips.hear(raw.tick, &switch, since);
+            }
         } else if let Some(wakeup) = points.wakeup(raw.payload) {
             let in_thread = |kind| Waker { kind, pid: raw.tick.pid, tid: raw.tick.tid };
             let waker = if wakeup.in_hard_interrupt || raw.tick.pid == 0 {
@@ -63,12 +68,20 @@ impl Records {
         }
     }
 
+    /// Of the threads that were started in this time.
+    pub fn mark_births(&mut self, changes: &Changes, span: Span) {
+        for birth in changes.pending_forks().filter(|fork| span.contains(fork.time)) {
+            let mark = SchedMark { time: birth.time, cpu: 0, transition: Transition::Born };
+            self.others.mark(birth.tid, mark);
+        }
+    }
+
     fn count_switch(&mut self, tid: u32, transition: Transition) {
         let Some(Watcher { switches, .. }) = self.watchers.get_mut(&tid) else { return };
         match transition {
             Transition::Off(Leaving::Asleep(SleepState::Interruptible)) => switches.sleeps += 1,
             Transition::Off(_) => switches.others += 1,
-            Transition::On | Transition::Woken(_) => {}
+            Transition::Born | Transition::On | Transition::Woken(_) => {}
         }
     }
 

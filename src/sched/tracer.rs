@@ -7,6 +7,7 @@ use super::grain::Grain;
 use super::habits::SiteId;
 use super::log::Logs;
 use super::records::Records;
+use super::skips::Skips;
 use super::unwinding::Unwinding;
 use super::watcher::{Finding, Watcher, ALERT_AFTER};
 use crate::model::{CallGraph, Gate, IntMap, Nanos, Result, Span, KB, MB, MILLISECOND, SECOND};
@@ -103,6 +104,7 @@ impl Tracer {
                 watchers: IntMap::default(),
                 watched: Logs::keeping_states(),
                 others: Logs::default(),
+                skips: Skips::default(),
             },
             tally: Tally::default(),
             tally_log: TallyLog::default(),

@@ -145,7 +145,7 @@ impl Watcher {
                     self.has_exited = true;
                     self.habits.lose_track(Nanos::MAX);
                 }
-                Transition::Off(Leaving::Preempted) => {}
+                Transition::Born | Transition::Off(Leaving::Preempted) => {}
                 Transition::On | Transition::Woken(_) if self.habits.asleep_since().is_none() => {}
                 Transition::On | Transition::Woken(_) => {
                     self.look_at_sleep(mark.time, found);

@@ -52,6 +52,15 @@ fn a_watch_that_began_late_says_how_little_it_saw() {
 }
 
 #[test]
+fn a_waker_that_has_only_just_been_started_is_not_said_to_have_waited_for_a_cpu() {
+    skip_unless!(can_trace(), "root, and the scheduler's tracepoints");
+    let explained =
+        explain(&Rig::finding_stalls(Rights::Stock).capture_of_stall("handed_on", 800).1);
+    let root = &explained["root"];
+    assert!(root["thread"] == "announcer" && root["kind"] == "unseen", "{explained}");
+}
+
+#[test]
 fn on_a_user_build_a_chain_stops_at_a_process_that_its_reader_may_not_see() {
     skip_unless!(can_trace(), "root, and the scheduler's tracepoints");
     let lists = Scratch::new();
