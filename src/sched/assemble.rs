@@ -65,7 +65,7 @@ impl<'a> Assembly<'a> {
     }
 
     pub fn run(mut self) -> Trace {
-        let Records { watchers, watched, others, .. } = self.records;
+        let Records { watchers, watched, others, skips } = self.records;
         for (&tid, watcher) in watchers {
             self.trace.threads.insert(tid, watcher.pid);
             let seen = Span { to: watcher.watched.to.min(self.span.to), ..watcher.watched };
@@ -73,7 +73,8 @@ impl<'a> Assembly<'a> {
             let untraced = untraced.map(|it| it.span);
             let windows =
                 watched.whole_parts(seen).into_iter().flat_map(|it| it.without(untraced.clone()));
-            self.add_thread(watcher.pid, tid, watched, &Vec::from_iter(windows));
+            // Behind a watched thread's filter, no skip can be noticed.
+            self.add_thread(watcher.pid, tid, watched, &Vec::from_iter(windows), &|time| time);
             if let Some(log) = watched.threads.get(&tid) {
                 untraced.for_each(|span| self.add_ticks(log, span));
             }
@@ -84,7 +85,7 @@ impl<'a> Assembly<'a> {
         for _ in 0..MAX_CHAIN_THREADS {
             let Some(Waker { pid, tid, .. }) = self.most_awaited(&done) else { break };
             done.insert(tid);
-            self.add_thread(pid, tid, others, &alerts);
+            self.add_thread(pid, tid, others, &alerts, &|time| skips.whole_since(time));
         }
         // Any of the rest may have held a CPU that one of those waited for.
         for (_, log) in others.threads.iter().filter(|(tid, _)| !done.contains(tid)) {
@@ -135,13 +136,16 @@ impl<'a> Assembly<'a> {
     }
 
     /// The windows are the times in which all its marks were seen.
-    fn add_thread(&mut self, pid: u32, tid: u32, logs: &'a Logs, windows: &[Span]) {
+    fn add_thread(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        logs: &'a Logs,
+        windows: &[Span],
+        whole_since: &dyn Fn(Nanos) -> Nanos,
+    ) {
         let Some(log) = logs.threads.get(&tid) else { return };
         let thread = LoggedThread { pid, tid, log };
-        let Records { watchers, skips, .. } = self.records;
-        // Behind a watched thread's filter, no skip can be noticed.
-        let is_watched = watchers.contains_key(&tid);
-        let whole_since = |time| if is_watched { time } else { skips.whole_since(time) };
         for &window in windows {
             self.add_stretches(thread, &stretches(log, window, whole_since));
         }
