@@ -134,6 +134,11 @@ APART static void flush_journal(double ms) {
     close(file);
 }
 
+APART static void poll_then_flush(double ms) {
+    poll(NULL, 0, (int)ms);
+    flush_journal(2);
+}
+
 enum { ASSET_BYTES = 4 << 20 };
 static int assets;
 
@@ -232,6 +237,7 @@ static void lock_compute(double ms) { look_up(rebuild_index, ms); }
 static void lock_call(double ms) { look_up(call_server, ms); }
 static void lock_sleep(double ms) { look_up(wait_for_quota, ms); }
 static void lock_io(double ms) { look_up(flush_journal, ms); }
+static void lock_poll(double ms) { look_up(poll_then_flush, ms); }
 static void lock_starved(double ms) { look_up(tidy_up, ms), await(hog); }
 static void compute_then_lock(double ms) { decode_bitmap(0.4 * ms), look_up(rebuild_index, 0.6 * ms); }
 static void deadlock(double ms) { pthread_mutex_lock(&frame_lock), look_up(invalidate_frame, ms); }
@@ -249,6 +255,7 @@ static const struct Stall {
     {"lock_call", "server", "decode_all", lock_call},
     {"lock_sleep", "indexer", "wait_for_quota", lock_sleep},
     {"lock_io", "indexer", "flush_journal", lock_io},
+    {"lock_poll", "indexer", "poll_then_flush", lock_poll},
     {"lock_starved", "indexer", "tidy_up", lock_starved},
     {"compute_then_lock", "indexer", "rebuild_index", compute_then_lock},
     {"condition", "indexer", "render_thumbnail", await_thumbnail},

@@ -129,9 +129,9 @@ pub fn shot_on_return<'a>(log: &'a ThreadLog, stretches: &[Stretch]) -> Option<&
     let is_disk = state == SleepState::Uninterruptible;
     let may_be_timer =
         matches!(waker.kind, WakerKind::Interrupt | WakerKind::KernelThread | WakerKind::Unknown);
-    // One call may wait for the disk many times.
+    // One call may wait for the disk many times. After any other sleep, the next is a new call's.
     let is_another_call = |it: &&Stretch| match it.phase {
-        Phase::Asleep(next, _) => next != SleepState::Uninterruptible,
+        Phase::Asleep(next, _) => !is_disk || next != SleepState::Uninterruptible,
         _ => false,
     };
     let next_call = later.iter().take(256).find(is_another_call);
@@ -232,6 +232,21 @@ mod tests {
             let phases = heard.shot(372, Occasion::Returning).phases();
             let is_sleep = matches!(phases[0], (Asleep(..), Range { start: 0, end: 360.. }));
             assert!(is_sleep, "{end:?}: {phases:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_wait_for_the_disk_takes_its_call_stack_from_beyond_later_waits() {
+        const DISK: Transition = Off(Leaving::Asleep(SleepState::Uninterruptible));
+        let rest = [(300, Woken(TIMER)), (301, On), (302, DISK), (305, Woken(TIMER)), (306, On)];
+        for (start, is_same_call) in [(None, false), (Some(SLEEP), false), (Some(DISK), true)] {
+            let marks: Vec<_> = start.map(|it| (0, it)).into_iter().chain(rest).collect();
+            let heard = Heard::marks(&marks).shot(307, Occasion::Returning);
+            let log = &heard.logs.threads[&1];
+            let mut found = stretches(log, Span { from: 0, to: 400 * MILLISECOND }, |_| 0);
+            found.retain(|it| it.span.length() > 0);
+            assert!(matches!(found[0].phase, Asleep(..)), "{found:?}");
+            assert_eq!(shot_on_return(log, &found).is_some(), is_same_call, "{start:?}");
         }
     }
 

@@ -61,6 +61,16 @@ fn a_waker_that_has_only_just_been_started_is_not_said_to_have_waited_for_a_cpu(
 }
 
 #[test]
+fn a_holders_timeout_is_not_blamed_on_the_fsync_that_follows_it() {
+    skip_unless!(can_trace(), "root, and the scheduler's tracepoints");
+    let explained =
+        explain(&Rig::finding_stalls(Rights::Stock).capture_of_stall("lock_poll", 800).1);
+    let root = &explained["root"];
+    assert_eq!(root["thread"], "indexer", "{explained}");
+    assert!(root["wait"] != "io" && root["function"] != "flush_journal", "{explained}");
+}
+
+#[test]
 fn on_a_user_build_a_chain_stops_at_a_process_that_its_reader_may_not_see() {
     skip_unless!(can_trace(), "root, and the scheduler's tracepoints");
     let lists = Scratch::new();
